@@ -1,0 +1,65 @@
+"""Psiformer (von Glehn, Spencer and Pfau, arXiv:2211.13672)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from nnvmc import ops
+from nnvmc.layers import Dense, LayerNorm, OrbitalHead, PadeJastrow
+from nnvmc.ops import Value
+from nnvmc.types import Count, Psi, System
+
+
+class Psiformer(nn.Module):
+    """Self-attention over electrons, with a Jastrow factor for the electron-electron cusps."""
+
+    layers: Count = 4
+    heads: Count = 4
+    head_width: Count = 64
+    mlp_width: Count = 256
+    determinants: Count = 16
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(self, system: System, r: Value) -> Psi:
+        """psi at one configuration `r` of shape (electrons, 3), in bohr."""
+        sign, log_abs = ops.determinant_sum(self.orbitals(system, r))
+        return Psi(sign, log_abs + PadeJastrow(name="jastrow")(system, r))
+
+    @nn.compact
+    def orbitals(self, system: System, r: Value) -> Value:
+        """The (determinants, electrons, orbitals) matrices."""
+        n = system.n_electrons
+        displacements, distances = ops.electron_nucleus(r, system.coords)
+        # Features grow only logarithmically, which keeps attention stable in large molecules.
+        length = ops.log1p(distances)[..., None]
+        scaled = ops.concatenate([length, displacements * (length / distances[..., None])], -1)
+        spins = jnp.where(jnp.arange(n) < system.n_up, 1, -1).astype(r.dtype)
+        features = ops.concatenate([scaled.reshape(n, -1), spins[:, None]], -1)
+
+        h = Dense(self.heads * self.head_width, use_bias=False, name="embedding")(features)
+        for layer in range(self.layers):
+            h = _Block(self.heads, self.mlp_width, self.layer_norm, name=f"layer_{layer}")(h)
+        return OrbitalHead(self.determinants, name="head")(system, h, distances)
+
+
+class _Block(nn.Module):
+    """Attention, then a two-layer perceptron, each as a residual branch."""
+
+    heads: int
+    mlp_width: int
+    layer_norm: bool
+
+    @nn.compact
+    def __call__(self, h: Value) -> Value:
+        n, width = h.shape
+        x = LayerNorm(name="attention_norm")(h) if self.layer_norm else h
+        query, key, value = (
+            Dense(width, use_bias=False, name=name)(x).reshape(n, self.heads, -1)
+            for name in ("query", "key", "value")
+        )
+        attended = ops.attention(query, key, value).reshape(n, width)
+        h = h + Dense(width, use_bias=False, name="output")(attended)
+
+        x = LayerNorm(name="mlp_norm")(h) if self.layer_norm else h
+        x = ops.tanh(Dense(self.mlp_width, name="mlp_0")(x))
+        return h + ops.tanh(Dense(width, name="mlp_1")(x))

@@ -1,0 +1,1 @@
+"""Ways to compute (laplacian psi) / psi."""

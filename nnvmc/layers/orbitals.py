@@ -1,0 +1,43 @@
+"""From electron features to the matrices whose determinants make psi antisymmetric."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from nnvmc import ops
+from nnvmc.layers.dense import Dense
+from nnvmc.ops import Value
+from nnvmc.types import System
+
+
+class Envelope(nn.Module):
+    """sum_I pi_Ij exp(-|zeta_Ij| r_iI): (electrons, nuclei) distances to (electrons, features)."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, distances: Value) -> Value:
+        shape = (distances.shape[1], self.features)
+        pi = self.param("pi", nn.initializers.ones, shape, distances.dtype)
+        zeta = self.param("zeta", nn.initializers.ones, shape, distances.dtype)
+        return ops.sum(ops.exp(distances[:, :, None] * -jnp.abs(zeta)) * pi, 1)
+
+
+class OrbitalHead(nn.Module):
+    """Phi[k, i, j] = (h_i . w_kj) * envelope_kj(r_i), with separate parameters for each spin.
+
+    Takes features (electrons, width) and electron-nucleus distances (electrons, nuclei) in bohr.
+    Returns (determinants, electrons, orbitals).
+    """
+
+    determinants: int
+
+    @nn.compact
+    def __call__(self, system: System, h: Value, distances: Value) -> Value:
+        n = system.n_electrons
+        features = self.determinants * n
+        blocks = [
+            Dense(features, use_bias=False, name=spin)(h[rows])
+            * Envelope(features, name=f"envelope_{spin}")(distances[rows])
+            for spin, rows in system.spin_channels.items()
+        ]
+        return ops.concatenate(blocks, 0).reshape(n, self.determinants, n).transpose(1, 0, 2)

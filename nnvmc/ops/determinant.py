@@ -1,0 +1,57 @@
+"""Sums of determinants in the log domain, with their forward-Laplacian rule."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nnvmc.ops import linear
+from nnvmc.ops.elimination import slogdet, slogdet_and_inverse
+from nnvmc.ops.jet import Jet, Value
+from nnvmc.ops.pointwise import exp, log
+from nnvmc.types import Psi
+
+_stock_slogdet = contextvars.ContextVar("stock_slogdet", default=False)
+
+
+@contextlib.contextmanager
+def stock_slogdet() -> Iterator[None]:
+    """Trace with `jnp.linalg.slogdet`, for a library that has its own rule for that function."""
+    token = _stock_slogdet.set(True)
+    try:
+        yield
+    finally:
+        _stock_slogdet.reset(token)
+
+
+def determinant_sum(matrices: Value) -> Psi:
+    """Sign and log-magnitude of sum_k det(matrices[k]); `matrices` is (determinants, N, N)."""
+    signs, logs = _slogdet(matrices)
+    # The shift cancels in the result, so it needs no derivative.
+    shift = jax.lax.stop_gradient(jnp.max(_value(logs)))
+    total = linear.sum(exp(logs - shift) * signs, 0)
+    sign = jnp.sign(_value(total))
+    return Psi(sign, log(total * sign) + shift)
+
+
+def _value(x: Value) -> Array:
+    return x.value if isinstance(x, Jet) else x
+
+
+def _slogdet(matrices: Value) -> tuple[Array, Value]:
+    """For y = ln|det A|: dy = tr(dA A^-1), and lap y = tr(lap A A^-1) - sum tr((dA A^-1)^2)."""
+    if not isinstance(matrices, Jet):
+        if _stock_slogdet.get():
+            signs, logs = jnp.linalg.slogdet(matrices)
+            return signs, logs
+        return slogdet(matrices)
+    a = matrices.dense()
+    signs, logs, inverse = slogdet_and_inverse(a.value)
+    ratios = jnp.einsum("tkij,kjl->ktil", a.tangents, inverse)
+    tangents = jnp.trace(ratios, axis1=2, axis2=3).T
+    laplacian = jnp.sum(a.laplacian * inverse.mT, (1, 2))
+    laplacian -= jnp.sum(ratios * ratios.mT, (1, 2, 3))
+    return signs, Jet(logs, tangents, laplacian, a.support)

@@ -1,0 +1,234 @@
+"""The forward Laplacian's number type (Li et al., arXiv:2307.08214).
+
+A jet carries a value y(r) with its first derivatives and its Laplacian in the electron
+coordinates. It is deliberately neither an array nor a pytree: code that has no rule for it
+fails with a TypeError, and cannot return a wrong Laplacian.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+import os
+_LONGEST_UNROLLED_SUM = int(os.environ.get("UNROLL",4))
+
+
+@dataclasses.dataclass(frozen=True)
+class Support:
+    """Which electrons the entries of a jet depend on.
+
+    `axes` gives the electrons that the leading axes stand for:
+
+    - `()`: dense. Any entry may depend on any electron; 3N tangents, electron-major.
+    - `(rows,)`: entry i depends on r_i alone; 3 tangents, along r_i.
+    - `(rows, columns)`: entry (i, j) depends on r_i - r_j alone; 3 tangents, along that vector.
+    """
+
+    n_electrons: int
+    axes: tuple[range, ...] = ()
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes)
+
+    def indicator(self, axis: int, ndim: int) -> np.ndarray:
+        """True where electron k is the one on `axis`; broadcasts against (N, 3, *shape)."""
+        hit = np.arange(self.n_electrons)[:, None] == np.asarray(self.axes[axis])
+        shape = [self.n_electrons, 1] + [1] * ndim
+        shape[2 + axis] = len(self.axes[axis])
+        return hit.reshape(shape)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Jet:
+    """A value of shape S with tangents (3 or 3N, *S) and the Laplacian (S) over all electrons."""
+
+    value: Array
+    tangents: Array
+    laplacian: Array
+    support: Support
+
+    __array_ufunc__ = None  # NumPy operands defer to the reflected operators below
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a Jet is not an array; use the functions of nnvmc.ops on it")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.value.ndim
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.value.dtype
+
+    def dense(self) -> Jet:
+        """The same jet with all 3N tangents."""
+        support = self.support
+        if not support.rank:
+            return self
+        tangents = jnp.where(support.indicator(0, self.ndim), self.tangents, 0)
+        if support.rank == 2:
+            tangents -= jnp.where(support.indicator(1, self.ndim), self.tangents, 0)
+        n = support.n_electrons
+        return Jet(self.value, tangents.reshape(3 * n, *self.shape), self.laplacian, Support(n))
+
+    def map_linear(self, linear: Callable[[Array], Array]) -> Jet:
+        """Apply a linear map that leaves the support's axes as they are."""
+        tangents = jax.vmap(linear)(self.tangents)
+        return Jet(linear(self.value), tangents, linear(self.laplacian), self.support)
+
+    def chain(self, value: Array, slope: Array, curvature: Array) -> Jet:
+        """The jet of f(self), from f, f' and f'' at each entry."""
+        laplacian = slope * self.laplacian + curvature * gradient_dot(self, self)
+        return Jet(value, slope * self.tangents, laplacian, self.support)
+
+    def broadcast_to(self, shape: Sequence[int]) -> Jet:
+        shape, rank = tuple(shape), self.support.rank
+        if shape == self.shape:
+            return self
+        keeps_axes = len(shape) == self.ndim and shape[:rank] == self.shape[:rank]
+        return (self if keeps_axes else self.dense()).map_linear(
+            lambda x: jnp.broadcast_to(x, shape)
+        )
+
+    def reshape(self, *shape: Any) -> Jet:
+        shape, rank = self.value.reshape(*shape).shape, self.support.rank
+        jet = self if shape[:rank] == self.shape[:rank] else self.dense()
+        return jet.map_linear(lambda x: x.reshape(shape))
+
+    def transpose(self, *axes: int) -> Jet:
+        rank = self.support.rank
+        jet = self if axes[:rank] == tuple(range(rank)) else self.dense()
+        return jet.map_linear(lambda x: x.transpose(*axes))
+
+    def __getitem__(self, index: Any) -> Jet:
+        axes = _sliced_axes(self.support.axes, index, self.ndim)
+        if axes is None:
+            return self.dense().map_linear(lambda x: x[index])
+        sliced = self.map_linear(lambda x: x[index])
+        return dataclasses.replace(sliced, support=Support(self.support.n_electrons, axes))
+
+    def __iter__(self) -> NoReturn:
+        # Arrays clamp their indices, so iteration through __getitem__ would never end.
+        raise TypeError("a Jet cannot be iterated; index it")
+
+    def __add__(self, other: Any) -> Jet:
+        shape = jnp.broadcast_shapes(self.shape, _shape(other))
+        a = self.broadcast_to(shape)
+        if not isinstance(other, Jet):
+            return Jet(a.value + other, a.tangents, a.laplacian, a.support)
+        a, b = common_support([a, other.broadcast_to(shape)])
+        return Jet(a.value + b.value, a.tangents + b.tangents, a.laplacian + b.laplacian, a.support)
+
+    def __mul__(self, other: Any) -> Jet:
+        shape = jnp.broadcast_shapes(self.shape, _shape(other))
+        a = self.broadcast_to(shape)
+        if not isinstance(other, Jet):
+            return Jet(a.value * other, a.tangents * other, a.laplacian * other, a.support)
+        b = other.broadcast_to(shape)
+        laplacian = a.laplacian * b.value + a.value * b.laplacian + 2 * gradient_dot(a, b)
+        a, b = common_support([a, b])
+        tangents = a.tangents * b.value + a.value * b.tangents
+        return Jet(a.value * b.value, tangents, laplacian, a.support)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Jet:
+        return self.map_linear(jnp.negative)
+
+    def __sub__(self, other: Any) -> Jet:
+        return self + (-other)
+
+    def __rsub__(self, other: Any) -> Jet:
+        return -self + other
+
+    def __truediv__(self, other: Any) -> Jet:
+        return self * (1 / other)
+
+    def __rtruediv__(self, other: Any) -> Jet:
+        inverse = 1 / self.value
+        return self.chain(inverse, -(inverse**2), 2 * inverse**3) * other
+
+    def __matmul__(self, matrix: Array) -> Jet:
+        """Contract the last axis with a constant matrix or vector."""
+        if isinstance(matrix, Jet) or matrix.ndim > 2:
+            raise TypeError("a Jet can be multiplied by a constant matrix or vector only")
+        jet = self if self.ndim > self.support.rank else self.dense()
+        return jet.map_linear(lambda x: x @ matrix)
+
+
+Value: TypeAlias = Array | Jet
+"""What model code computes with: arrays give psi, jets give its Laplacian too."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Positions(Jet):
+    """The jet of r itself, the only one whose differences are functions of r_i - r_j."""
+
+    @classmethod
+    def seed(cls, r: Array) -> Positions:
+        n = r.shape[0]
+        tangents = jnp.broadcast_to(jnp.eye(3, dtype=r.dtype)[:, None, :], (3, n, 3))
+        return cls(r, tangents, jnp.zeros_like(r), Support(n, (range(n),)))
+
+
+def common_support(jets: Sequence[Jet]) -> list[Jet]:
+    """The jets as they are if they share a support, else all dense."""
+    if len({jet.support for jet in jets}) == 1:
+        return list(jets)
+    return [jet.dense() for jet in jets]
+
+
+def gradient_dot(a: Jet, b: Jet) -> Array:
+    """grad a . grad b for each entry of two jets of one shape."""
+    if a.support.rank > b.support.rank:
+        a, b = b, a
+    if (a.support.rank, b.support.rank) == (0, 1):
+        # Only the derivatives of row i of `a` along r_i meet a non-zero one of `b`.
+        rows = b.support.axes[0]
+        by_electron = a.tangents.reshape(-1, 3, *a.shape)
+        own = jnp.moveaxis(by_electron[np.asarray(rows), :, np.arange(len(rows))], 1, 0)
+        a = Jet(a.value, own, a.laplacian, b.support)
+    a, b = common_support([a, b])
+    total = add_up(a.tangents * b.tangents, 0)
+    return 2 * total if a.support.rank == 2 else total  # both electrons move r_i - r_j
+
+
+def add_up(x: Array, axis: int, keepdims: bool = False) -> Array:
+    """`jnp.sum`, spelt out on a short axis: XLA fuses additions with their users, not reductions."""
+    if not 0 < x.shape[axis] <= _LONGEST_UNROLLED_SUM:
+        return jnp.sum(x, axis, keepdims=keepdims)
+    terms = (jax.lax.index_in_dim(x, i, axis, keepdims) for i in range(x.shape[axis]))
+    return functools.reduce(jnp.add, terms)
+
+
+def _shape(x: Any) -> tuple[int, ...]:
+    return getattr(x, "shape", ())
+
+
+def _sliced_axes(axes: tuple[range, ...], index: Any, ndim: int) -> tuple[range, ...] | None:
+    """The electrons left on each leading axis by `index`, or None if it disturbs those axes."""
+    entries = list(index) if isinstance(index, tuple) else [index]
+    if not all(e is None or e is Ellipsis or type(e) in (int, slice) for e in entries):
+        return None
+    if Ellipsis not in entries:
+        entries.append(Ellipsis)
+    at = entries.index(Ellipsis)
+    entries[at : at + 1] = [slice(None)] * (ndim - sum(type(e) in (int, slice) for e in entries))
+    leading = entries[: len(axes)]
+    if not all(isinstance(e, slice) and e.step in (None, 1) for e in leading):
+        return None
+    sliced = tuple(electrons[e] for electrons, e in zip(axes, leading, strict=True))
+    return sliced if all(sliced) else None

@@ -1,0 +1,1 @@
+"""Optimisers, and the per-walker derivatives that they work from."""

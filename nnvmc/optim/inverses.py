@@ -1,0 +1,50 @@
+"""Inverses of many positive-definite matrices in a few batches."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+# A factorisation's time on a GPU is mostly latency, so a batch costs little more than one
+# matrix. Matrices join a batch that is at most this much wider than they are.
+_MAX_PADDING = 2.0
+_ALWAYS_PAD_TO = 64
+
+
+def invert_all(stacks: Sequence[Array]) -> list[Array]:
+    """The inverse of each stack (count, size, size) of symmetric positive-definite matrices."""
+    if jax.default_backend() == "cpu":
+        # Batching gains nothing here, and jaxlib's batched LAPACK calls deadlock when as many
+        # run at once as there are threads.
+        return [jax.lax.map(_invert, stack) for stack in stacks]
+
+    batches: dict[int, list[int]] = {}
+    width = 0
+    for i in sorted(range(len(stacks)), key=lambda i: -stacks[i].shape[-1]):
+        if not batches or width > max(_MAX_PADDING * stacks[i].shape[-1], _ALWAYS_PAD_TO):
+            width = stacks[i].shape[-1]
+        batches.setdefault(width, []).append(i)
+
+    inverses = {}
+    for width, members in batches.items():
+        batch = _invert(jnp.concatenate([_pad_with_identity(stacks[i], width) for i in members]))
+        start = 0
+        for i in members:
+            count, size, _ = stacks[i].shape
+            inverses[i] = batch[start : start + count, :size, :size]
+            start += count
+    return [inverses[i] for i in range(len(stacks))]
+
+
+def _pad_with_identity(stack: Array, width: int) -> Array:
+    size = stack.shape[-1]
+    padded = jnp.pad(stack, [(0, 0), (0, width - size), (0, width - size)])
+    return padded + jnp.diag(jnp.arange(width) >= size)
+
+
+def _invert(stack: Array) -> Array:
+    factor = jax.lax.linalg.cholesky(stack, symmetrize_input=False)
+    identity = jnp.broadcast_to(jnp.eye(stack.shape[-1], dtype=stack.dtype), stack.shape)
+    inverse_factor = jax.lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+    return inverse_factor.mT @ inverse_factor

@@ -1,0 +1,182 @@
+"""Kronecker-factored approximate curvature (Martens and Grosse, arXiv:1503.05671).
+
+The curvature is F = 2 <O O^T>, with O = d ln|psi| / d params. A dense layer applied at T
+positions gets the block T A (x) G, where A is the second moment of its inputs and G twice that
+of its output gradients. Every other parameter gets its diagonal entry. Layers of equal shape
+are stacked and treated as one batch.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax import Array
+
+from nnvmc.optim.inverses import invert_all
+from nnvmc.optim.schedule import NaturalGradient
+from nnvmc.optim.scores import DenseRecord, Scores
+from nnvmc.optim.taps import Path
+from nnvmc.types import Params
+
+
+class Factors(NamedTuple):
+    """The Kronecker factors of a stack of layers, each (layers, size, size)."""
+
+    inputs: Array
+    outputs: Array
+
+
+class Curvature(NamedTuple):
+    factors: dict[str, Factors]  # a stack goes by the name of its first layer
+    diagonals: dict[str, Array]
+
+
+class KfacState(NamedTuple):
+    weight: Array  # the sum of the moving average's weights, which corrects its start
+    curvature: Curvature
+
+
+class _Stack(NamedTuple):
+    paths: list[Path]
+    record: DenseRecord  # with a leading axis over `paths`
+
+
+@dataclasses.dataclass(frozen=True)
+class Kfac(NaturalGradient):
+    """Natural-gradient steps, with factors and inverses refreshed at every step."""
+
+    def init(self, scores: Scores) -> KfacState:
+        def estimate() -> Curvature:
+            records, others = scores.factored()
+            return _batch_curvature(_stack_by_shape(records), others)
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(estimate))
+        return KfacState(jnp.zeros((), scores.r.dtype), zeros)
+
+    def update(
+        self, opt_state: KfacState, scores: Scores, weights: Array, step: Array
+    ) -> tuple[Params, KfacState]:
+        records, others = scores.factored()
+        stacks = _stack_by_shape(records)
+        weight = self.curvature_decay * opt_state.weight + 1
+        curvature = jax.tree.map(
+            lambda old, new: old + (new - old) / weight,
+            opt_state.curvature,
+            _batch_curvature(stacks, others),
+        )
+
+        flat = flatten_dict(scores.params)
+        matrices = _dense_gradients(scores, stacks, weights)
+        gradient = {path: jnp.tensordot(weights, o, 1) for path, o in others.items()}
+        direction = {
+            path: g / (curvature.diagonals[_name(path)] + self.damping)
+            for path, g in gradient.items()
+        }
+        solved = self._precondition(stacks, curvature.factors, matrices)
+        solved, direction = self.constrained_step((solved, direction), (matrices, gradient), step)
+        for name, stack in stacks.items():
+            for path, matrix in zip(stack.paths, solved[name], strict=True):
+                direction |= _split_bias(matrix, path, flat)
+        return unflatten_dict(direction), KfacState(weight, curvature)
+
+    def _precondition(
+        self, stacks: dict[str, _Stack], factors: dict[str, Factors], gradients: dict[str, Array]
+    ) -> dict[str, Array]:
+        """U = (A + damping_A)^-1 V (G + damping_G)^-1 / T for each layer's gradient V."""
+        positions = {name: stack.record.inputs.shape[2] for name, stack in stacks.items()}
+        damped = {
+            name: jax.vmap(_damp, (0, None))(factors[name], self.damping / positions[name])
+            for name in stacks
+        }
+        leaves, structure = jax.tree.flatten(damped)
+        inverses = jax.tree.unflatten(structure, invert_all(leaves))
+        return {
+            name: inverse.inputs @ gradients[name] @ inverse.outputs / positions[name]
+            for name, inverse in inverses.items()
+        }
+
+
+def _name(path: Path) -> str:
+    return "/".join(path)
+
+
+def _stack_by_shape(records: dict[Path, DenseRecord]) -> dict[str, _Stack]:
+    by_shape: dict[tuple, list[Path]] = {}
+    for path in sorted(records):
+        by_shape.setdefault(tuple(x.shape for x in records[path]), []).append(path)
+    return {
+        _name(paths[0]): _Stack(
+            paths, jax.tree.map(lambda *x: jnp.stack(x), *(records[path] for path in paths))
+        )
+        for paths in by_shape.values()
+    }
+
+
+def _batch_curvature(stacks: dict[str, _Stack], others: dict[Path, Array]) -> Curvature:
+    return Curvature(
+        {name: jax.vmap(_batch_factors)(stack.record) for name, stack in stacks.items()},
+        {_name(path): 2 * jnp.mean(o**2, 0) for path, o in others.items()},
+    )
+
+
+def _batch_factors(record: DenseRecord) -> Factors:
+    """A and G of one layer. Blocks of A that involve shared inputs need no sum over positions."""
+    inputs, shared, deltas = record
+    n_walkers, n_positions, _ = inputs.shape
+    local = jnp.einsum("bti,btj->ij", inputs, inputs) / n_positions
+    cross = inputs.mean(1).T @ shared
+    a = jnp.block([[local, cross], [cross.T, shared.T @ shared]]) / n_walkers
+    g = jnp.einsum("bti,btj->ij", deltas, deltas) * (2 / (n_walkers * n_positions))
+    return Factors(a, g)
+
+
+def _damp(factors: Factors, damping: float) -> Factors:
+    """Factors whose Kronecker product approximates A (x) G + damping."""
+    a, g = factors
+    mean_a, mean_g = jnp.trace(a) / len(a), jnp.trace(g) / len(g)
+    live = mean_a * mean_g > 0
+    a, g = jnp.where(live, a, 0), jnp.where(live, g, 0)
+    if len(a) == 1 or len(g) == 1:  # a scalar factor commutes, so the damping can be exact
+        one = jnp.ones((1, 1), a.dtype)
+        block = _add_ridge(a * g, damping)
+        return Factors(one, block) if len(a) == 1 else Factors(block, one)
+    balance = jnp.sqrt(jnp.where(live, mean_a / mean_g, 1))
+    return Factors(_add_ridge(a, damping**0.5 * balance), _add_ridge(g, damping**0.5 / balance))
+
+
+def _add_ridge(matrix: Array, ridge: Array | float) -> Array:
+    # A walker near a node can inflate a factor until the ridge drowns in its rounding errors,
+    # and the Cholesky factorisation would then fail.
+    floor = jnp.finfo(matrix.dtype).eps * jnp.trace(matrix)
+    return matrix + jnp.maximum(ridge, floor) * jnp.eye(len(matrix), dtype=matrix.dtype)
+
+
+def _dense_gradients(scores: Scores, stacks: dict[str, _Stack], weights: Array) -> dict[str, Array]:
+    """Each stack's gradients (layers, fan_in, features), with the bias as the last row."""
+    if all(site.native for site in scores.sites.values()):
+        batched = jax.vmap(DenseRecord.gradient, (0, None))
+        return {name: batched(stack.record, weights) for name, stack in stacks.items()}
+    # Stock Flax models may also use a layer's weights outside the layer, which no record shows.
+    flat = flatten_dict(scores.gradient(weights))
+    return {
+        name: jnp.stack([_join_bias(flat, path, stack.record) for path in stack.paths])
+        for name, stack in stacks.items()
+    }
+
+
+def _join_bias(flat: dict[Path, Array], layer: Path, record: DenseRecord) -> Array:
+    features = record.output_gradients.shape[-1]
+    paths = [(*layer, "kernel"), (*layer, "bias")]
+    return jnp.concatenate([flat[path].reshape(-1, features) for path in paths if path in flat])
+
+
+def _split_bias(matrix: Array, layer: Path, like: dict[Path, Array]) -> dict[Path, Array]:
+    kernel, bias = (*layer, "kernel"), (*layer, "bias")
+    if bias not in like:
+        return {kernel: matrix.reshape(like[kernel].shape)}
+    return {
+        kernel: matrix[:-1].reshape(like[kernel].shape),
+        bias: matrix[-1].reshape(like[bias].shape),
+    }

@@ -1,0 +1,35 @@
+"""Step lengths."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from nnvmc.types import Fraction, Params, Positive
+
+
+@dataclasses.dataclass(frozen=True)
+class DecayingRate:
+    """The learning rate eta(t) = learning_rate / (1 + t / decay_steps)."""
+
+    learning_rate: Positive = 0.05
+    decay_steps: Positive = 10_000.0
+
+    def rate(self, step: Array) -> Array:
+        return self.learning_rate / (1 + step / self.decay_steps)
+
+
+@dataclasses.dataclass(frozen=True)
+class NaturalGradient(DecayingRate):
+    """The options and the step rule that both KFAC back ends share."""
+
+    damping: Positive = 1e-3
+    norm_constraint: Positive = 1e-3
+    curvature_decay: Fraction = 0.95
+
+    def constrained_step(self, direction: Params, gradient: Params, step: Array) -> Params:
+        """-eta U, shortened until its squared Fisher norm eta^2 U.g is within the constraint."""
+        squared_norm = jnp.abs(optax.tree.vdot(direction, gradient))
+        length = jnp.minimum(self.rate(step), jnp.sqrt(self.norm_constraint / squared_norm))
+        return optax.tree.scale(-length.astype(squared_norm.dtype), direction)

@@ -1,0 +1,113 @@
+"""The scores O = d ln|psi| / d params of all walkers, in factored form.
+
+A dense layer's score is sum over positions of (input) x (output gradient). One backward pass
+gives both, and so both the energy gradient and KFAC's factors.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax import Array
+
+from nnvmc.layers import Dense
+from nnvmc.optim.taps import DenseCall, Path, tap_dense_layers
+from nnvmc.types import Params, System
+
+
+class DenseRecord(NamedTuple):
+    """What one dense layer saw. Its weight matrix has rows for `inputs`, then for `shared`."""
+
+    inputs: Array  # (walkers, positions, width)
+    shared: Array  # (walkers, width); ends in a 1 if the layer has a bias
+    output_gradients: Array  # (walkers, positions, features)
+
+    def gradient(self, weights: Array) -> Array:
+        """sum_b weights_b O_b as a matrix, with the bias as its last row."""
+        weighted = self.output_gradients * weights[:, None, None]
+        local = jnp.einsum("bti,bto->io", self.inputs, weighted)
+        return jnp.concatenate([local, self.shared.T @ weighted.sum(1)])
+
+
+class DenseSite(NamedTuple):
+    """Where and how a dense layer is called for one walker."""
+
+    outputs: list[jax.ShapeDtypeStruct]  # one for each call
+    native: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """Lazily computed derivatives of ln|psi| at the walkers `r` (walkers, electrons, 3)."""
+
+    ansatz: nn.Module
+    params: Params
+    system: System
+    r: Array
+
+    def log_abs(self, params: Params, r: Array) -> Array:
+        return self.ansatz.apply({"params": params}, self.system, r)[1]
+
+    def gradient(self, weights: Array) -> Params:
+        """sum_b weights_b O_b, by plain back-propagation."""
+        batch = jax.vmap(self.log_abs, (None, 0))
+        return jax.grad(lambda params: jnp.sum(weights * batch(params, self.r)))(self.params)
+
+    @functools.cached_property
+    def sites(self) -> dict[Path, DenseSite]:
+        """The model's dense layers, found by tracing it."""
+        sites: dict[Path, DenseSite] = {}
+
+        def note(call: DenseCall) -> Array:
+            site = sites.setdefault(call.path, DenseSite([], isinstance(call.module, Dense)))
+            site.outputs.append(jax.ShapeDtypeStruct(call.output.shape, call.output.dtype))
+            return call.output
+
+        def trace(r: Array) -> Array:
+            with tap_dense_layers(note):
+                return self.log_abs(self.params, r)
+
+        jax.eval_shape(trace, jax.ShapeDtypeStruct(self.r.shape[1:], self.r.dtype))
+        return sites
+
+    def factored(self) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
+        """Each dense layer's record, and the scores (walkers, *shape) of all other parameters."""
+        flat = flatten_dict(self.params)
+        others = {path: x for path, x in flat.items() if path[:-1] not in self.sites}
+        zeros = {
+            path: [jnp.zeros_like(output) for output in site.outputs]
+            for path, site in self.sites.items()
+        }
+
+        def perturbed(zeros: dict, others: dict, r: Array) -> tuple[Array, dict]:
+            calls: dict[Path, list[DenseCall]] = {path: [] for path in zeros}
+
+            def perturb(call: DenseCall) -> Array:
+                calls[call.path].append(call)
+                return call.output + zeros[call.path][len(calls[call.path]) - 1]
+
+            with tap_dense_layers(perturb):
+                value = self.log_abs(unflatten_dict(flat | others), r)
+            return value, {path: _inputs(c, (*path, "bias") in flat) for path, c in calls.items()}
+
+        def one_walker(r: Array) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
+            (deltas, scores), seen = jax.grad(perturbed, (0, 1), has_aux=True)(zeros, others, r)
+            records = {}
+            for path, (inputs, shared) in seen.items():
+                delta = jnp.concatenate([d.ravel() for d in deltas[path]])
+                records[path] = DenseRecord(inputs, shared, delta.reshape(len(inputs), -1))
+            return records, scores
+
+        return jax.vmap(one_walker)(self.r)
+
+
+def _inputs(calls: list[DenseCall], has_bias: bool) -> tuple[Array, Array]:
+    """A layer's inputs and shared inputs. Repeated calls count as further positions."""
+    inputs, shared = calls[0].inputs, calls[0].shared
+    if len(calls) > 1:
+        inputs, shared = jnp.concatenate([call.joined_inputs for call in calls]), shared[:0]
+    return inputs, jnp.pad(shared, (0, int(has_bias)), constant_values=1)

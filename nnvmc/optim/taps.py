@@ -1,0 +1,73 @@
+"""Watching a Flax model's dense layers, ours or stock, without any help from the model."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax.extend.core
+import jax.numpy as jnp
+from jax import Array
+
+from nnvmc.layers import Dense
+
+Path = tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class DenseCall:
+    """One call of a dense layer: output = [inputs; shared] W + b at each position."""
+
+    module: nn.Module
+    inputs: Array  # (positions, width)
+    shared: Array  # (width,), the same at every position; may be empty
+    output: Array  # as the layer returned it
+
+    @property
+    def path(self) -> Path:
+        return self.module.path
+
+    @property
+    def joined_inputs(self) -> Array:
+        shared = jnp.broadcast_to(self.shared, (len(self.inputs), len(self.shared)))
+        return jnp.concatenate([self.inputs, shared], -1)
+
+
+@contextlib.contextmanager
+def tap_dense_layers(replace_output: Callable[[DenseCall], Array]) -> Iterator[None]:
+    """Within this context, each dense layer returns `replace_output(call)`.
+
+    A layer under the model's own `vmap`, `scan` or `jit` is left alone, because its values
+    cannot leave that transformation.
+    """
+    outer_trace = jax.extend.core.get_opaque_trace_state()
+
+    def intercept(method: Callable, args: tuple, kwargs: dict[str, Any], context: Any) -> Any:
+        output = method(*args, **kwargs)
+        if context.method_name != "__call__":
+            return output
+        n_axes = _contracted_axes(context.module)
+        if not n_axes or jax.extend.core.get_opaque_trace_state() != outer_trace:
+            return output
+        x = jnp.concatenate(args or [kwargs["inputs"]], -1)
+        shared = kwargs.get("shared")
+        if shared is None:
+            shared = jnp.zeros(0, x.dtype)
+        inputs = x.reshape(-1, math.prod(x.shape[-n_axes:]))
+        return replace_output(DenseCall(context.module, inputs, shared, output))
+
+    with nn.intercept_methods(intercept):
+        yield
+
+
+def _contracted_axes(module: nn.Module) -> int:
+    """How many trailing axes a dense layer contracts; 0 for any other module."""
+    if type(module) in (Dense, nn.Dense):
+        return 1
+    if type(module) is nn.DenseGeneral and not module.batch_dims:
+        axes = (module.axis,) if isinstance(module.axis, int) else tuple(module.axis)
+        if axes == tuple(range(-len(axes), 0)):
+            return len(axes)
+    return 0

@@ -1,0 +1,1 @@
+"""Markov chains that sample |psi|^2."""

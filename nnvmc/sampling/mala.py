@@ -1,0 +1,41 @@
+"""The Metropolis-adjusted Langevin algorithm."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nnvmc.sampling.chain import GaussianChain
+from nnvmc.types import Fraction, LogAbs, System
+
+
+@dataclasses.dataclass(frozen=True)
+class Mala(GaussianChain):
+    """Moves that drift along grad ln|psi| for a time tau = step_size^2.
+
+    The drift is limited near nodes and nuclei as by Umrigar, Nightingale and Runge,
+    J. Chem. Phys. 99, 2865 (1993).
+    """
+
+    target_acceptance: Fraction = 0.57
+
+    def probe(
+        self, log_abs: LogAbs, system: System, r: Array, step_size: Array
+    ) -> tuple[Array, Array]:
+        value, force = jax.value_and_grad(log_abs)(r)
+        return value, jax.vmap(_limited_drift, (None, 0, 0, None))(system, r, force, step_size**2)
+
+
+def _limited_drift(system: System, r: Array, force: Array, tau: Array) -> Array:
+    """The drift of one electron at `r` (3,), never longer than the way to the nearest nucleus."""
+    distances = jnp.linalg.norm(r - system.coords, axis=-1)
+    nearest = jnp.argmin(distances)
+    distance, strength = distances[nearest], jnp.linalg.norm(force)
+    tiny = jnp.finfo(r.dtype).tiny
+
+    cosine = jnp.sum(force * (r - system.coords[nearest])) / (strength * distance + tiny)
+    scaled = (system.charges[nearest] * distance) ** 2
+    crossover = jnp.maximum(1 + cosine, 0) / 2 + scaled / (10 * (4 + scaled))
+    time = 2 * tau / (1 + jnp.sqrt(1 + 2 * crossover * tau * strength**2))
+    return jnp.minimum(time, distance / (strength + tiny)) * force

@@ -1,0 +1,122 @@
+"""Variational Monte Carlo as pure functions: the stages of a step, and their compositions."""
+
+import dataclasses
+import enum
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from nnvmc import hamiltonian, objective, parallel
+from nnvmc.optim.scores import Scores
+from nnvmc.types import Laplacian, LogAbs, Optimizer, Params, Psi, Sampler, State, System, Walkers
+
+
+class Stream(enum.IntEnum):
+    """Independent random streams. Their values fix a run's random numbers: never renumber."""
+
+    PARAMS = 0
+    PRETRAIN = 1
+    BURN_IN = 2
+    TRAIN = 3
+    EVALUATE = 4
+
+
+def step_key(state: State, stream: Stream) -> Array:
+    """A key that depends on the step's number alone, so a resumed run draws the same numbers."""
+    return jax.random.fold_in(jax.random.fold_in(state.key, stream), state.step)
+
+
+class Metrics(NamedTuple):
+    """One training step's statistics, over unclipped local energies."""
+
+    energy: Any  # Ha
+    variance: Any  # Ha^2
+    acceptance: Any
+    step_size: Any  # bohr
+    skipped: Any  # 1 if the update was not finite and was dropped
+
+
+@dataclasses.dataclass(frozen=True)
+class Vmc:
+    """An ansatz with the components that sample, measure and improve it."""
+
+    ansatz: nn.Module
+    sampler: Sampler
+    laplacian: Laplacian
+    optimizer: Optimizer
+    clip: float = 5.0
+    chunk: int | None = None  # walkers on a device whose local energies are computed at once
+
+    def psi(self, params: Params, system: System, r: Any) -> Psi:
+        """The wave function at one walker (electrons, 3)."""
+        return Psi(*self.ansatz.apply({"params": params}, system, r))
+
+    def log_abs(self, params: Params, system: System) -> LogAbs:
+        return lambda r: self.psi(params, system, r).log_abs
+
+    def init(self, key: Array, system: System, r: Array) -> State:
+        """Fresh parameters and walkers at `r`, with no optimiser state yet."""
+        variables = self.ansatz.init(jax.random.fold_in(key, Stream.PARAMS), system, r[0])
+        # Stock Flax layers make float32 parameters whatever the run's precision.
+        params = jax.tree.map(lambda x: x.astype(r.dtype), variables.get("params", {}))
+        return State(jnp.zeros((), jnp.int32), key, params, self.sampler.init(r), None)
+
+    def init_optimizer(self, state: State, system: System) -> Any:
+        return self.optimizer.init(Scores(self.ansatz, state.params, system, state.walkers.r))
+
+    @jax.named_scope("sample")
+    def sample(self, key: Array, state: State, system: System) -> tuple[Walkers, Array]:
+        """The moved walkers and the acceptance."""
+        return self.sampler.move(key, self.log_abs(state.params, system), system, state.walkers)
+
+    @jax.named_scope("local_energy")
+    def local_energies(self, key: Array, params: Params, system: System, r: Array) -> Array:
+        """E_L (walkers,) in hartree."""
+        log_abs = self.log_abs(params, system)
+
+        def one_walker(key: Array, r: Array) -> Array:
+            return hamiltonian.local_energy(self.laplacian, key, log_abs, system, r)
+
+        return parallel.map_walkers(one_walker, self.chunk, jax.random.split(key, len(r)), r)
+
+    @jax.named_scope("update")
+    def update(self, state: State, system: System, energies: Array) -> tuple[State, Array]:
+        """The state after an optimiser step, or unchanged if that is not finite; and which."""
+        weights = objective.gradient_weights(energies, self.clip)
+        scores = Scores(self.ansatz, state.params, system, state.walkers.r)
+        change, opt_state = self.optimizer.update(state.opt_state, scores, weights, state.step)
+        new = optax.apply_updates(state.params, change), opt_state
+        # A NaN or an infinity anywhere survives the sum.
+        finite = jnp.isfinite(jnp.sum(energies) + optax.tree.sum(new))
+        params, opt_state = optax.tree.where(finite, new, (state.params, state.opt_state))
+        return state._replace(params=params, opt_state=opt_state), finite
+
+    def train_step(self, state: State, system: System) -> tuple[State, Array]:
+        """Sample, measure, update. The `Metrics` come as one vector, for one transfer."""
+        sample_key, energy_key = jax.random.split(step_key(state, Stream.TRAIN))
+        walkers, acceptance = self.sample(sample_key, state, system)
+        energies = self.local_energies(energy_key, state.params, system, walkers.r)
+        state = state._replace(walkers=self.sampler.adapt(walkers, acceptance))
+        state, finite = self.update(state, system, energies)
+        metrics = Metrics(energies.mean(), energies.var(), acceptance, walkers.step_size, ~finite)
+        return state._replace(step=state.step + 1), jnp.stack(metrics)
+
+    def burn_in_step(self, state: State, system: System) -> tuple[State, Array]:
+        """Move the walkers and adapt the step size; returns the acceptance."""
+        walkers, acceptance = self.sample(step_key(state, Stream.BURN_IN), state, system)
+        walkers = self.sampler.adapt(walkers, acceptance)
+        return state._replace(step=state.step + 1, walkers=walkers), acceptance
+
+    def evaluate_step(self, state: State, system: System) -> tuple[State, tuple[Array, Array]]:
+        """Move and measure; returns the local energies and the acceptance.
+
+        The step size is fixed, because adapting it would break detailed balance.
+        """
+        sample_key, energy_key = jax.random.split(step_key(state, Stream.EVALUATE))
+        walkers, acceptance = self.sample(sample_key, state, system)
+        energies = self.local_energies(energy_key, state.params, system, walkers.r)
+        return state._replace(step=state.step + 1, walkers=walkers), (energies, acceptance)

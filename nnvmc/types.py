@@ -1,0 +1,114 @@
+"""The data that flows through a step, and the contracts of the swappable components."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+
+import jax
+from jax import Array
+
+Params: TypeAlias = Any
+"""Nested dict of arrays, as under a Flax module's "params" collection."""
+
+LogAbs: TypeAlias = Callable[[Any], Any]
+"""ln|psi| of one walker, as a function of its positions (electrons, 3)."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """The range of a numeric option, which the config checks before anything runs."""
+
+    wording: str
+    holds: Callable[[float], bool]
+
+
+Count = Annotated[int, Bound("at least 1", lambda x: x >= 1)]
+Natural = Annotated[int, Bound("at least 0", lambda x: x >= 0)]
+Positive = Annotated[float, Bound("above 0", lambda x: x > 0)]
+Fraction = Annotated[float, Bound("between 0 and 1, exclusive", lambda x: 0 < x < 1)]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class System:
+    """A molecule as compiled code sees it. Only the shapes are static, not the geometry."""
+
+    coords: Array  # (nuclei, 3), bohr
+    charges: Array  # (nuclei,)
+    n_up: int = dataclasses.field(metadata={"static": True})
+    n_down: int = dataclasses.field(metadata={"static": True})
+
+    @property
+    def n_electrons(self) -> int:
+        return self.n_up + self.n_down
+
+    @property
+    def spin_channels(self) -> dict[str, slice]:
+        """The rows of `r` that each spin occupies. An empty channel is left out."""
+        rows = {"up": slice(0, self.n_up), "down": slice(self.n_up, self.n_electrons)}
+        return {spin: s for spin, s in rows.items() if s.stop > s.start}
+
+
+class Psi(NamedTuple):
+    """A wave function's value, psi = sign * exp(log_abs)."""
+
+    sign: Any
+    log_abs: Any
+
+
+class Walkers(NamedTuple):
+    """The Markov chains' state."""
+
+    r: Array  # (walkers, electrons, 3), bohr, spin-up first
+    step_size: Array  # standard deviation of a proposal's noise, bohr
+
+
+class State(NamedTuple):
+    """Everything that a step reads and rewrites, and so everything that a checkpoint holds."""
+
+    step: Array  # steps done in the current stage
+    key: Array  # constant over a run; each step folds in its stage and number
+    params: Params
+    walkers: Walkers
+    opt_state: Any
+
+
+@runtime_checkable
+class Sampler(Protocol):
+    """Moves all walkers, leaving |psi|^2 invariant."""
+
+    @property
+    def walkers(self) -> int: ...
+
+    @property
+    def burn_in(self) -> int: ...
+
+    def init(self, r: Array) -> Walkers: ...
+
+    def move(
+        self, key: Array, log_abs: LogAbs, system: System, walkers: Walkers
+    ) -> tuple[Walkers, Array]:
+        """The walkers after one step's moves, and the share of moves accepted."""
+
+    def adapt(self, walkers: Walkers, acceptance: Array) -> Walkers: ...
+
+
+@runtime_checkable
+class Laplacian(Protocol):
+    """Computes (laplacian psi) / psi = laplacian ln|psi| + |grad ln|psi||^2 for one walker."""
+
+    @property
+    def exact(self) -> bool:
+        """False for an estimator that uses the key."""
+
+    def __call__(self, key: Array, log_abs: LogAbs, r: Array) -> Array: ...
+
+
+@runtime_checkable
+class Optimizer(Protocol):
+    """Turns the walkers' scores (`nnvmc.optim.scores.Scores`) into a change of parameters."""
+
+    def init(self, scores: Any) -> Any: ...
+
+    def update(self, opt_state: Any, scores: Any, weights: Array, step: Array) -> tuple[Params, Any]:
+        """The change to add, and the new state. The gradient is `scores.gradient(weights)`."""
