@@ -1,3 +1,26 @@
-"""Neural-network variational Monte Carlo in JAX."""
+"""Neural-network variational Monte Carlo in JAX. Importing this package does not import JAX."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from nnvmc.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from nnvmc.wavefunction import WaveFunction
 
 __version__ = "0.1.0"
+__all__ = ["InputError", "RunError", "load"]
+
+
+def load(path: str | os.PathLike, allow_import: bool = False) -> WaveFunction:
+    """The newest wave function in a work directory, or the one in a checkpoint or `params.npz`.
+
+    A run with a user's own component names a module. Unless you have imported that module
+    already, it is imported only with `allow_import`, since importing runs its code.
+    """
+    from nnvmc.stored_run import open_run
+    from nnvmc.wavefunction import WaveFunction
+
+    return WaveFunction(*open_run(path, allow_import))

@@ -20,6 +20,11 @@ def _mesh() -> Mesh:
     return Mesh(np.asarray(jax.devices()), ("walkers",), axis_types=(AxisType.Auto,))
 
 
+def device_name() -> str:
+    kind, count = jax.devices()[0].device_kind, jax.device_count()
+    return kind if count == 1 else f"{count} x {kind}"
+
+
 def replicated() -> NamedSharding:
     return NamedSharding(_mesh(), PartitionSpec())
 

@@ -58,13 +58,6 @@ class Vmc:
     def log_abs(self, params: Params, system: System) -> LogAbs:
         return lambda r: self.psi(params, system, r).log_abs
 
-    def init(self, key: Array, system: System, r: Array) -> State:
-        """Fresh parameters and walkers at `r`, with no optimiser state yet."""
-        variables = self.ansatz.init(jax.random.fold_in(key, Stream.PARAMS), system, r[0])
-        # Stock Flax layers make float32 parameters whatever the run's precision.
-        params = jax.tree.map(lambda x: x.astype(r.dtype), variables.get("params", {}))
-        return State(jnp.zeros((), jnp.int32), key, params, self.sampler.init(r), None)
-
     def init_optimizer(self, state: State, system: System) -> Any:
         return self.optimizer.init(Scores(self.ansatz, state.params, system, state.walkers.r))
 
@@ -111,12 +104,12 @@ class Vmc:
         walkers = self.sampler.adapt(walkers, acceptance)
         return state._replace(step=state.step + 1, walkers=walkers), acceptance
 
-    def evaluate_step(self, state: State, system: System) -> tuple[State, tuple[Array, Array]]:
-        """Move and measure; returns the local energies and the acceptance.
+    def evaluate_step(self, state: State, system: System) -> tuple[State, Array]:
+        """Move and measure; returns the local energies.
 
         The step size is fixed, because adapting it would break detailed balance.
         """
         sample_key, energy_key = jax.random.split(step_key(state, Stream.EVALUATE))
-        walkers, acceptance = self.sample(sample_key, state, system)
+        walkers, _ = self.sample(sample_key, state, system)
         energies = self.local_energies(energy_key, state.params, system, walkers.r)
-        return state._replace(step=state.step + 1, walkers=walkers), (energies, acceptance)
+        return state._replace(step=state.step + 1, walkers=walkers), energies

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 from jax import Array
@@ -73,7 +73,6 @@ class State(NamedTuple):
     opt_state: Any
 
 
-@runtime_checkable
 class Sampler(Protocol):
     """Moves all walkers, leaving |psi|^2 invariant."""
 
@@ -83,7 +82,8 @@ class Sampler(Protocol):
     @property
     def burn_in(self) -> int: ...
 
-    def init(self, r: Array) -> Walkers: ...
+    @property
+    def step_size(self) -> float: ...
 
     def move(
         self, key: Array, log_abs: LogAbs, system: System, walkers: Walkers
@@ -93,7 +93,6 @@ class Sampler(Protocol):
     def adapt(self, walkers: Walkers, acceptance: Array) -> Walkers: ...
 
 
-@runtime_checkable
 class Laplacian(Protocol):
     """Computes (laplacian psi) / psi = laplacian ln|psi| + |grad ln|psi||^2 for one walker."""
 
@@ -104,7 +103,6 @@ class Laplacian(Protocol):
     def __call__(self, key: Array, log_abs: LogAbs, r: Array) -> Array: ...
 
 
-@runtime_checkable
 class Optimizer(Protocol):
     """Turns the walkers' scores (`nnvmc.optim.scores.Scores`) into a change of parameters."""
 

@@ -27,15 +27,26 @@ def _mix(weights: Array, v: Array) -> Array:
 
 def _attention_jet(q: Jet, k: Jet, v: Jet) -> Jet:
     """Names: s logits, p = softmax(s), prefix d for tangents and l for Laplacians."""
-    scale = 1 / math.sqrt(q.shape[-1])
-    # In the order (head, electron, tangent, width), every product below is a batched matrix
-    # product as it lies, so each large array is transposed once.
-    dq, dk, dv = (x.tangents.transpose(2, 1, 0, 3) for x in (q, k, v))
+    n_tangents, n, heads, width = q.tangents.shape
+    scale = 1 / math.sqrt(width)
 
-    ds = jnp.einsum("hitd,jhd->hitj", dq, k.value) + jnp.einsum("hjtd,ihd->hitj", dk, q.value)
-    ds *= scale
+    # In the order (head, electron, tangent, width), each product below is a batched matrix
+    # product of a tall or a wide view, so each large array is transposed only once.
+    def tall(x: Array) -> Array:
+        return x.reshape(heads, n * n_tangents, -1)
+
+    def wide(x: Array) -> Array:
+        return x.reshape(heads, n, -1)
+
+    def unfold(x: Array) -> Array:
+        return x.reshape(heads, n, n_tangents, -1)
+
+    dq, dk, dv = (x.tangents.transpose(2, 1, 0, 3) for x in (q, k, v))
+    through_queries = unfold(tall(dq) @ k.value.transpose(1, 2, 0))
+    through_keys = unfold(tall(dk) @ q.value.transpose(1, 2, 0)).swapaxes(1, 3)
+    ds = scale * (through_queries + through_keys)
     ls = _logits(q.laplacian, k.value) + _logits(q.value, k.laplacian)
-    ls += 2 * scale * jnp.einsum("hitd,hjtd->hij", dq, dk)
+    ls += 2 * scale * (wide(dq) @ wide(dk).mT)
 
     p = jax.nn.softmax(_logits(q.value, k.value))
     d_log_p = ds - jnp.sum(p[:, :, None] * ds, -1, keepdims=True)
@@ -43,7 +54,7 @@ def _attention_jet(q: Jet, k: Jet, v: Jet) -> Jet:
     curvature = ls + jnp.sum(d_log_p**2, 2)
     lp = p * (curvature - jnp.sum(p * curvature, -1, keepdims=True))
 
-    tangents = jnp.einsum("hitj,jhd->hitd", dp, v.value) + jnp.einsum("hij,hjtd->hitd", p, dv)
+    tangents = unfold(tall(dp) @ v.value.swapaxes(0, 1)) + unfold(p @ wide(dv))
     laplacian = _mix(lp, v.value) + _mix(p, v.laplacian)
-    laplacian += 2 * jnp.einsum("hitj,hjtd->ihd", dp, dv)
+    laplacian += 2 * (wide(dp.mT) @ tall(dv)).swapaxes(0, 1)
     return Jet(_mix(p, v.value), tangents.transpose(2, 1, 0, 3), laplacian, q.support)

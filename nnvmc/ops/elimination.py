@@ -1,8 +1,5 @@
 """Determinants and inverses of many small matrices."""
 
-import functools
-import os
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,14 +7,11 @@ from jax.custom_batching import custom_vmap
 
 from nnvmc.ops.jet import add_up
 
-# Up to this size, elimination is unrolled and beats cuBLAS too.
-_LARGEST_UNROLLED = int(os.environ.get("GJ", 4))
-
 
 @jax.custom_jvp
 def slogdet(matrices: Array) -> tuple[Array, Array]:
     """Signs and ln|det| of (..., N, N) matrices."""
-    if _use_library(matrices):
+    if _use_library():
         signs, logs = jnp.linalg.slogdet(matrices)
         return signs, logs
     signs, logs, _ = _eliminate(matrices)
@@ -27,7 +21,7 @@ def slogdet(matrices: Array) -> tuple[Array, Array]:
 @jax.custom_jvp
 def slogdet_and_inverse(matrices: Array) -> tuple[Array, Array, Array]:
     """Signs, ln|det| and inverses of (..., N, N) matrices, from one factorisation."""
-    if _use_library(matrices):
+    if _use_library():
         signs, logs = jnp.linalg.slogdet(matrices)
         return signs, logs, jnp.linalg.inv(matrices)
     identity = jnp.broadcast_to(jnp.eye(matrices.shape[-1], dtype=matrices.dtype), matrices.shape)
@@ -48,10 +42,10 @@ def _slogdet_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, 
     return values[:2], changes[:2]
 
 
-def _use_library(matrices: Array) -> bool:
+def _use_library() -> bool:
     # Never on a CPU: jaxlib's batched LAPACK calls deadlock when as many run at once as there are
     # threads, which on two cores takes only two.
-    return jax.default_backend() != "cpu" and matrices.shape[-1] > _LARGEST_UNROLLED
+    return jax.default_backend() != "cpu"
 
 
 @custom_vmap
@@ -61,10 +55,7 @@ def _eliminate(augmented: Array) -> tuple[Array, Array, Array]:
     # With the batch axis last, every operation below is a long vector operation.
     rows = jnp.moveaxis(augmented.reshape(-1, n, width), 0, -1)
     state = rows, jnp.ones_like(rows[0, 0]), jnp.zeros_like(rows[0, 0])
-    if jax.default_backend() != "cpu":
-        rows, signs, logs = functools.reduce(lambda s, k: _clear_column(k, s), range(n), state)
-    else:
-        rows, signs, logs = jax.lax.fori_loop(0, n, _clear_column, state)
+    rows, signs, logs = jax.lax.fori_loop(0, n, _clear_column, state)
     solution = jnp.moveaxis(rows[:, n:], -1, 0).reshape(*batch, n, width - n)
     return signs.reshape(batch), logs.reshape(batch), solution
 
@@ -74,7 +65,7 @@ def _eliminate_batch(size: int, batched: list[bool], augmented: Array) -> tuple[
     return _eliminate(augmented), (True, True, True)
 
 
-def _clear_column(k: Array | int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+def _clear_column(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
     rows, signs, logs = state
     index = jnp.arange(len(rows))[:, None, None]
     best = jnp.argmax(jnp.where(index[:, 0] >= k, jnp.abs(rows[:, k]), -1), 0)

@@ -202,7 +202,9 @@ def gradient_dot(a: Jet, b: Jet) -> Array:
         own = jnp.moveaxis(by_electron[np.asarray(rows), :, np.arange(len(rows))], 1, 0)
         a = Jet(a.value, own, a.laplacian, b.support)
     a, b = common_support([a, b])
-    total = add_up(a.tangents * b.tangents, 0)
+    # Components first, then electrons: on a GPU, XLA transposes the whole array to sum over an
+    # axis of 32 or more.
+    total = add_up(add_up((a.tangents * b.tangents).reshape(-1, 3, *a.shape), 1), 0)
     return 2 * total if a.support.rank == 2 else total  # both electrons move r_i - r_j
 
 

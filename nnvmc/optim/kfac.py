@@ -16,7 +16,7 @@ from jax import Array
 
 from nnvmc.optim.inverses import invert_all
 from nnvmc.optim.schedule import NaturalGradient
-from nnvmc.optim.scores import DenseRecord, Scores
+from nnvmc.optim.scores import DenseRecord, Scores, summed_outer
 from nnvmc.optim.taps import Path
 from nnvmc.types import Params
 
@@ -125,10 +125,10 @@ def _batch_factors(record: DenseRecord) -> Factors:
     """A and G of one layer. Blocks of A that involve shared inputs need no sum over positions."""
     inputs, shared, deltas = record
     n_walkers, n_positions, _ = inputs.shape
-    local = jnp.einsum("bti,btj->ij", inputs, inputs) / n_positions
-    cross = inputs.mean(1).T @ shared
-    a = jnp.block([[local, cross], [cross.T, shared.T @ shared]]) / n_walkers
-    g = jnp.einsum("bti,btj->ij", deltas, deltas) * (2 / (n_walkers * n_positions))
+    local = summed_outer(inputs, inputs) / n_positions
+    cross = summed_outer(inputs.mean(1), shared)
+    a = jnp.block([[local, cross], [cross.T, summed_outer(shared, shared)]]) / n_walkers
+    g = summed_outer(deltas, deltas) * (2 / (n_walkers * n_positions))
     return Factors(a, g)
 
 

@@ -6,6 +6,7 @@ gives both, and so both the energy gradient and KFAC's factors.
 
 import dataclasses
 import functools
+import math
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -18,6 +19,27 @@ from nnvmc.layers import Dense
 from nnvmc.optim.taps import DenseCall, Path, tap_dense_layers
 from nnvmc.types import Params, System
 
+# Partial sums are added until they hold this many entries: enough to occupy every core of a GPU.
+_ENTRIES_TO_FILL_A_GPU = 2**20
+
+
+def summed_outer(x: Array, y: Array) -> Array:
+    """The sum of outer products x^T y over all leading axes, the first of which is the walkers'.
+
+    cuBLAS gives a batched product one thread block for each tile of the result, however long
+    the sum. Summing slices of the walkers separately is up to a hundred times faster.
+    """
+    slices = 1
+    if jax.default_backend() != "cpu":
+        entries = x.shape[-1] * y.shape[-1]
+        while len(x) % (2 * slices) == 0 and 0 < slices * entries < _ENTRIES_TO_FILL_A_GPU:
+            if x.size // x.shape[-1] < 256 * slices:  # shorter slices cost more than they gain
+                break
+            slices *= 2
+    rows = math.prod(x.shape[:-1]) // slices
+    x, y = (z.reshape(slices, rows, z.shape[-1]) for z in (x, y))
+    return jnp.sum(x.mT @ y, 0)
+
 
 class DenseRecord(NamedTuple):
     """What one dense layer saw. Its weight matrix has rows for `inputs`, then for `shared`."""
@@ -29,8 +51,8 @@ class DenseRecord(NamedTuple):
     def gradient(self, weights: Array) -> Array:
         """sum_b weights_b O_b as a matrix, with the bias as its last row."""
         weighted = self.output_gradients * weights[:, None, None]
-        local = jnp.einsum("bti,bto->io", self.inputs, weighted)
-        return jnp.concatenate([local, self.shared.T @ weighted.sum(1)])
+        local = summed_outer(self.inputs, weighted)
+        return jnp.concatenate([local, summed_outer(self.shared, weighted.sum(1))])
 
 
 class DenseSite(NamedTuple):

@@ -29,9 +29,6 @@ class GaussianChain(abc.ABC):
     ) -> tuple[Array, Array | None]:
         """ln|psi| at one walker, and its drift (electrons, 3) or None for no drift."""
 
-    def init(self, r: Array) -> Walkers:
-        return Walkers(r, jnp.asarray(self.step_size, r.dtype))
-
     def adapt(self, walkers: Walkers, acceptance: Array) -> Walkers:
         factor = jnp.exp(_ADAPTATION_GAIN * (acceptance - self.target_acceptance))
         return walkers._replace(step_size=walkers.step_size * factor)

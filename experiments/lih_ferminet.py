@@ -1,0 +1,33 @@
+"""FermiNet on lithium hydride, sized for a laptop. `:paper` is the full-size network, for a GPU."""
+
+from ml_collections import ConfigDict
+
+from nnvmc import InputError
+from nnvmc.config import default_config
+
+
+def get_config(size: str = "laptop") -> ConfigDict:
+    cfg = default_config()
+    cfg.system.molecule = "LiH"
+    cfg.ansatz.name = "ferminet"
+
+    if size == "laptop":
+        cfg.ansatz.layers = 3
+        cfg.ansatz.width = 64
+        cfg.ansatz.pair_width = 16
+        cfg.ansatz.determinants = 4
+        cfg.sampler.walkers = 256
+        cfg.pretrain.steps = 300
+        cfg.pretrain.learning_rate = 3e-3
+        cfg.train.steps = 3000
+        cfg.optimizer.decay_steps = 1000.0
+        cfg.evaluate.steps = 1000
+    elif size == "paper":
+        cfg.sampler.walkers = 1024
+        cfg.pretrain.steps = 500
+        cfg.train.steps = 7000
+        cfg.optimizer.decay_steps = 2000.0
+        cfg.evaluate.steps = 2000
+    else:
+        raise InputError(f"lih_ferminet.py has no size {size!r}. Choose from: laptop, paper.")
+    return cfg

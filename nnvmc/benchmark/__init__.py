@@ -1,0 +1,1 @@
+"""The benchmark: the time and memory of one training step."""

@@ -1,0 +1,46 @@
+"""What the benchmark times."""
+
+from typing import Any
+
+from nnvmc.config import default_config
+from nnvmc.config.overrides import apply_overrides
+from nnvmc.config.schema import resolve
+from nnvmc.errors import InputError, suggestion
+
+# Spelt out in full, so that a new default elsewhere cannot change the work that is timed.
+_STANDARD_STEP = {
+    "sampler.name": "metropolis",
+    "sampler.walkers": "1024",
+    "sampler.moves": "10",
+    "laplacian.name": "forward",
+    "optimizer.name": "kfac",
+    "precision": "float32",
+    "xla.cache": "false",
+}
+_FERMINET = {"name": "ferminet", "layers": 4, "width": 256, "pair_width": 32, "determinants": 16}
+_MODELS: dict[str, dict[str, Any]] = {
+    "ferminet": _FERMINET,
+    "psiformer": {"name": "psiformer", "layers": 4, "heads": 4, "head_width": 64}
+    | {"mlp_width": 256, "determinants": 16, "layer_norm": True},
+    "small": _FERMINET | {"layers": 3, "width": 64, "pair_width": 16, "determinants": 4},
+}
+_WALKERS = {"small": {"sampler.walkers": "512"}}
+
+GPU_ROWS = [f"{a}:{m}" for a in ("ferminet", "psiformer") for m in ("LiH", "CH4", "C2H6", "C4H4")]
+CPU_ROWS = ["small:LiH"]
+PEERS_ENGINE = {"laplacian.name": "folx", "optimizer.name": "kfac_jax"}
+
+
+def row_config(row: str, overrides: dict[str, str]) -> dict[str, Any]:
+    """The checked config of `MODEL:MOLECULE`."""
+    model, _, molecule = row.strip().partition(":")
+    if model not in _MODELS:
+        raise InputError(f"The row {row!r} is not MODEL:MOLECULE. {suggestion(model, _MODELS)}")
+    keys = _STANDARD_STEP | _WALKERS.get(model, {}) | {"system.molecule": molecule}
+    keys |= {f"ansatz.{name}": str(value) for name, value in _MODELS[model].items()}
+    config = default_config()
+    apply_overrides(config, keys)
+    apply_overrides(config, overrides)
+    settings = resolve(config)
+    settings.system.read()
+    return settings.config

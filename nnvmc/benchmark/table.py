@@ -1,0 +1,78 @@
+"""Runs the rows, one process after another. This process never touches the device."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from nnvmc.benchmark.cases import CPU_ROWS, GPU_ROWS, PEERS_ENGINE, row_config
+from nnvmc.errors import InputError, RunError
+from nnvmc.storage.files import write_json
+
+_FIGURES = ("precision", "step_ms", "peak_bytes", "compile_s", "start_s", "device")
+_HEADING = f"{'row':<18}{'step ms':>9}{'peak GB':>9}{'compile s':>11}{'start s':>9}"
+
+
+def run_benchmark(
+    rows: str | None, overrides: dict[str, str], n_steps: int, peers: bool, path: Path | None
+) -> None:
+    """Print each row as it comes, and keep `path` up to date. A failed row does not end the run."""
+    if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
+        raise InputError(f"Cannot write {path}. Give --json a file in an existing directory.")
+    names = rows.split(",") if rows else CPU_ROWS if _backend() == "cpu" else GPU_ROWS
+    configs = [row_config(name, overrides) for name in names]
+    peer_configs = [row_config(name, overrides | PEERS_ENGINE) if peers else None for name in names]
+
+    print(_HEADING + (f"{'peers ms':>10}{'ratio':>7}" if peers else ""), flush=True)
+    table = []
+    for name, config, peer_config in zip(names, configs, peer_configs, strict=True):
+        row = _identity(name, config) | dict.fromkeys(_FIGURES) | _measure(config, n_steps)
+        if peer_config:
+            row["peers"] = _measure(peer_config, n_steps)
+            if "error" not in row and "error" not in row["peers"]:
+                row["speedup"] = row["peers"]["step_ms"] / row["step_ms"]
+        table.append(row)
+        print(f"{name:<18}{_format(row)}", flush=True)
+        if path:
+            write_json(path, table)
+    if any("error" in row or "error" in row.get("peers", {}) for row in table):
+        raise RunError("Some rows failed; the table says why.")
+    print(f"{table[0]['device']}, {table[0]['precision']}, preset {table[0]['preset']}")
+
+
+def _identity(name: str, config: dict[str, Any]) -> dict[str, Any]:
+    components = {kind: config[kind]["name"] for kind in ("ansatz", "laplacian", "optimizer")}
+    return components | {
+        "row": name,
+        "molecule": config["system"]["molecule"],
+        "walkers": config["sampler"]["walkers"],
+        "preset": config["xla"]["preset"],
+    }
+
+
+def _backend() -> str:
+    code = "import jax; print(jax.default_backend())"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip()
+
+
+def _measure(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
+    request = json.dumps({"config": config, "n_steps": n_steps, "launched": time.time()})
+    command = [sys.executable, "-m", "nnvmc.benchmark.worker"]
+    worker = subprocess.run(command, input=request, capture_output=True, text=True)
+    if worker.returncode:
+        last_words = worker.stderr.strip().splitlines()[-1:]
+        return {"error": " ".join([f"exit status {worker.returncode}", *last_words])}
+    return json.loads(worker.stdout.splitlines()[-1])
+
+
+def _format(row: dict[str, Any]) -> str:
+    if "error" in row:
+        return f"failed: {row['error']}"
+    text = f"{row['step_ms']:9.1f}{row['peak_bytes'] / 1e9:9.2f}"
+    text += f"{row['compile_s']:11.1f}{row['start_s']:9.1f}"
+    if "speedup" in row:
+        return f"{text}{row['peers']['step_ms']:10.1f}{row['speedup']:6.1f}x"
+    return f"{text}  peers failed: {row['peers']['error']}" if "peers" in row else text

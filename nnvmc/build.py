@@ -1,0 +1,194 @@
+"""From checked settings to a `Vmc` and its first state."""
+
+import dataclasses
+import functools
+import logging
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nnvmc import parallel, precision
+from nnvmc.config.components import BUILTIN
+from nnvmc.config.schema import Settings
+from nnvmc.errors import InputError
+from nnvmc.laplacian.forward import Forward
+from nnvmc.laplacian.replay import Jvp
+from nnvmc.sampling.start import initial_positions
+from nnvmc.step import Stream, Vmc
+from nnvmc.systems.hartree_fock import pyscf_molecule
+from nnvmc.systems.molecule import Molecule
+from nnvmc.types import Params, State, System, Walkers
+
+_log = logging.getLogger(__name__)
+
+# Small chunks stay in a CPU's cache, and spare it fresh pages of memory at every step.
+_CPU_CHUNK = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """One molecule under one config. Use it inside `precision.scope`."""
+
+    settings: Settings
+    molecule: Molecule
+
+    @property
+    def dtype(self) -> np.dtype:
+        return precision.dtype_of(self.settings.run.precision)
+
+    @functools.cached_property
+    def system(self) -> System:
+        return jax.device_put(self.molecule.system(self.dtype), parallel.replicated())
+
+    @functools.cached_property
+    def vmc(self) -> Vmc:
+        """The components, with `jvp` in place of `forward` if the ansatz cannot take jets."""
+        s = self.settings
+        chunk = _CPU_CHUNK if jax.default_backend() == "cpu" else None
+        vmc = Vmc(s.ansatz, s.sampler, s.laplacian, s.optimizer, s.train.clip, chunk)
+        if self._is_users_ansatz and isinstance(s.laplacian, Forward) and not self._takes_jets(vmc):
+            _log.warning(
+                "%s is not written with nnvmc.ops alone, so the forward Laplacian cannot run on "
+                "it. Falling back to laplacian.name=jvp, which is exact but slower.",
+                self._ansatz_name,
+            )
+            return dataclasses.replace(vmc, laplacian=Jvp())
+        return vmc
+
+    @functools.cached_property
+    def exact_vmc(self) -> Vmc:
+        """`vmc` with an exact Laplacian; `jvp` needs no more memory than an estimator does."""
+        exact = self.vmc.laplacian.exact
+        return self.vmc if exact else dataclasses.replace(self.vmc, laplacian=Jvp())
+
+    @functools.cached_property
+    def param_shapes(self) -> Params:
+        """The parameters' shapes, found by tracing; refuses an ansatz that breaks the contract."""
+        trace = functools.partial(jax.eval_shape, self.settings.ansatz.init_with_output)
+        try:
+            psi, variables = trace(_KEY_SHAPE, self.system, self._walker_shape)
+            chex.assert_shape([psi[0], psi[1]], ())
+        except Exception as error:
+            raise InputError(
+                f"The ansatz {self._ansatz_name} must take (system, r) for one walker and return "
+                f"two scalars, (sign, log_abs). Calling it gave {type(error).__name__}: {error}"
+            ) from error
+        if extra := variables.keys() - {"params"}:
+            raise InputError(
+                f"The ansatz {self._ansatz_name} has the mutable collection {min(extra)!r}. Keep "
+                "all its variables in 'params'."
+            )
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, self.dtype), variables.get("params", {})
+        )
+
+    @property
+    def n_params(self) -> int:
+        return sum(x.size for x in jax.tree.leaves(self.param_shapes))
+
+    @property
+    def pretrains(self) -> bool:
+        return self.settings.pretrain.steps > 0 and hasattr(self.settings.ansatz, "orbitals")
+
+    def check_trainable(self) -> None:
+        """Refuse, or warn of, whatever would otherwise fail after minutes of work."""
+        settings = self.settings
+        parallel.check_walkers_divide(settings.sampler.walkers)
+        if settings.train.steps and not self.n_params:
+            raise InputError(f"{self._ansatz_name} has no parameters to train. Set train.steps=0.")
+        if settings.train.steps and settings.sampler.walkers < 2:
+            raise InputError("A gradient needs at least two walkers. Raise sampler.walkers.")
+        if self.pretrains:
+            pyscf_molecule(self.molecule, settings.pretrain.basis)
+        elif settings.pretrain.steps:
+            _log.warning(
+                "%s has no orbitals(system, r) method, so pre-training is skipped.",
+                self._ansatz_name,
+            )
+
+    def fresh_state(self) -> State:
+        """Random parameters and unequilibrated walkers, with no optimiser state."""
+        walkers = self.fresh_walkers(self.settings.sampler.walkers)
+        key = np.array([0, self.settings.run.seed], np.uint32)
+
+        def init(key: jax.Array, system: System, r: jax.Array) -> Params:
+            variables = self.settings.ansatz.init(jax.random.fold_in(key, Stream.PARAMS), system, r)
+            # Stock Flax layers make float32 parameters whatever the run's precision.
+            return jax.tree.map(lambda x: x.astype(r.dtype), variables.get("params", {}))
+
+        # A GPU's compiler takes ten times as long over the random number generators.
+        with jax.default_device(_host_device()):
+            params = jax.jit(init)(key, self.molecule.system(self.dtype), walkers.r[0])
+        state = new_state(key, jax.device_get(params), walkers)
+        if self._is_users_ansatz:
+            self._check_antisymmetry(state.params, walkers.r[:8])
+        return state
+
+    def fresh_walkers(self, n_walkers: int, seed: int | None = None) -> Walkers:
+        rng = np.random.default_rng(self.settings.run.seed if seed is None else seed)
+        r: Any = initial_positions(rng, self.molecule.system(float), n_walkers).astype(self.dtype)
+        step_size: Any = np.asarray(self.settings.sampler.step_size, self.dtype)
+        return Walkers(r, step_size)
+
+    def with_fresh_optimizer(self, state: State) -> State:
+        init = jax.jit(self.vmc.init_optimizer, out_shardings=parallel.replicated())
+        return state._replace(opt_state=init(state._replace(opt_state=None), self.system))
+
+    @property
+    def _ansatz_name(self) -> str:
+        return self.settings.config["ansatz"]["name"]
+
+    @property
+    def _is_users_ansatz(self) -> bool:
+        return self._ansatz_name not in BUILTIN["ansatz"]
+
+    @property
+    def _walker_shape(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.system.n_electrons, 3), self.dtype)
+
+    def _takes_jets(self, vmc: Vmc) -> bool:
+        def laplacian(params: Params, system: System, key: jax.Array, r: jax.Array) -> jax.Array:
+            return Forward()(key, vmc.log_abs(params, system), r)
+
+        shapes = self.param_shapes, self.system, _KEY_SHAPE, self._walker_shape
+        try:
+            jax.eval_shape(laplacian, *shapes)
+        except Exception:  # the same call works on arrays, so the jet is the cause
+            return False
+        return True
+
+    def _check_antisymmetry(self, params: Params, r: Any) -> None:
+        """Without the Pauli principle, training would end below the exact energy."""
+        psi = jax.jit(jax.vmap(self.vmc.psi, (None, None, 0)))
+        for spin, rows in self.system.spin_channels.items():
+            if rows.stop - rows.start < 2:
+                continue
+            order = np.arange(self.system.n_electrons)
+            order[[rows.start, rows.stop - 1]] = rows.stop - 1, rows.start
+            a, b = (jax.device_get(psi(params, self.system, x)) for x in (r, r[:, order]))
+            # By majority, because rounding can spoil a walker that lies near a node.
+            if np.mean((a.sign == -b.sign) & np.isclose(a.log_abs, b.log_abs, atol=0.01)) <= 0.5:
+                raise InputError(
+                    f"The ansatz {self._ansatz_name} is not antisymmetric: swapping two "
+                    f"spin-{spin} electrons must flip psi's sign and keep its finite size. Feed "
+                    "permutation-equivariant features into determinants."
+                )
+
+
+_KEY_SHAPE = jax.ShapeDtypeStruct((2,), jnp.uint32)
+
+
+def new_state(key: Any, params: Params, walkers: Walkers, step: int = 0) -> State:
+    """A state on the devices, from arrays on the host."""
+    counter: Any = np.asarray(step, np.int32)
+    return jax.device_put(State(counter, key, params, walkers, None), parallel.state_sharding())
+
+
+def _host_device() -> Any:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
+        return jax.local_devices()[0]

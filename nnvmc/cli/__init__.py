@@ -1,0 +1,36 @@
+"""The command line. Each command is a module with `add_arguments` and `run`."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import nnvmc
+from nnvmc.cli import benchmark, evaluate, train
+from nnvmc.cli.arguments import Parser, split_overrides
+from nnvmc.errors import InputError, RunError
+
+_COMMANDS = {"train": train, "evaluate": evaluate, "benchmark": benchmark}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. The exit status is 0, 2 for refused input, or 1 for a failed run."""
+    parser = Parser(prog="nnvmc", description="Neural-network variational Monte Carlo.")
+    parser.add_argument("--version", action="version", version=nnvmc.__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+
+    # As under `python -m`, a module in the current directory can name a component.
+    if os.getcwd() not in sys.path and "" not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        rest, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
+        arguments = parser.parse_args(rest)
+        _COMMANDS[arguments.command].run(arguments, overrides)
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,28 @@
+"""Measure the energy of a trained wave function, and rewrite its result.json."""
+
+import argparse
+
+from nnvmc.cli.arguments import at_least
+from nnvmc.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="the run's work directory")
+    own = "(default: the run's own)"
+    parser.add_argument("--steps", type=at_least(1), metavar="N", help=f"measurements {own}")
+    parser.add_argument("--walkers", type=at_least(1), metavar="N", help=f"Markov chains {own}")
+    parser.add_argument("--seed", type=at_least(0), metavar="N", help=f"random seed {own}")
+    parser.add_argument(
+        "--allow_import",
+        action="store_true",
+        help="import the module of a user's own ansatz, which runs its code",
+    )
+
+
+def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
+    if overrides:
+        raise InputError("evaluate reads the run's own config. See nnvmc evaluate --help.")
+    from nnvmc.stored_run import evaluate_run
+
+    a = arguments
+    evaluate_run(a.workdir, a.steps, a.walkers, a.seed, a.allow_import)

@@ -1,0 +1,51 @@
+"""Every use of a library's private names. Nothing else in the package may reach for them."""
+
+import functools
+import types
+from typing import Any
+
+
+def backend_has_started() -> bool:
+    """Whether JAX has read XLA_FLAGS, after which changes to them are silently ignored."""
+    from jax._src import xla_bridge
+
+    return xla_bridge.backends_are_initialized()
+
+
+@functools.cache
+def import_kfac_jax() -> Any:
+    """kfac-jax 0.0.8, adapted to JAX 0.10 and later. The changes last for the whole process."""
+    import jax.core
+    import jax.extend as jex
+
+    # JAX 0.11 moved these from jax.core to jax.extend.core.
+    moved = "Effects no_effects DebugInfo DropVar gensym new_jaxpr_eqn"
+    for name in (*moved.split(), "unsafe_get_axis_names_DO_NOT_USE"):
+        if name not in vars(jax.core) and hasattr(jex.core, name):
+            setattr(jax.core, name, getattr(jex.core, name))
+
+    import kfac_jax
+    from kfac_jax._src import tag_graph_matcher, tracer
+
+    def eval_jaxpr_eqn(eqn: Any, values: list[Any]) -> list[Any]:
+        # get_bind_params now returns one dict, not a pair.
+        with jex.source_info_util.user_context(eqn.source_info.traceback):
+            output = eqn.primitive.bind(*values, **eqn.primitive.get_bind_params(eqn.params))
+        return list(output) if eqn.primitive.multiple_results else [output]
+
+    tag_graph_matcher.eval_jaxpr_eqn = eval_jaxpr_eqn
+
+    if jex.core.ClosedJaxpr is jex.core.Jaxpr:  # since 0.11, and it takes no keyword `jaxpr`
+
+        class Constructor(type):
+            def __call__(cls, jaxpr: Any, consts: Any) -> Any:
+                return jex.core.ClosedJaxpr(jaxpr, consts)
+
+            def __instancecheck__(cls, instance: Any) -> bool:
+                return isinstance(instance, jex.core.ClosedJaxpr)
+
+        closed_jaxpr = Constructor("ClosedJaxpr", (), {})
+        tag_graph_matcher.ClosedJaxpr = closed_jaxpr
+        core = types.SimpleNamespace(**vars(jex.core) | {"ClosedJaxpr": closed_jaxpr})
+        tracer.jex = types.SimpleNamespace(**vars(jex) | {"core": core})
+    return kfac_jax

@@ -1,0 +1,156 @@
+"""Every config key, with its default. A component's own options are its class's fields."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from ml_collections import ConfigDict
+
+from nnvmc.config import components
+from nnvmc.config.options import Option, defaults, instantiate, options, unknown_key
+from nnvmc.errors import InputError
+from nnvmc.systems.reading import SystemSettings
+from nnvmc.types import Bound, Count, Natural, Positive
+from nnvmc.xla import XlaSettings
+
+Seed = Annotated[int, Bound("between 0 and 4294967295", lambda x: 0 <= x < 2**32)]
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSettings:
+    """The keys that stand outside any section."""
+
+    workdir: str | None = None
+    seed: Seed = 0
+    precision: Literal["auto", "float32", "float64"] = "auto"
+
+
+@dataclasses.dataclass(frozen=True)
+class PretrainSettings:
+    steps: Natural = 1000
+    learning_rate: Positive = 1e-3
+    basis: str = "cc-pvdz"
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings:
+    steps: Natural = 10_000
+    clip: Positive = 5.0
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluateSettings:
+    steps: Natural = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckpointSettings:
+    every: Count = 1000
+    keep: Count = 3
+
+
+SECTIONS: dict[str, type] = {
+    "system": SystemSettings,
+    "pretrain": PretrainSettings,
+    "train": TrainSettings,
+    "evaluate": EvaluateSettings,
+    "checkpoint": CheckpointSettings,
+    "xla": XlaSettings,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A checked config, with its components made."""
+
+    config: dict[str, Any]  # every key and its value, as JSON holds them
+    run: RunSettings
+    system: SystemSettings
+    pretrain: PretrainSettings
+    train: TrainSettings
+    evaluate: EvaluateSettings
+    checkpoint: CheckpointSettings
+    xla: XlaSettings
+    ansatz: Any
+    sampler: Any
+    laplacian: Any
+    optimizer: Any
+
+
+def default_config() -> ConfigDict:
+    """A config with every key at its default. Only `system.molecule` must be set."""
+    # `resolve` checks types, with messages that name the whole key.
+    config = ConfigDict(defaults(RunSettings), type_safe=False)
+    for name, cls in SECTIONS.items():
+        config[name] = ConfigDict(defaults(cls), type_safe=False)
+    for kind in components.BUILTIN:
+        config[kind] = components.component_config(kind)
+    return config
+
+
+def known_options(config: Mapping[str, Any]) -> dict[str, Option]:
+    """All dotted keys that are valid with the components that `config` names."""
+    known = dict(options(RunSettings))
+    for section, cls in (SECTIONS | _component_classes(config)).items():
+        if section in components.BUILTIN:
+            known[f"{section}.name"] = Option(str, components.default_name(section))
+        known |= {f"{section}.{name}": option for name, option in options(cls).items()}
+    return known
+
+
+def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
+    """Check every key, type and range. A missing key takes its default."""
+    if isinstance(config, ConfigDict):
+        config = config.to_dict()
+    if not isinstance(config, Mapping):
+        raise InputError(
+            f"A config must be a ConfigDict, not {type(config).__name__}. Start from "
+            "nnvmc.config.default_config() or nnvmc.config.load_config(FILE)."
+        )
+    classes = SECTIONS | _component_classes(config)
+    loose = {key: value for key, value in config.items() if key not in classes}
+    for key in loose.keys() - options(RunSettings).keys():
+        raise unknown_key(key, [*classes, *known_options(config)])
+
+    run = instantiate(RunSettings, loose, "")
+    parts, resolved = {}, dataclasses.asdict(run)
+    for section, cls in classes.items():
+        values = dict(_section(config, section))
+        resolved[section] = {}
+        if section in components.BUILTIN:
+            resolved[section]["name"] = values.pop("name", components.default_name(section))
+        parts[section] = instantiate(cls, values, f"{section}.")
+        resolved[section] |= {name: getattr(parts[section], name) for name in options(cls)}
+    return Settings(resolved, run, **parts)
+
+
+def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The old and new value of each dotted key that both resolved configs have and disagree on."""
+    changes = {}
+    for key in (key for key in new if key in old):
+        if isinstance(new[key], Mapping):
+            changes |= {f"{key}.{k}": v for k, v in changed_keys(old[key], new[key]).items()}
+        elif _as_lists(old[key]) != _as_lists(new[key]):
+            changes[key] = old[key], new[key]
+    return changes
+
+
+def _as_lists(value: Any) -> Any:
+    return [_as_lists(x) for x in value] if isinstance(value, list | tuple) else value
+
+
+def _section(config: Mapping[str, Any], name: str) -> Any:
+    section = config.get(name, {})
+    if not isinstance(section, Mapping | ConfigDict):
+        example = "name" if name in components.BUILTIN else next(iter(options(SECTIONS[name])))
+        raise InputError(f"{name} is a section, not a value. Set a key such as {name}.{example}.")
+    return section
+
+
+def _component_classes(config: Mapping[str, Any]) -> dict[str, type]:
+    return {
+        kind: components.component_class(
+            kind, _section(config, kind).get("name", components.default_name(kind))
+        )
+        for kind in components.BUILTIN
+    }

@@ -1,0 +1,99 @@
+"""The host's side of every stage: keep the device busy, and read its results later."""
+
+import collections
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnvmc import parallel
+from nnvmc.errors import RunError
+from nnvmc.types import State
+
+# Results are read in groups that span about this long, while the next group is already queued.
+_SECONDS_BETWEEN_READS = 0.25
+_LONGEST_GROUP = 64
+
+
+class Stepper:
+    """A compiled `step(state, *constants) -> (state, output)`, to be run many times."""
+
+    def __init__(self, step: Callable[..., tuple[State, jax.Array]], state: State, *constants: Any):
+        self.compiled = parallel.jit_step(step).lower(state, *constants).compile()
+        self._constants = constants
+        self._group = 1
+
+    def __call__(self, state: State) -> tuple[State, jax.Array]:
+        return self.compiled(state, *self._constants)
+
+    def run(
+        self,
+        state: State,
+        n_steps: int,
+        consume: Callable[[list[np.ndarray]], None],
+        should_stop: Callable[[], bool] = bool,
+    ) -> State:
+        """Take `n_steps`, or fewer on request. `consume` gets every output, in order, in NumPy."""
+        pending: collections.deque = collections.deque()
+        last_read = time.monotonic()
+        for _ in range(n_steps):
+            if should_stop():
+                break
+            state, output = self(state)
+            pending.append(jax.copy_to_host_async(output))
+            if len(pending) >= 2 * self._group:
+                consume([np.asarray(pending.popleft()) for _ in range(self._group)])
+                elapsed, last_read = time.monotonic() - last_read, time.monotonic()
+                fitting = int(self._group * _SECONDS_BETWEEN_READS / max(elapsed, 1e-6))
+                self._group = max(1, min(fitting, 2 * self._group, _LONGEST_GROUP))
+        if pending:
+            consume([np.asarray(output) for output in pending])
+        return state
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[Callable[[], bool]]:
+    """Hold back Ctrl-C and SIGTERM until the block ends; yields "has one come?".
+
+    A second signal is not held back.
+    """
+    received: list[int] = []
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    before = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def note(number: int, frame: Any) -> None:
+        received.append(number)
+        restore()
+
+    for number, handler in before.items():
+        if handler != signal.SIG_IGN:
+            signal.signal(number, note)
+    try:
+        yield lambda: bool(received)
+    finally:
+        restore()
+    if received:
+        signal.raise_signal(received[0])
+        raise KeyboardInterrupt  # someone else's handler returned, but the block was cut short
+
+
+@contextlib.contextmanager
+def explain_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise RunError(
+            "The device ran out of memory. Lower sampler.walkers, or set laplacian.name=jvp."
+        ) from error

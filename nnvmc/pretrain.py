@@ -1,0 +1,53 @@
+"""Pre-training: fit the ansatz's orbitals to Hartree-Fock's, at points sampled from it."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from nnvmc import ops
+from nnvmc.errors import InputError
+from nnvmc.step import Stream, Vmc, step_key
+from nnvmc.systems.gaussians import GaussianOrbitals
+from nnvmc.types import Params, State, System
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretraining:
+    vmc: Vmc
+    learning_rate: float
+
+    def init_optimizer(self, params: Params) -> Any:
+        return optax.adam(self.learning_rate).init(params)
+
+    def step(self, state: State, system: System, target: GaussianOrbitals) -> tuple[State, Array]:
+        """One Adam step on the mean squared difference of the orbital matrices, and that loss."""
+        sampler = self.vmc.sampler
+
+        def target_log_abs(r: Array) -> Array:
+            return ops.determinant_sum(target.slater_matrix(system, r)[None]).log_abs
+
+        key = step_key(state, Stream.PRETRAIN)
+        walkers, acceptance = sampler.move(key, target_log_abs, system, state.walkers)
+
+        def walker_loss(params: Params, r: Array) -> Array:
+            orbitals: Any = self.vmc.ansatz.apply({"params": params}, system, r, method="orbitals")
+            orbitals, n = jnp.asarray(orbitals), system.n_electrons
+            if orbitals.shape[-2:] != (n, n):
+                raise InputError(
+                    f"The ansatz's orbitals() returned shape {orbitals.shape}. Pre-training needs "
+                    f"(determinants, {n}, {n}); return that, or set pretrain.steps=0."
+                )
+            return jnp.mean((orbitals - target.slater_matrix(system, r)) ** 2)
+
+        def loss(params: Params) -> Array:
+            return jnp.mean(jax.vmap(walker_loss, (None, 0))(params, walkers.r))
+
+        value, gradient = jax.value_and_grad(loss)(state.params)
+        change, opt_state = optax.adam(self.learning_rate).update(gradient, state.opt_state)
+        params = optax.apply_updates(state.params, change)
+        walkers = sampler.adapt(walkers, acceptance)
+        return State(state.step + 1, state.key, params, walkers, opt_state), value

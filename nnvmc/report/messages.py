@@ -1,0 +1,39 @@
+"""Log lines on stderr, and the warnings among them that belong in a result."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator
+
+from tqdm import tqdm
+
+
+class _Recorder(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.warnings: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            self.warnings.append(message)
+            message = f"warning: {message}"
+        tqdm.write(message, file=sys.stderr)
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[list[str]]:
+    """Print the package's log on stderr; yields a growing list of its warnings.
+
+    `logging.getLogger("nnvmc").setLevel(logging.WARNING)` silences all but the warnings.
+    """
+    logger = logging.getLogger("nnvmc")
+    if logger.level == logging.NOTSET:
+        logger.setLevel(logging.INFO)
+    recorder, before = _Recorder(), (logger.handlers, logger.propagate)
+    logger.handlers = [h for h in logger.handlers if not isinstance(h, _Recorder)] + [recorder]
+    logger.propagate = False  # a root handler, such as absl's, would print each line again
+    try:
+        yield recorder.warnings
+    finally:
+        logger.handlers, logger.propagate = before

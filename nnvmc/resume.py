@@ -1,0 +1,87 @@
+"""Whether a checkpoint may be continued under the present config, and from what state."""
+
+import logging
+
+import jax
+import numpy as np
+
+from nnvmc import parallel
+from nnvmc.build import Problem, new_state
+from nnvmc.config.schema import changed_keys
+from nnvmc.errors import InputError
+from nnvmc.storage.checkpoint import Checkpoint, Header
+from nnvmc.storage.workdir import Workdir
+from nnvmc.systems.molecule import Molecule
+from nnvmc.types import State
+
+_log = logging.getLogger(__name__)
+
+# Another value of these would make it another calculation.
+_IDENTITY = ("ansatz.", "seed")
+# These shape the training, and so do nothing once it is over.
+_TRAINING = ("optimizer.", "pretrain.", "train.clip")
+
+
+def find_checkpoint(problem: Problem, workdir: Workdir) -> Checkpoint | None:
+    """The checkpoint to continue, None for a new run, or an error if it is another run's."""
+    checkpoint = workdir.newest_checkpoint()
+    if checkpoint is None:
+        if workdir.holds_a_run:
+            raise InputError(
+                f"{workdir.root} holds files of an earlier run but no usable checkpoint, and a new "
+                "run would overwrite them. Choose another workdir, or delete this one."
+            )
+        return None
+
+    header = checkpoint.header
+    changes = changed_keys(header.config, problem.settings.config)
+    conflicts = _molecule_conflicts(header.molecule, problem.molecule)
+    conflicts += [_was(key, *pair) for key, pair in changes.items() if key.startswith(_IDENTITY)]
+    if conflicts:
+        raise InputError(
+            f"{workdir.root} holds another calculation: {conflicts[0]}. Choose a new directory "
+            "with --config.workdir, or delete this one to start again."
+        )
+    if header.stage == "train":
+        _warn_of_idle_changes(header, problem.settings.train.steps, changes)
+    return checkpoint
+
+
+def restore_state(problem: Problem, checkpoint: Checkpoint) -> State:
+    """The stored state without the optimiser's, with as many walkers as the config asks for."""
+    walkers = checkpoint.walkers(problem.settings.sampler.walkers, problem.dtype)
+    if walkers is None:
+        raise InputError(f"{checkpoint.archive.path} holds no walkers. Remove it from checkpoints/.")
+    params = checkpoint.archive.restore("params", problem.param_shapes)
+    return new_state(checkpoint.archive.arrays["key"], params, walkers, checkpoint.header.step)
+
+
+def restore_optimizer(checkpoint: Checkpoint, fresh: State) -> State:
+    """`fresh` with the stored optimiser state in place of its own."""
+    opt_state = checkpoint.archive.restore("opt_state", fresh.opt_state)
+    return fresh._replace(opt_state=jax.device_put(opt_state, parallel.replicated()))
+
+
+def _was(key: str, old: object, new: object) -> str:
+    return f"{key} was {old} and is now {new}"
+
+
+def _molecule_conflicts(old: Molecule, new: Molecule) -> list[str]:
+    if old.formula != new.formula:
+        return [_was("system.molecule", old.formula, new.formula)]
+    if old.symbols != new.symbols or not np.allclose(old.coords, new.coords, rtol=0, atol=1e-8):
+        return ["system.molecule had another geometry"]
+    fields = [name for name in ("charge", "spin") if getattr(old, name) != getattr(new, name)]
+    return [_was(f"system.{name}", getattr(old, name), getattr(new, name)) for name in fields]
+
+
+def _warn_of_idle_changes(header: Header, n_steps: int, changes: dict[str, tuple]) -> None:
+    over = _TRAINING if header.step >= n_steps else ("pretrain.",)
+    if idle := [_was(key, *pair) for key, pair in changes.items() if key.startswith(over)]:
+        _log.warning(
+            "A changed setting has no effect, because its stage is already over: %s. Choose "
+            "another workdir to train anew.",
+            "; ".join(idle),
+        )
+    if header.step > n_steps:
+        _log.warning("The run already has %d steps, more than train.steps=%d.", header.step, n_steps)

@@ -1,0 +1,77 @@
+"""The container of all stored arrays: an `.npz` file with a JSON manifest."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnvmc.errors import InputError
+from nnvmc.storage.files import atomic_write
+
+FORMAT = "nnvmc"
+VERSION = 1
+
+
+class DamagedArchiveError(InputError):
+    """The file is not a whole archive of ours."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Archive:
+    path: Path
+    manifest: dict[str, Any]
+    arrays: dict[str, np.ndarray]  # by path, such as "params/head/up/kernel"
+
+    def restore(self, name: str, template: Any) -> Any:
+        """The tree stored as `name`, in the structure and dtypes of `template`."""
+        wanted = _by_path({name: template})
+        stored = {k: x for k, x in self.arrays.items() if k.partition("/")[0] == name}
+        problems = [f"{key} is missing" for key in wanted if key not in stored]
+        problems += [f"{key} is unexpected" for key in stored if key not in wanted]
+        problems += [
+            f"{key} has shape {x.shape}, not {wanted[key].shape}"
+            for key, x in stored.items()
+            if key in wanted and x.shape != wanted[key].shape
+        ]
+        if problems:
+            raise InputError(
+                f"{self.path} does not fit the model: {'; '.join(problems[:5])}. Restore the code "
+                "that wrote it, or choose another workdir."
+            )
+        leaves = [stored[key].astype(like.dtype) for key, like in wanted.items()]
+        return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def write_archive(path: Path, manifest: dict[str, Any], trees: dict[str, Any]) -> None:
+    text = json.dumps({"format": FORMAT, "version": VERSION} | manifest)
+    arrays = _by_path(jax.device_get(trees))
+    with atomic_write(path) as file:
+        np.savez(file, allow_pickle=False, manifest=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def read_archive(path: Path) -> Archive:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as content:
+            arrays = dict(content)  # reading each member checks its CRC
+        manifest = json.loads(arrays.pop("manifest").tobytes())
+        is_ours, version = manifest["format"] == FORMAT, int(manifest["version"])
+    except Exception:  # damage shows as any of a dozen errors of zipfile, zlib and NumPy
+        is_ours = False
+    if not is_ours:
+        raise DamagedArchiveError(f"{path} is unreadable, damaged, or not a file of nnvmc's.")
+    if version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this nnvmc reads up to {VERSION}. "
+            "Upgrade nnvmc."
+        )
+    return Archive(path, manifest, arrays)
+
+
+def _by_path(trees: Any) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(trees)
+    }

@@ -1,0 +1,57 @@
+"""Checkpoints, and the parameters-only export that shares their format."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnvmc.storage.archive import Archive, DamagedArchiveError, read_archive, write_archive
+from nnvmc.systems.molecule import Molecule
+from nnvmc.types import Walkers
+
+Stage = Literal["pretrain", "train"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Header:
+    """All that is needed, besides the arrays, to rebuild a wave function."""
+
+    stage: Stage
+    step: int  # steps done in that stage
+    config: dict[str, Any]
+    molecule: Molecule
+    versions: dict[str, str]
+
+    @property
+    def training_steps(self) -> int:
+        return self.step if self.stage == "train" else 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    header: Header
+    archive: Archive
+
+    def walkers(self, n_walkers: int, dtype: DTypeLike) -> Walkers | None:
+        """The stored walkers, repeated or cut to `n_walkers`; None in an export."""
+        if "walkers/r" not in self.archive.arrays:
+            return None
+        r: Any = self.archive.arrays["walkers/r"].astype(dtype)
+        step_size: Any = self.archive.arrays["walkers/step_size"].astype(dtype)
+        return Walkers(r[np.arange(n_walkers) % len(r)], step_size)
+
+
+def write_checkpoint(path: Path, header: Header, trees: dict[str, Any]) -> None:
+    write_archive(path, dataclasses.asdict(header), trees)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    archive = read_archive(path)
+    try:
+        fields = {f.name: archive.manifest[f.name] for f in dataclasses.fields(Header)}
+        header = Header(**fields | {"molecule": Molecule.create(**fields["molecule"])})
+    except (KeyError, TypeError, ValueError):
+        raise DamagedArchiveError(f"{path} does not hold a wave function.") from None
+    return Checkpoint(header, archive)

@@ -1,0 +1,51 @@
+"""Writes that a crash cannot leave half done."""
+
+import contextlib
+import json
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from nnvmc.errors import RunError
+
+
+@contextlib.contextmanager
+def explain_write_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"Cannot write {path}: {error.strerror}. Free some space or correct the permissions, "
+            "then run the same command again."
+        ) from error
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """A binary file that replaces `path` only once it is whole and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    with explain_write_failure(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Strict JSON: a number that is not finite becomes null."""
+    with atomic_write(path) as file:
+        file.write(json.dumps(_finite(content), indent=2).encode() + b"\n")
+
+
+def _finite(content: Any) -> Any:
+    if isinstance(content, dict):
+        return {key: _finite(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [_finite(value) for value in content]
+    return None if isinstance(content, float) and not math.isfinite(content) else content

@@ -1,0 +1,29 @@
+"""The work directory's cache of the Hartree-Fock orbitals."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from nnvmc.storage.archive import DamagedArchiveError, read_archive, write_archive
+from nnvmc.systems import hartree_fock
+from nnvmc.systems.gaussians import GaussianOrbitals
+from nnvmc.systems.molecule import Molecule
+
+_log = logging.getLogger(__name__)
+
+
+def cached_orbitals(path: Path, molecule: Molecule, basis: str) -> GaussianOrbitals:
+    """The orbitals stored at `path` if they are for this molecule and basis; else solve, and store."""
+    subject = json.loads(json.dumps({"molecule": dataclasses.asdict(molecule), "basis": basis}))
+    with contextlib.suppress(DamagedArchiveError):
+        archive = read_archive(path)
+        if archive.manifest.get("subject") == subject:
+            arrays: dict[str, Any] = archive.arrays
+            return GaussianOrbitals(**arrays)
+    orbitals, energy = hartree_fock.solve(molecule, basis)
+    _log.info("Hartree-Fock/%s: %.6f Ha.", basis, energy)
+    write_archive(path, {"subject": subject, "energy": energy}, orbitals._asdict())
+    return orbitals

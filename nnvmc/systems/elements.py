@@ -1,0 +1,43 @@
+"""The elements from hydrogen to xenon. Beyond them a non-relativistic energy means little."""
+
+import re
+
+from nnvmc.errors import InputError
+
+_PERIODS = """
+H He
+Li Be B C N O F Ne
+Na Mg Al Si P S Cl Ar
+K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se Br Kr
+Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe
+"""
+SYMBOLS = tuple(_PERIODS.split())
+
+# Unpaired electrons in each neutral atom's ground state, a period to a group.
+_UNPAIRED = "10 10123210 10123210 101236543210123210 101256543010123210".replace(" ", "")
+
+
+def atomic_number(symbol: str) -> int:
+    return SYMBOLS.index(symbol) + 1
+
+
+def ground_state_spin(z: int, n_electrons: int) -> int:
+    """N_up - N_down of an atom or atomic ion, by Hund's rule where that is safe."""
+    # Up to argon, an ion fills its shells as the neutral atom with as many electrons does.
+    if n_electrons == z or n_electrons <= atomic_number("Ar"):
+        return int(_UNPAIRED[n_electrons - 1])
+    raise InputError(
+        f"The ground-state spin of this {SYMBOLS[z - 1]} ion is not tabulated. Set system.spin."
+    )
+
+
+def read_element(token: str) -> str:
+    """The symbol meant by `O`, `o`, `8` or a label such as `O1`."""
+    if re.fullmatch(r"[0-9]{1,3}", token) and 1 <= int(token) <= len(SYMBOLS):
+        return SYMBOLS[int(token) - 1]
+    label = re.fullmatch(r"([A-Za-z]{1,2})(?:[_-]?[0-9]+|\([0-9]+\))?", token)
+    if label and label[1].capitalize() in SYMBOLS:
+        return label[1].capitalize()
+    raise InputError(
+        f"{token!r} is not a supported element. Use a symbol or atomic number from H to Xe."
+    )

@@ -1,0 +1,87 @@
+"""Restricted (open-shell) Hartree-Fock through PySCF, which is imported only here."""
+
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+
+from nnvmc.errors import InputError
+from nnvmc.systems.gaussians import GaussianOrbitals
+from nnvmc.systems.molecule import Molecule
+
+_log = logging.getLogger(__name__)
+
+
+def pyscf_molecule(molecule: Molecule, basis: str) -> Any:
+    """The molecule as a PySCF `Mole`, with the majority spin as alpha."""
+    from pyscf import gto
+
+    atoms = list(zip(molecule.symbols, molecule.coords, strict=True))
+    spin, charge = abs(molecule.spin), molecule.charge
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # advice to install a package, repeated by the error
+            mole = gto.M(atom=atoms, unit="bohr", basis=basis, charge=charge, spin=spin, verbose=0)
+    except (RuntimeError, KeyError, ValueError, OSError):
+        mole = None
+    if mole is None or mole.nao < max(molecule.n_up, molecule.n_down):
+        raise InputError(
+            f"PySCF has no basis {basis!r} that covers the elements and electrons of "
+            f"{molecule.formula}. Set pretrain.basis to another, such as def2-svp, or set "
+            "pretrain.steps=0."
+        )
+    return mole
+
+
+def solve(molecule: Molecule, basis: str) -> tuple[GaussianOrbitals, float]:
+    """The occupied orbitals, as float64 NumPy arrays, and the total energy in hartree."""
+    from pyscf import lib, scf
+
+    mole = pyscf_molecule(molecule, basis)
+    # Threaded sums vary from run to run, and would rotate degenerate orbitals differently.
+    with lib.with_omp_threads(1):
+        solution = scf.RHF(mole)
+        solution.chkfile = None
+        solution.run()
+        if not solution.converged:
+            solution = solution.newton().run(solution.make_rdm1())
+    if not solution.converged:
+        _log.warning("Hartree-Fock did not converge; pre-training used its last orbitals.")
+
+    occupied = [solution.mo_coeff[:, solution.mo_occ > n] for n in (0, 1)]
+    coefficients = np.hstack(occupied if molecule.spin >= 0 else occupied[::-1])
+    return _cartesian_orbitals(mole, coefficients), float(solution.e_tot)
+
+
+def _cartesian_orbitals(mole: Any, coefficients: np.ndarray) -> GaussianOrbitals:
+    from pyscf import gto
+
+    primitives: list[tuple[int, float]] = []
+    functions = []  # nucleus, powers, first primitive, weights
+    for shell in range(mole.nbas):
+        nucleus, degree = mole.bas_atom(shell), mole.bas_angular(shell)
+        exponents = mole.bas_exp(shell)
+        # libcint's Cartesian s and p functions carry the spherical harmonics' norm; others do not.
+        norm = np.sqrt((2 * degree + 1) / (4 * np.pi)) if degree < 2 else 1.0
+        for weights in mole.bas_ctr_coeff(shell).T * gto.gto_norm(degree, exponents) * norm:
+            functions += [
+                (nucleus, (x, y, degree - x - y), len(primitives), weights)
+                for x in range(degree, -1, -1)
+                for y in range(degree - x, -1, -1)
+            ]
+        primitives += [(nucleus, exponent) for exponent in exponents]
+
+    contractions = np.zeros((len(primitives), len(functions)))
+    for column, (_, _, start, weights) in enumerate(functions):
+        contractions[start : start + len(weights), column] = weights
+    powers = np.array([function[1] for function in functions])
+    arrays: list[Any] = [
+        np.array([nucleus for nucleus, _ in primitives], np.int32),
+        np.array([exponent for _, exponent in primitives]),
+        contractions,
+        np.array([function[0] for function in functions], np.int32),
+        np.eye(powers.max() + 1)[powers],
+        mole.cart2sph_coeff() @ coefficients,
+    ]
+    return GaussianOrbitals(*arrays)

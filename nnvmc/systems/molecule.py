@@ -1,0 +1,105 @@
+"""A molecule on the host, checked for physical sense."""
+
+import collections
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnvmc.errors import InputError
+from nnvmc.systems.elements import atomic_number, ground_state_spin
+from nnvmc.types import System
+
+ANGSTROM_PER_BOHR = 0.52917721092  # CODATA 2010, as in PySCF
+_CLOSEST_NUCLEI = 0.01  # bohr
+_FARTHEST_NUCLEUS = 1e6  # bohr
+
+
+@dataclasses.dataclass(frozen=True)
+class Molecule:
+    """Clamped nuclei with a net charge and a spin, N_up - N_down. Coordinates are in bohr."""
+
+    symbols: tuple[str, ...]
+    coords: tuple[tuple[float, ...], ...]
+    charge: int
+    spin: int
+
+    @classmethod
+    def create(
+        cls, symbols: Any, coords: Any, charge: int | None = None, spin: int | None = None
+    ) -> "Molecule":
+        """A valid molecule; by default neutral, and of lowest spin unless it is an atom."""
+        numbers = [atomic_number(symbol) for symbol in symbols]
+        n_electrons = sum(numbers) - (charge or 0)
+        if n_electrons < 1:
+            raise InputError(
+                f"A charge of {charge} leaves no electrons. Set system.charge below {sum(numbers)}."
+            )
+        if spin is None:
+            is_atom = len(numbers) == 1
+            spin = ground_state_spin(numbers[0], n_electrons) if is_atom else n_electrons % 2
+        if abs(spin) > n_electrons or (n_electrons - spin) % 2:
+            raise InputError(
+                f"{n_electrons} electrons cannot have spin {spin}. Set system.spin, which is "
+                f"N_up - N_down, to an {'odd' if n_electrons % 2 else 'even'} number of at most "
+                f"{n_electrons}."
+            )
+        points = tuple(tuple(float(x) for x in point) for point in coords)
+        molecule = cls(tuple(symbols), points, charge or 0, spin)
+        molecule._check_geometry()
+        return molecule
+
+    def _check_geometry(self) -> None:
+        for i, point in enumerate(self.coords):
+            if not all(abs(x) < _FARTHEST_NUCLEUS for x in point):
+                raise InputError(
+                    f"Atom {i + 1} ({self.symbols[i]}) has a coordinate that is not finite or "
+                    f"exceeds {_FARTHEST_NUCLEUS:g} bohr. Correct the geometry."
+                )
+        for i, j in np.argwhere(np.triu(self.separations < _CLOSEST_NUCLEI, 1))[:1]:
+            raise InputError(
+                f"Atoms {i + 1} ({self.symbols[i]}) and {j + 1} ({self.symbols[j]}) are on the "
+                "same point. Move or remove one of them."
+            )
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return np.array([atomic_number(symbol) for symbol in self.symbols])
+
+    @property
+    def n_up(self) -> int:
+        return (int(self.numbers.sum()) - self.charge + self.spin) // 2
+
+    @property
+    def n_down(self) -> int:
+        return self.n_up - self.spin
+
+    @property
+    def separations(self) -> np.ndarray:
+        """Distances between nuclei, (nuclei, nuclei)."""
+        coords = np.array(self.coords)
+        return np.linalg.norm(coords[:, None] - coords, axis=-1)
+
+    @property
+    def nuclear_repulsion(self) -> float:
+        i, j = np.triu_indices(len(self.symbols), 1)
+        return float(np.sum(self.numbers[i] * self.numbers[j] / self.separations[i, j]))
+
+    @property
+    def formula(self) -> str:
+        """In Hill order: C, then H, then alphabetical; wholly alphabetical without carbon."""
+        counts = collections.Counter(self.symbols)
+        first = [symbol for symbol in ("C", "H") if symbol in counts and "C" in counts]
+        order = first + sorted(counts.keys() - set(first))
+        return "".join(s + (str(counts[s]) if counts[s] > 1 else "") for s in order)
+
+    def summary(self) -> dict[str, Any]:
+        """The fields that identify the molecule in `result.json` and a dry run."""
+        names = "formula", "n_up", "n_down", "nuclear_repulsion"
+        return {name: getattr(self, name) for name in names}
+
+    def system(self, dtype: DTypeLike) -> System:
+        coords: Any = np.array(self.coords, dtype)
+        charges: Any = self.numbers.astype(dtype)
+        return System(coords, charges, self.n_up, self.n_down)

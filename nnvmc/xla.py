@@ -1,0 +1,106 @@
+"""Process-wide XLA settings: flag presets and the persistent compile cache."""
+
+import dataclasses
+import logging
+import os
+from pathlib import Path
+from typing import Literal
+
+import jax
+import scipy.linalg  # noqa: F401  (loads the BLAS that jaxlib will use, so that it can be limited)
+import threadpoolctl
+
+from nnvmc import compat
+from nnvmc.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Preset:
+    flags: tuple[str, ...] = ()
+    environment: tuple[tuple[str, str], ...] = ()
+    speed_only: bool = True  # whether a run without it is merely slower
+
+
+PRESETS = {
+    "default": Preset(),
+    "fast_compile": Preset(
+        (
+            "--xla_gpu_autotune_level=0",
+            # Untuned Triton products are slower than cuBLAS's own choice.
+            "--xla_gpu_enable_triton_gemm=false",
+            # Merging products copies their operands, which costs more than the launch it saves.
+            "--xla_gpu_dot_merger_threshold_mb=0",
+        )
+    ),
+    "low_memory": Preset(
+        ("--xla_gpu_autotune_level=0",),
+        (("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),),
+        speed_only=False,
+    ),
+    "deterministic": Preset(("--xla_gpu_deterministic_ops=true",), speed_only=False),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class XlaSettings:
+    preset: Literal["default", "fast_compile", "low_memory", "deterministic"] = "fast_compile"
+    cache: bool = True
+
+    def apply(self, insist: bool = True) -> None:
+        """Call before JAX's first computation. A flag or variable that the user set wins.
+
+        With `insist`, a call that comes too late says so.
+        """
+        changes = _missing_environment(PRESETS[self.preset])
+        if not compat.backend_has_started():
+            os.environ.update(changes)
+            _added_flags.update(set(PRESETS[self.preset].flags) & _flags_in(changes))
+        elif insist and (changes or _added_flags - set(PRESETS[self.preset].flags)):
+            self._report_too_late()
+        jax.config.update("jax_enable_compilation_cache", self.cache)
+        if self.cache:
+            _enable_compile_cache()
+        # XLA has its own thread pool, and a second one for LAPACK only fights it for the cores.
+        threadpoolctl.threadpool_limits(1, user_api="blas")
+
+    def _report_too_late(self) -> None:
+        message = (
+            f"xla.preset={self.preset} cannot take effect, because JAX has already started with "
+            "other flags. Restart the process or notebook kernel, and call nnvmc before any "
+            "other JAX computation."
+        )
+        if not PRESETS[self.preset].speed_only:
+            raise InputError(message)
+        if jax.default_backend() == "gpu":  # the flags mean nothing to other devices
+            _log.warning(message)
+
+
+_added_flags: set[str] = set()
+
+
+def _flags_in(environment: dict[str, str]) -> set[str]:
+    return set(environment.get("XLA_FLAGS", "").split())
+
+
+def _missing_environment(preset: Preset) -> dict[str, str]:
+    """The variables to set so that `preset` holds wherever the user has not said otherwise."""
+    changes = {name: value for name, value in preset.environment if name not in os.environ}
+    current = os.environ.get("XLA_FLAGS", "").strip()
+    taken = {flag.partition("=")[0] for flag in current.split()}
+    if added := [flag for flag in preset.flags if flag.partition("=")[0] not in taken]:
+        changes["XLA_FLAGS"] = " ".join([*added, current]).strip()
+    return changes
+
+
+def _enable_compile_cache() -> None:
+    if jax.config.jax_compilation_cache_dir:
+        return
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnvmc" / "xla"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        _log.info("No compile cache: cannot create %s (%s).", folder, error.strerror)
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
