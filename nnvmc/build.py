@@ -1,8 +1,10 @@
 """From checked settings to a `Vmc` and its first state."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import chex
@@ -10,10 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnvmc import parallel, precision
+from nnvmc import parallel, precision, xla
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import Settings
-from nnvmc.errors import InputError
+from nnvmc.errors import InputError, RunError
+from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
 from nnvmc.sampling.start import initial_positions
@@ -30,10 +33,19 @@ _CPU_CHUNK = 64
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """One molecule under one config. Use it inside `precision.scope`."""
+    """One molecule under one config. Use it inside `activated`."""
 
     settings: Settings
     molecule: Molecule
+
+    @contextlib.contextmanager
+    def activated(self, insist: bool = True) -> Iterator[None]:
+        """Apply the XLA settings, and compute in the run's precision within the block."""
+        if self._is_users_ansatz or isinstance(self.settings.laplacian, Folx):
+            xla.guard_against_lapack_deadlock()
+        self.settings.xla.apply(insist)
+        with precision.scope(self.settings.run.precision), _explain_out_of_memory():
+            yield
 
     @property
     def dtype(self) -> np.dtype:
@@ -192,3 +204,15 @@ def _host_device() -> Any:
         return jax.local_devices(backend="cpu")[0]
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
         return jax.local_devices()[0]
+
+
+@contextlib.contextmanager
+def _explain_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise RunError(
+            "The device ran out of memory. Lower sampler.walkers, or set laplacian.name=jvp."
+        ) from error

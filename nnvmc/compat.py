@@ -1,6 +1,7 @@
 """Every use of a library's private names. Nothing else in the package may reach for them."""
 
 import functools
+import importlib
 import types
 from typing import Any
 
@@ -25,7 +26,9 @@ def import_kfac_jax() -> Any:
             setattr(jax.core, name, getattr(jex.core, name))
 
     import kfac_jax
-    from kfac_jax._src import tag_graph_matcher, tracer
+
+    tag_graph_matcher: Any = importlib.import_module("kfac_jax._src.tag_graph_matcher")
+    tracer: Any = importlib.import_module("kfac_jax._src.tracer")
 
     def eval_jaxpr_eqn(eqn: Any, values: list[Any]) -> list[Any]:
         # get_bind_params now returns one dict, not a pair.

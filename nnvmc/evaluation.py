@@ -138,14 +138,13 @@ def measure(problem: Problem, state: State, n_steps: int, workdir: Workdir) -> E
 def make_result(problem: Problem, estimate: Estimate, steps: int, warnings: list[str]) -> Result:
     known = recognise(problem.molecule)
     reference = known.reference if known else None
-    rounding = 10 * np.finfo(problem.dtype).eps * abs(estimate.energy)
-    if reference and reference.kind == "exact":
-        # The tabulated energies are given to a microhartree.
-        if estimate.energy < reference.energy - 3 * estimate.error - max(rounding, 1e-6):
-            _log.warning(
-                "The energy lies more than three error bars below the exact one, which no valid "
-                "wave function can. Evaluate for longer, with a longer sampler.burn_in."
-            )
+    # The tabulated energies are good to a microhartree, and so at best is float32.
+    margin = 3 * estimate.error + 1e-6 * max(1, abs(estimate.energy))
+    if reference and reference.kind == "exact" and estimate.energy < reference.energy - margin:
+        _log.warning(
+            "The energy lies more than three error bars below the exact one, which no valid wave "
+            "function can. Evaluate for longer, with a longer sampler.burn_in."
+        )
     return Result(
         **dataclasses.asdict(estimate),
         **problem.molecule.summary(),

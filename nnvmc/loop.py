@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from nnvmc import parallel
-from nnvmc.errors import RunError
 from nnvmc.types import State
 
 # Results are read in groups that span about this long, while the next group is already queued.
@@ -85,15 +84,3 @@ def deferred_signals() -> Iterator[Callable[[], bool]]:
     if received:
         signal.raise_signal(received[0])
         raise KeyboardInterrupt  # someone else's handler returned, but the block was cut short
-
-
-@contextlib.contextmanager
-def explain_out_of_memory() -> Iterator[None]:
-    try:
-        yield
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        raise RunError(
-            "The device ran out of memory. Lower sampler.walkers, or set laplacian.name=jvp."
-        ) from error

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from nnvmc import xla
 from nnvmc.errors import InputError
 from nnvmc.types import State, Walkers
 
@@ -38,7 +39,9 @@ def state_sharding() -> Any:
 
 def jit_step(step: Callable[..., tuple[State, Any]]) -> Any:
     """Compile `step(state, ...) -> (state, metrics)`, reusing the old state's buffers."""
-    return jax.jit(step, donate_argnums=0, out_shardings=(state_sharding(), replicated()))
+    shardings = state_sharding(), replicated()
+    options = xla.compiler_options()
+    return jax.jit(step, donate_argnums=0, out_shardings=shardings, compiler_options=options)
 
 
 def map_walkers(function: Callable[..., jax.Array], chunk: int | None, *batches: Any) -> jax.Array:
@@ -47,7 +50,9 @@ def map_walkers(function: Callable[..., jax.Array], chunk: int | None, *batches:
     per_device, uneven = divmod(n_walkers, jax.device_count())
     if chunk is None or uneven or per_device <= chunk:
         return jax.vmap(function)(*batches)
-    n_chunks = next(n for n in range(-(-per_device // chunk), per_device + 1) if per_device % n == 0)
+    n_chunks = next(
+        n for n in range(-(-per_device // chunk), per_device + 1) if per_device % n == 0
+    )
     # A chunk takes every n-th walker, so that it is spread over the devices as the whole is.
     chunks = [x.reshape(-1, n_chunks, *x.shape[1:]).swapaxes(0, 1) for x in batches]
     results = jax.lax.map(lambda xs: jax.vmap(function)(*xs), chunks)

@@ -51,7 +51,9 @@ def restore_state(problem: Problem, checkpoint: Checkpoint) -> State:
     """The stored state without the optimiser's, with as many walkers as the config asks for."""
     walkers = checkpoint.walkers(problem.settings.sampler.walkers, problem.dtype)
     if walkers is None:
-        raise InputError(f"{checkpoint.archive.path} holds no walkers. Remove it from checkpoints/.")
+        raise InputError(
+            f"{checkpoint.archive.path} holds no walkers. Remove it from checkpoints/."
+        )
     params = checkpoint.archive.restore("params", problem.param_shapes)
     return new_state(checkpoint.archive.arrays["key"], params, walkers, checkpoint.header.step)
 
@@ -84,4 +86,6 @@ def _warn_of_idle_changes(header: Header, n_steps: int, changes: dict[str, tuple
             "; ".join(idle),
         )
     if header.step > n_steps:
-        _log.warning("The run already has %d steps, more than train.steps=%d.", header.step, n_steps)
+        _log.warning(
+            "The run already has %d steps, more than train.steps=%d.", header.step, n_steps
+        )

@@ -5,15 +5,15 @@ import logging
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from nnvmc import evaluation, parallel, precision
+from nnvmc import evaluation, parallel
 from nnvmc.build import Problem, new_state
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import resolve
 from nnvmc.errors import InputError
-from nnvmc.loop import explain_out_of_memory
 from nnvmc.report.messages import reporting
 from nnvmc.report.plots import save_energy_plot
 from nnvmc.report.result import Result
@@ -35,7 +35,7 @@ def open_run(
     """A stored run's newest parameters, and the problem that they belong to."""
     checkpoint = _newest_parameters(Path(path).expanduser())
     # The optimiser plays no part from here on, so its class need not be importable.
-    config = checkpoint.header.config | {"optimizer": {}}
+    config: dict[str, Any] = checkpoint.header.config | {"optimizer": {}}
     if config["laplacian"]["name"] == "folx":
         config["laplacian"] = {}
     if walkers is not None:
@@ -44,12 +44,11 @@ def open_run(
         module, is_class, _ = config[kind].get("name", "").partition(":")
         if is_class and not allow_import and module not in sys.modules:
             raise InputError(
-                f"This run's {kind} is {config[kind]['name']}, and importing {module} would run its "
-                "code. If you trust it, pass allow_import=True, or --allow_import to the command."
+                f"This run's {kind} is {config[kind]['name']}, and importing {module} would run "
+                "its code. If you trust it, pass allow_import=True, or --allow_import to the "
+                "command."
             )
-    settings = resolve(config)
-    settings.xla.apply(insist=False)
-    return Problem(settings, checkpoint.header.molecule), checkpoint
+    return Problem(resolve(config), checkpoint.header.molecule), checkpoint
 
 
 def _newest_parameters(path: Path) -> Checkpoint:
@@ -68,7 +67,9 @@ def _newest_parameters(path: Path) -> Checkpoint:
     return checkpoint
 
 
-def equilibrated_state(problem: Problem, checkpoint: Checkpoint, n_walkers: int, seed: int) -> State:
+def equilibrated_state(
+    problem: Problem, checkpoint: Checkpoint, n_walkers: int, seed: int
+) -> State:
     """The stored parameters, with independent walkers drawn from their |psi|^2."""
     n_steps = max(problem.settings.sampler.burn_in, _FEWEST_BURN_IN_STEPS)
     walkers = checkpoint.walkers(n_walkers, problem.dtype)
@@ -86,12 +87,12 @@ def evaluate_run(
     workdir = Workdir(path)
     if not workdir.root.is_dir():
         raise InputError(f"{path} is not a directory. Give the work directory of a run.")
-    with reporting() as warnings, explain_out_of_memory():
+    with reporting() as warnings:
         problem, checkpoint = open_run(path, allow_import, walkers)
         settings, done = problem.settings, checkpoint.header.training_steps
         if done < settings.train.steps:
             _log.warning("Training stopped at step %d of %d.", done, settings.train.steps)
-        with workdir.locked(), precision.scope(settings.run.precision):
+        with workdir.locked(), problem.activated():
             parallel.check_walkers_divide(settings.sampler.walkers)
             seed = settings.run.seed if seed is None else seed
             state = equilibrated_state(problem, checkpoint, settings.sampler.walkers, seed)

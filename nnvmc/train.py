@@ -18,36 +18,35 @@ def train(cfg: ConfigDict) -> Result:
     Raises `nnvmc.InputError` for a config that cannot run, before anything is compiled, and
     `nnvmc.RunError` for a run that cannot go on.
     """
-    from nnvmc import precision
     from nnvmc.build import Problem
     from nnvmc.config.schema import resolve
-    from nnvmc.loop import explain_out_of_memory
     from nnvmc.report.messages import reporting
     from nnvmc.training import start_run
 
-    with reporting() as warnings, explain_out_of_memory():
+    with reporting() as warnings:
         settings = resolve(cfg)
         problem = Problem(settings, settings.system.read())
-        settings.xla.apply()
-        with precision.scope(settings.run.precision):
+        with problem.activated():
             return start_run(problem, warnings)
 
 
 def dry_run(cfg: ConfigDict) -> dict[str, Any]:
     """Check `cfg` and describe its molecule and model, without compiling or writing anything."""
-    from nnvmc import precision
     from nnvmc.build import Problem
     from nnvmc.config.schema import resolve
     from nnvmc.report.messages import reporting
 
     with reporting():
         settings = resolve(cfg)
+        settings = dataclasses.replace(settings, xla=dataclasses.replace(settings.xla, cache=False))
         problem = Problem(settings, settings.system.read())
-        dataclasses.replace(settings.xla, cache=False).apply()
-        with precision.scope(settings.run.precision):
+        with problem.activated():
             problem.check_trainable()
             laplacian = type(problem.vmc.laplacian).__name__.lower()
-            return problem.molecule.summary() | {"n_params": problem.n_params, "laplacian": laplacian}
+            return problem.molecule.summary() | {
+                "n_params": problem.n_params,
+                "laplacian": laplacian,
+            }
 
 
 if __name__ == "__main__":

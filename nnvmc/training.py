@@ -100,7 +100,9 @@ class _Run:
             stored = json.loads(self.workdir.config.read_text())
         except (OSError, ValueError):
             return None
-        same_config = stored | {"workdir": None} == json.loads(json.dumps(config | {"workdir": None}))
+        same_config = stored | {"workdir": None} == json.loads(
+            json.dumps(config | {"workdir": None})
+        )
         if checkpoint and result and same_config:
             done = checkpoint.header.training_steps
             return result if result.steps == done >= config["train"]["steps"] else None

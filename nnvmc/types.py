@@ -108,5 +108,7 @@ class Optimizer(Protocol):
 
     def init(self, scores: Any) -> Any: ...
 
-    def update(self, opt_state: Any, scores: Any, weights: Array, step: Array) -> tuple[Params, Any]:
+    def update(
+        self, opt_state: Any, scores: Any, weights: Array, step: Array
+    ) -> tuple[Params, Any]:
         """The change to add, and the new state. The gradient is `scores.gradient(weights)`."""

@@ -1,10 +1,6 @@
 """A trained wave function, loaded from its work directory."""
 
-import contextlib
-import os
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,16 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnvmc import precision
-from nnvmc.build import Problem, new_state
-from nnvmc.config.components import BUILTIN
-from nnvmc.config.schema import resolve
+from nnvmc.build import Problem
 from nnvmc.errors import InputError
-from nnvmc.evaluation import burn_in
-from nnvmc.storage.archive import DamagedArchiveError
-from nnvmc.storage.checkpoint import Checkpoint, read_checkpoint
-from nnvmc.storage.workdir import Workdir
+from nnvmc.storage.checkpoint import Checkpoint
 from nnvmc.stored_run import equilibrated_state
-from nnvmc.types import Psi, State
+from nnvmc.types import Psi
 
 _WALKERS_AT_ONCE = 1024  # bounds the memory of a call, however many walkers it is given
 
@@ -37,10 +28,10 @@ class WaveFunction:
         self._seeds = np.random.default_rng(problem.settings.run.seed)
         self.molecule = problem.molecule
         self.steps = checkpoint.header.training_steps
-        with self._precision():
+        with problem.activated(insist=False):  # a preset matters little to a few calls
             self.params = checkpoint.archive.restore("params", problem.param_shapes)
             vmc, system = problem.exact_vmc, problem.system
-            key = np.zeros(2, np.uint32)  # an exact Laplacian ignores it
+            key: Any = np.zeros(2, np.uint32)  # an exact Laplacian ignores it
         self._psi = jax.jit(jax.vmap(lambda p, r: vmc.psi(p, system, r), (None, 0)))
         self._local_energy = jax.jit(lambda p, r: vmc.local_energies(key, p, system, r))
 

@@ -80,6 +80,24 @@ class XlaSettings:
 _added_flags: set[str] = set()
 
 
+def compiler_options() -> dict[str, str]:
+    """Options for compiling a step, whatever the preset."""
+    name = "xla_cpu_experimental_ynn_fusion_type"
+    if jax.default_backend() != "cpu" or name in os.environ.get("XLA_FLAGS", ""):
+        return {}
+    # The YNNPACK library is good at matrix products, but slow at our many short sums.
+    return {name: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+
+
+def guard_against_lapack_deadlock() -> None:
+    """Give XLA spare CPU threads, for code that may call `jnp.linalg` on batches of matrices.
+
+    Each such call blocks one of XLA's threads while it waits for the others, so jaxlib hangs
+    when as many calls run at once as there are threads. It has no effect once JAX has started.
+    """
+    os.environ.setdefault("PJRT_NPROC", str(max(16, os.cpu_count() or 1)))
+
+
 def _flags_in(environment: dict[str, str]) -> set[str]:
     return set(environment.get("XLA_FLAGS", "").split())
 
@@ -95,7 +113,7 @@ def _missing_environment(preset: Preset) -> dict[str, str]:
 
 
 def _enable_compile_cache() -> None:
-    if jax.config.jax_compilation_cache_dir:
+    if jax.config.values["jax_compilation_cache_dir"]:
         return
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnvmc" / "xla"
     try:

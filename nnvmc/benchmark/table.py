@@ -27,9 +27,10 @@ def run_benchmark(
     peer_configs = [row_config(name, overrides | PEERS_ENGINE) if peers else None for name in names]
 
     print(_HEADING + (f"{'peers ms':>10}{'ratio':>7}" if peers else ""), flush=True)
-    table = []
+    table: list[dict[str, Any]] = []
     for name, config, peer_config in zip(names, configs, peer_configs, strict=True):
-        row = _identity(name, config) | dict.fromkeys(_FIGURES) | _measure(config, n_steps)
+        row: dict[str, Any] = _identity(name, config) | dict.fromkeys(_FIGURES)
+        row |= _measure(config, n_steps)
         if peer_config:
             row["peers"] = _measure(peer_config, n_steps)
             if "error" not in row and "error" not in row["peers"]:
@@ -55,7 +56,9 @@ def _identity(name: str, config: dict[str, Any]) -> dict[str, Any]:
 
 def _backend() -> str:
     code = "import jax; print(jax.default_backend())"
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip()
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True
+    ).stdout.strip()
 
 
 def _measure(config: dict[str, Any], n_steps: int) -> dict[str, Any]:

@@ -8,11 +8,11 @@ from typing import Any
 
 import jax
 
-from nnvmc import parallel, precision
+from nnvmc import parallel
 from nnvmc.build import Problem
 from nnvmc.config.schema import resolve
 from nnvmc.errors import InputError, RunError
-from nnvmc.loop import Stepper, explain_out_of_memory
+from nnvmc.loop import Stepper
 from nnvmc.step import Metrics
 
 _WARM_UP_STEPS = 3
@@ -21,9 +21,8 @@ _WARM_UP_STEPS = 3
 def time_step(config: dict[str, Any], n_steps: int, launched: float) -> dict[str, Any]:
     """The median of `n_steps` awaited steps. `launched` is when this process was started."""
     settings = resolve(config)
-    settings.xla.apply()
     problem = Problem(settings, settings.system.read())
-    with precision.scope(settings.run.precision), explain_out_of_memory():
+    with problem.activated():
         parallel.check_walkers_divide(settings.sampler.walkers)
         state = problem.with_fresh_optimizer(problem.fresh_state())
         before = time.perf_counter()

@@ -41,7 +41,9 @@ class Option:
         if typing.get_origin(kind) is Literal:
             choices = typing.get_args(kind)
             if value not in choices:
-                raise InputError(f"{key} is {value!r}. Choose from: {', '.join(map(str, choices))}.")
+                raise InputError(
+                    f"{key} is {value!r}. Choose from: {', '.join(map(str, choices))}."
+                )
             return value
         converted = _convert(kind, value)
         if converted is dataclasses.MISSING:

@@ -113,7 +113,8 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
         raise unknown_key(key, [*classes, *known_options(config)])
 
     run = instantiate(RunSettings, loose, "")
-    parts, resolved = {}, dataclasses.asdict(run)
+    parts: dict[str, Any] = {}
+    resolved = dataclasses.asdict(run)
     for section, cls in classes.items():
         values = dict(_section(config, section))
         resolved[section] = {}
@@ -126,7 +127,7 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
 
 def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """The old and new value of each dotted key that both resolved configs have and disagree on."""
-    changes = {}
+    changes: dict[str, tuple[Any, Any]] = {}
     for key in (key for key in new if key in old):
         if isinstance(new[key], Mapping):
             changes |= {f"{key}.{k}": v for k, v in changed_keys(old[key], new[key]).items()}

@@ -5,8 +5,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import custom_vmap
 
-from nnvmc.ops.jet import add_up
-
 
 @jax.custom_jvp
 def slogdet(matrices: Array) -> tuple[Array, Array]:
@@ -69,7 +67,7 @@ def _clear_column(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, A
     rows, signs, logs = state
     index = jnp.arange(len(rows))[:, None, None]
     best = jnp.argmax(jnp.where(index[:, 0] >= k, jnp.abs(rows[:, k]), -1), 0)
-    pivot_row = add_up(jnp.where(index == best, rows, 0), 0)
+    pivot_row = jnp.sum(jnp.where(index == best, rows, 0), 0)
     pivot = pivot_row[k]
     scaled = pivot_row / jnp.where(pivot == 0, 1, pivot)
     rows = jnp.where(index == best, rows[k], rows)

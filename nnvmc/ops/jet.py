@@ -8,7 +8,6 @@ fails with a TypeError, and cannot return a wrong Laplacian.
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -16,8 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-import os
-_LONGEST_UNROLLED_SUM = int(os.environ.get("UNROLL",4))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -202,18 +199,10 @@ def gradient_dot(a: Jet, b: Jet) -> Array:
         own = jnp.moveaxis(by_electron[np.asarray(rows), :, np.arange(len(rows))], 1, 0)
         a = Jet(a.value, own, a.laplacian, b.support)
     a, b = common_support([a, b])
-    # Components first, then electrons: on a GPU, XLA transposes the whole array to sum over an
-    # axis of 32 or more.
-    total = add_up(add_up((a.tangents * b.tangents).reshape(-1, 3, *a.shape), 1), 0)
-    return 2 * total if a.support.rank == 2 else total  # both electrons move r_i - r_j
-
-
-def add_up(x: Array, axis: int, keepdims: bool = False) -> Array:
-    """`jnp.sum`, spelt out on a short axis: XLA fuses additions with their users, not reductions."""
-    if not 0 < x.shape[axis] <= _LONGEST_UNROLLED_SUM:
-        return jnp.sum(x, axis, keepdims=keepdims)
-    terms = (jax.lax.index_in_dim(x, i, axis, keepdims) for i in range(x.shape[axis]))
-    return functools.reduce(jnp.add, terms)
+    # Electrons first, then components: on a GPU, XLA transposes the whole array to sum over an
+    # axis of 32 or more. The last sum is spelt out so that it fuses with whatever uses it.
+    x, y, z = jnp.sum((a.tangents * b.tangents).reshape(-1, 3, *a.shape), axis=0)
+    return 2 * (x + y + z) if a.support.rank == 2 else x + y + z  # two electrons move r_i - r_j
 
 
 def _shape(x: Any) -> tuple[int, ...]:

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc.ops.jet import Jet, Support, Value, add_up, common_support
+from nnvmc.ops.jet import Jet, Support, Value, common_support
 
 
 def sum(x: Value, axis: int, keepdims: bool = False) -> Value:
     """Sum over one axis."""
     if not isinstance(x, Jet):
-        return add_up(x, axis, keepdims)
+        return jnp.sum(x, axis, keepdims=keepdims)
     axis = range(x.ndim)[axis]
     if axis == x.support.rank - 1:
         total = _sum_over_electrons(x)
         return total.map_linear(lambda y: jnp.expand_dims(y, axis)) if keepdims else total
     jet = x if axis >= x.support.rank else x.dense()
-    return jet.map_linear(lambda y: add_up(y, axis, keepdims))
+    return jet.map_linear(lambda y: jnp.sum(y, axis, keepdims=keepdims))
 
 
 def mean(x: Value, axis: int, keepdims: bool = False) -> Value:
@@ -61,6 +61,6 @@ def _sum_over_electrons(x: Jet) -> Jet:
     if x.support.rank == 2:
         # In sum_j p(r_i - r_j), r_i moves every term, and r_j moves its own term backwards.
         is_row = x.support.indicator(0, x.ndim - 1)
-        tangents = jnp.where(is_row, add_up(terms, 0), 0) - tangents
-    value = add_up(x.value, axis)
-    return Jet(value, tangents.reshape(3 * n, *value.shape), add_up(x.laplacian, axis), Support(n))
+        tangents = jnp.where(is_row, jnp.sum(terms, 0), 0) - tangents
+    value = jnp.sum(x.value, axis)
+    return Jet(value, tangents.reshape(3 * n, *value.shape), jnp.sum(x.laplacian, axis), Support(n))

@@ -17,7 +17,7 @@ from jax import Array
 
 from nnvmc.layers import Dense
 from nnvmc.optim.taps import DenseCall, Path, tap_dense_layers
-from nnvmc.types import Params, System
+from nnvmc.types import Params, Psi, System
 
 # Partial sums are added until they hold this many entries: enough to occupy every core of a GPU.
 _ENTRIES_TO_FILL_A_GPU = 2**20
@@ -72,7 +72,7 @@ class Scores:
     r: Array
 
     def log_abs(self, params: Params, r: Array) -> Array:
-        return self.ansatz.apply({"params": params}, self.system, r)[1]
+        return Psi(*self.ansatz.apply({"params": params}, self.system, r)).log_abs
 
     def gradient(self, weights: Array) -> Params:
         """sum_b weights_b O_b, by plain back-propagation."""

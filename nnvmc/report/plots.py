@@ -38,7 +38,10 @@ def _draw_energy(axes: Any, steps: np.ndarray, energy: np.ndarray, result: Resul
         centres, means = _windows(steps, energy, np.mean)
         axes.plot(steps, energy, color="C0", alpha=0.25, linewidth=0.5, label="each step")
         axes.plot(centres, means, color="C0", label="running mean")
-        landmarks += [*means[len(means) // 10 :], *np.quantile(energy[len(energy) // 2 :], [0.1, 0.9])]
+        landmarks += [
+            *means[len(means) // 10 :],
+            *np.quantile(energy[len(energy) // 2 :], [0.1, 0.9]),
+        ]
     if result.reference:
         target = result.reference["energy"]
         axes.axhline(target, color="black", linewidth=1, label=result.reference["kind"])
@@ -48,7 +51,9 @@ def _draw_energy(axes: Any, steps: np.ndarray, energy: np.ndarray, result: Resul
     if math.isfinite(result.energy):
         label = f"final, {format_energy(result.energy, result.error)}"
         error = result.error if math.isfinite(result.error) else 0.0
-        axes.errorbar(result.steps, result.energy, error, fmt="o", color="C3", capsize=4, label=label)
+        axes.errorbar(
+            result.steps, result.energy, error, fmt="o", color="C3", capsize=4, label=label
+        )
         landmarks += [result.energy - error, result.energy + error]
     if landmarks:
         span = max(np.ptp(landmarks), 1e-5)

@@ -22,8 +22,12 @@ def initial_positions(rng: np.random.Generator, system: System, n_walkers: int) 
         by_spin = _split_spins(rng, occupations, separations, min(system.n_up, system.n_down))
         if system.n_up < system.n_down:
             by_spin = by_spin[::-1]
-        homes.append([atom for counts in by_spin for atom, n in enumerate(counts) for _ in range(n)])
-        shells.append([_SHELLS[i] if i < len(_SHELLS) else 4 for n in by_spin.flat for i in range(n)])
+        homes.append(
+            [atom for counts in by_spin for atom, n in enumerate(counts) for _ in range(n)]
+        )
+        shells.append(
+            [_SHELLS[i] if i < len(_SHELLS) else 4 for n in by_spin.flat for i in range(n)]
+        )
     widths = np.asarray(shells) / charges[homes]
     return coords[homes] + widths[..., None] * rng.standard_normal((*widths.shape, 3))
 

@@ -49,7 +49,9 @@ def write_archive(path: Path, manifest: dict[str, Any], trees: dict[str, Any]) -
     text = json.dumps({"format": FORMAT, "version": VERSION} | manifest)
     arrays = _by_path(jax.device_get(trees))
     with atomic_write(path) as file:
-        np.savez(file, allow_pickle=False, manifest=np.frombuffer(text.encode(), np.uint8), **arrays)
+        np.savez(
+            file, allow_pickle=False, manifest=np.frombuffer(text.encode(), np.uint8), **arrays
+        )
 
 
 def read_archive(path: Path) -> Archive:

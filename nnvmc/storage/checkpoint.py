@@ -51,7 +51,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     archive = read_archive(path)
     try:
         fields = {f.name: archive.manifest[f.name] for f in dataclasses.fields(Header)}
-        header = Header(**fields | {"molecule": Molecule.create(**fields["molecule"])})
+        fields["molecule"] = Molecule.create(**fields["molecule"])
+        header = Header(**fields)
     except (KeyError, TypeError, ValueError):
         raise DamagedArchiveError(f"{path} does not hold a wave function.") from None
     return Checkpoint(header, archive)

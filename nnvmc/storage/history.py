@@ -22,7 +22,9 @@ def start_history(path: Path, n_steps: int) -> None:
 
 def append_history(path: Path, first_step: int, rows: Sequence[Any]) -> None:
     # Nine significant digits give back a float32 exactly.
-    lines = (f"{first_step + i},{','.join(f'{x:.9g}' for x in row)}\n" for i, row in enumerate(rows))
+    lines = (
+        f"{first_step + i},{','.join(f'{x:.9g}' for x in row)}\n" for i, row in enumerate(rows)
+    )
     with explain_write_failure(path), path.open("a") as file:
         file.writelines(lines)
 

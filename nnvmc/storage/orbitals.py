@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 def cached_orbitals(path: Path, molecule: Molecule, basis: str) -> GaussianOrbitals:
-    """The orbitals stored at `path` if they are for this molecule and basis; else solve, and store."""
+    """The orbitals at `path` if they are this molecule's in this basis; else solve, and store."""
     subject = json.loads(json.dumps({"molecule": dataclasses.asdict(molecule), "basis": basis}))
     with contextlib.suppress(DamagedArchiveError):
         archive = read_archive(path)

@@ -37,7 +37,9 @@ def builtins() -> dict[str, Builtin]:
         atoms = entry["atoms_bohr"]
         symbols, coords = [atom[0] for atom in atoms], [atom[1:] for atom in atoms]
         molecule = Molecule.create(symbols, coords, entry["charge"], entry["spin"])
-        table[name] = Builtin(name, molecule, entry["reference"] and Reference(**entry["reference"]))
+        table[name] = Builtin(
+            name, molecule, entry["reference"] and Reference(**entry["reference"])
+        )
     return table | {"C4H4": table["C4H4_ground"]}
 
 

@@ -1,0 +1,33 @@
+import os
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+# Tests share compiled programs with each other, but not with the user's own cache.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="nnvmc-tests-")
+    os.environ["XDG_CACHE_HOME"] = _cache.name
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+    )
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # subprocesses share a GPU
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _process_settings():
+    from nnvmc import xla
+
+    xla.guard_against_lapack_deadlock()  # the oracles call jnp.linalg
+    xla.XlaSettings().apply()
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield

@@ -1,0 +1,77 @@
+"""Small problems for the tests."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from nnvmc.ansatz.ferminet import FermiNet
+from nnvmc.ansatz.psiformer import Psiformer
+from nnvmc.config import default_config
+from nnvmc.config.overrides import apply_overrides
+from nnvmc.systems.reading import SystemSettings
+
+ROOT = Path(__file__).parents[1]
+KEY = np.zeros(2, np.uint32)
+
+TINY_OPTIONS = {
+    "ferminet": {"layers": 2, "width": 6, "pair_width": 4, "determinants": 2},
+    "psiformer": {"layers": 2, "heads": 2, "head_width": 3, "mlp_width": 5, "determinants": 2}
+    | {"layer_norm": True},
+}
+TINY = {
+    "ferminet": FermiNet(**TINY_OPTIONS["ferminet"]),
+    "psiformer": Psiformer(**TINY_OPTIONS["psiformer"]),
+}
+
+
+def system_of(molecule, **options):
+    return SystemSettings(molecule, **options).read().system(float)
+
+
+def positions(system, n_walkers, seed=0):
+    return np.random.default_rng(seed).normal(size=(n_walkers, system.n_electrons, 3))
+
+
+def random_params(ansatz, system, seed=0):
+    """Random everywhere: all-ones envelopes and zero offsets would hide indexing errors."""
+    shapes = jax.eval_shape(ansatz.init, KEY, system, positions(system, 1)[0])["params"]
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda x: 0.2 + 0.5 * rng.normal(size=x.shape), shapes)
+
+
+def tiny_keys(workdir, **changes):
+    """Overrides for a run of a few steps. In `changes`, `train__steps` stands for train.steps."""
+    changes = {key.replace("__", "."): value for key, value in changes.items()}
+    options = TINY_OPTIONS.get(changes.get("ansatz.name", "ferminet"), {})
+    keys = {f"ansatz.{name}": value for name, value in options.items()} | {
+        "workdir": workdir,
+        "system.molecule": "Li",
+        "sampler.walkers": 32,
+        "sampler.moves": 3,
+        "sampler.burn_in": 10,
+        "pretrain.steps": 0,
+        "train.steps": 8,
+        "evaluate.steps": 8,
+    }
+    return {key: str(value) for key, value in (keys | changes).items()}
+
+
+def tiny_config(workdir, **changes):
+    config = default_config()
+    apply_overrides(config, tiny_keys(workdir, **changes))
+    return config
+
+
+def tiny_arguments(workdir, **changes):
+    flags = [f"--config.{key}={value}" for key, value in tiny_keys(workdir, **changes).items()]
+    return ["--config=experiments/lih_ferminet.py", *flags]
+
+
+def python(*arguments, cwd=None, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | environment
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)

@@ -1,0 +1,108 @@
+"""The commands, in processes of their own."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from support import python, tiny_arguments
+
+from nnvmc.cli import main
+from nnvmc.storage.history import read_history
+from nnvmc.storage.workdir import Workdir
+
+
+def test_a_dry_run_prints_json_and_neither_compiles_nor_writes(tmp_path):
+    arguments = "-m", "nnvmc.train", "--config=experiments/lih_ferminet.py:paper", "--dry_run"
+    done = python(*arguments, cwd=tmp_path, XDG_CACHE_HOME=str(tmp_path), JAX_LOG_COMPILES="1")
+    assert json.loads(done.stdout) == {
+        "formula": "HLi",
+        "n_up": 2,
+        "n_down": 2,
+        "nuclear_repulsion": pytest.approx(3 / 3.015),
+        "n_params": 683_744,
+        "laplacian": "forward",
+    }
+    assert "Compiling" not in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["tarin"],
+        ["train"],
+        ["train", "--config=absent.py"],
+        ["train", "--config=lih_ferminet:huge"],
+        ["train", "--config=lih_ferminet", "--dry"],
+        ["train", "--config=lih_ferminet", "--config.system.spin=1"],
+        ["train", "--config=lih_ferminet", "--config.workdir=/dev/null/run"],
+        ["evaluate", "--workdir=."],
+        ["evaluate", "--workdir=absent"],
+        ["evaluate", "--workdir=.", "--steps=0"],
+        ["benchmark", "--rows=fermi:LiH"],
+        ["benchmark", "--rows=small:Xx"],
+        ["benchmark", "--json=absent/rows.json"],
+    ],
+    ids=" ".join,
+)
+def test_refused_input_gives_one_line_and_status_2(arguments, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(arguments) == 2
+    output = capsys.readouterr()
+    assert output.out == ""
+    assert output.err.startswith("error: ")
+    assert output.err.count("\n") == 1
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate", "benchmark"])
+def test_help_is_short_and_imports_no_jax(command):
+    done = python("-X", "importtime", "-m", "nnvmc", command, "--help")
+    assert done.returncode == 0
+    assert f"usage: nnvmc {command}" in done.stdout
+    assert len(done.stdout.splitlines()) < 25
+    assert " jax\n" not in done.stderr
+
+
+def test_ctrl_c_saves_and_a_users_ansatz_is_imported_only_on_request(tmp_path):
+    changes = {"ansatz__name": "user_models:Hydrogenic", "system__molecule": "H"}
+    arguments = tiny_arguments(tmp_path, **changes, train__steps=10**8, checkpoint__every=10**8)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "nnvmc.train", *arguments],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        while process.poll() is None and len(read_history(tmp_path / "train.csv")["step"]) < 3:
+            time.sleep(0.1)
+        process.send_signal(signal.SIGINT)
+        log = process.communicate(timeout=120)[1]
+    finally:
+        process.kill()
+    assert process.returncode == 130, log
+    assert "Traceback" not in log
+    assert "\r" not in log
+    saved = Workdir(tmp_path).newest_checkpoint().header.step
+    assert saved == len(read_history(tmp_path / "train.csv")["step"]) >= 3
+
+    evaluate = "-m", "nnvmc", "evaluate", f"--workdir={tmp_path}"
+    refused = python(*evaluate)
+    assert (refused.returncode, "--allow_import" in refused.stderr) == (2, True)
+    assert "H: E = -0.500000" in python(*evaluate, "--allow_import").stderr
+
+
+def test_benchmark_times_both_engines(tmp_path, capsys):
+    sizes = ["--config.ansatz.layers=1", "--config.sampler.walkers=8", "--steps=2"]
+    assert (
+        main(["benchmark", f"--json={tmp_path}/b.json", "--rows=small:H2", "--peers", *sizes]) == 0
+    )
+    (row,) = json.loads((tmp_path / "b.json").read_text())
+    assert (row["ansatz"], row["molecule"], row["precision"]) == ("ferminet", "H2", "float32")
+    assert row["start_s"] > row["compile_s"] > 0 < row["peak_bytes"]
+    assert row["speedup"] == row["peers"]["step_ms"] / row["step_ms"]
+    assert f"{row['speedup']:.1f}x" in capsys.readouterr().out

@@ -1,0 +1,90 @@
+"""Process-wide state: XLA flags, devices, and what importing does."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from support import python
+
+from nnvmc import InputError
+from nnvmc.xla import PRESETS, XlaSettings
+
+APPLY = """
+import json, os, sys, jax
+from nnvmc.xla import XlaSettings
+for _ in range(2):
+    XlaSettings(sys.argv[1]).apply()
+jax.devices()  # an unknown flag would end the process here
+XlaSettings(sys.argv[1]).apply()
+print(json.dumps(dict(os.environ, cache=jax.config.jax_compilation_cache_dir)))
+"""
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_presets_start_and_yield_to_the_users_flags(preset, tmp_path):
+    mine = "--xla_gpu_enable_triton_gemm=true"
+    done = python("-c", APPLY, preset, XLA_FLAGS=mine, XDG_CACHE_HOME=str(tmp_path))
+    assert done.returncode == 0, done.stderr
+    environment = json.loads(done.stdout)
+    expected = [flag for flag in PRESETS[preset].flags if "triton" not in flag]
+    assert environment["XLA_FLAGS"].split() == [*expected, mine]
+    assert environment["cache"] == str(tmp_path / "nnvmc" / "xla")
+
+
+def test_low_memory_turns_off_autotuning_and_preallocation(monkeypatch):
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE")
+    environment = json.loads(python("-c", APPLY, "low_memory", XLA_FLAGS="").stdout)
+    assert environment["XLA_FLAGS"] == "--xla_gpu_autotune_level=0"
+    assert environment["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+
+
+def test_a_promise_that_comes_too_late_is_refused():
+    jax.devices()
+    with pytest.raises(InputError, match="already started"):
+        XlaSettings("deterministic").apply()
+
+
+def test_importing_starts_nothing_and_loads_no_heavy_library():
+    code = """
+import importlib, os, pkgutil, sys
+import nnvmc
+assert "jax" not in sys.modules
+for module in pkgutil.walk_packages(nnvmc.__path__, "nnvmc."):
+    importlib.import_module(module.name)
+assert not nnvmc.compat.backend_has_started()
+assert not os.environ["XLA_FLAGS"]
+print(sorted({"pyscf", "kfac_jax", "folx", "matplotlib", "tensorcircuit"} & set(sys.modules)))
+"""
+    done = python("-c", code, XLA_FLAGS="")
+    assert done.stdout == "[]\n", done.stderr
+
+
+STEP = """
+import json, jax, numpy as np
+from support import tiny_config
+from nnvmc.build import Problem
+from nnvmc.config.schema import resolve
+from nnvmc.loop import Stepper
+settings = resolve(tiny_config("unused", precision="float64", sampler__walkers=256))
+problem = Problem(settings, settings.system.read())
+with problem.activated():
+    old = problem.with_fresh_optimizer(problem.fresh_state())
+    stepper = Stepper(problem.vmc.train_step, old, problem.system)
+    state, metrics = stepper(stepper(old)[0])
+    leaves = jax.tree.leaves((metrics, state.params))
+    print(json.dumps({
+        "donated": old.walkers.r.is_deleted(),
+        "shards": [len(shard.data) for shard in state.walkers.r.addressable_shards],
+        "values": np.concatenate([np.ravel(x) for x in leaves]).tolist(),
+    }))
+"""
+
+
+def test_walkers_shard_over_devices_without_changing_a_step():
+    runs = [python("-c", STEP, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=n) for n in "12"]
+    assert not any(run.returncode for run in runs), [run.stderr for run in runs]
+    one, two = (json.loads(run.stdout) for run in runs)
+    assert (one["shards"], two["shards"]) == ([256], [128, 128])
+    assert one["donated"] and two["donated"]
+    np.testing.assert_allclose(one["values"], two["values"], rtol=1e-8, atol=1e-10)

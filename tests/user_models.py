@@ -1,0 +1,76 @@
+"""Ansätze as users would write them, sound and unsound."""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from nnvmc import ops
+
+
+class Stock(nn.Module):
+    """Stock Flax and jnp only."""
+
+    widths: tuple[int, ...] = (6,)
+    activation: Callable = nn.tanh
+
+    @nn.compact
+    def __call__(self, system, r):
+        displacements = r[:, None] - system.coords
+        distances = jnp.linalg.norm(displacements, axis=-1)
+        h = jnp.concatenate([displacements.reshape(len(r), -1), distances], -1)
+        for i, width in enumerate(self.widths):
+            h = self.activation(nn.Dense(width, name=f"hidden_{i}")(h))
+        decay = self.param("decay", nn.initializers.ones, (len(system.coords),))
+        envelope = jnp.exp(-jnp.abs(decay) * distances).sum(1, keepdims=True)
+        sign, log_abs = 1.0, nn.Dense(1, name="jastrow")(h.mean(0))[0]
+        for spin, rows in system.spin_channels.items():
+            orbitals = nn.Dense(rows.stop - rows.start, name=spin)(h[rows]) * envelope[rows]
+            s, log_det = jnp.linalg.slogdet(orbitals)
+            sign, log_abs = sign * s, log_abs + log_det
+        return sign, log_abs
+
+
+class Awkward(nn.Module):
+    """Attention, a layer called twice, weights used outside their layer, a layer under vmap."""
+
+    @nn.compact
+    def __call__(self, system, r):
+        twice = nn.Dense(4, name="twice")
+        h = jnp.tanh(twice(r)) + jnp.tanh(twice(r**2))
+        h += nn.MultiHeadDotProductAttention(2, use_bias=False, name="attention")(h)
+        h += jnp.sin(r @ twice.variables["params"]["kernel"])
+        mapped = nn.vmap(nn.Dense, variable_axes={"params": None}, split_rngs={"params": False})
+        return jnp.linalg.slogdet(mapped(len(r), name="mapped")(h))
+
+
+class Hydrogenic(nn.Module):
+    """exp(-zeta r), which is exact for zeta = Z. Written with nnvmc.ops."""
+
+    zeta: float = 1.0
+
+    @nn.compact
+    def __call__(self, system, r):
+        zeta = self.param("zeta", lambda key: jnp.asarray(self.zeta))
+        _, distances = ops.electron_nucleus(r, system.coords)
+        return jnp.ones(()), -zeta * distances[0, 0]
+
+
+class Bosons(nn.Module):
+    @nn.compact
+    def __call__(self, system, r):
+        return jnp.ones(()), -self.param("a", nn.initializers.ones, ()) * jnp.sum(r**2)
+
+
+class NoSign(nn.Module):
+    def __call__(self, system, r):
+        return -jnp.sum(r**2)
+
+
+class BrokenGradient(nn.Module):
+    """Finite values, but the derivative of sqrt at zero is not."""
+
+    @nn.compact
+    def __call__(self, system, r):
+        a = self.param("a", nn.initializers.zeros, ())
+        return jnp.ones(()), -(1 + jnp.sqrt(a)) * jnp.sum(r**2)
