@@ -10,6 +10,9 @@ def get_config(size: str = "laptop") -> ConfigDict:
     cfg = default_config()
     cfg.system.molecule = "LiH"
     cfg.ansatz.name = "ferminet"
+    # Longer and less damped steps than the defaults, which are set for large molecules.
+    cfg.optimizer.learning_rate = 0.15
+    cfg.optimizer.damping = 3e-4
 
     if size == "laptop":
         cfg.ansatz.layers = 3
@@ -19,14 +22,14 @@ def get_config(size: str = "laptop") -> ConfigDict:
         cfg.sampler.walkers = 256
         cfg.pretrain.steps = 300
         cfg.pretrain.learning_rate = 3e-3
-        cfg.train.steps = 3000
-        cfg.optimizer.decay_steps = 1000.0
-        cfg.evaluate.steps = 1000
+        cfg.train.steps = 2000
+        cfg.optimizer.decay_steps = 600.0
+        cfg.evaluate.steps = 1200
     elif size == "paper":
         cfg.sampler.walkers = 1024
         cfg.pretrain.steps = 500
-        cfg.train.steps = 7000
-        cfg.optimizer.decay_steps = 2000.0
+        cfg.train.steps = 6000
+        cfg.optimizer.decay_steps = 1000.0
         cfg.evaluate.steps = 2000
     else:
         raise InputError(f"lih_ferminet.py has no size {size!r}. Choose from: laptop, paper.")

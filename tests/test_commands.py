@@ -71,12 +71,14 @@ def test_help_is_short_and_imports_no_jax(command):
 def test_ctrl_c_saves_and_a_users_ansatz_is_imported_only_on_request(tmp_path):
     changes = {"ansatz__name": "user_models:Hydrogenic", "system__molecule": "H"}
     arguments = tiny_arguments(tmp_path, **changes, train__steps=10**8, checkpoint__every=10**8)
+    # A shell ignores SIGINT in background jobs, and a child would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(
         [sys.executable, "-m", "nnvmc.train", *arguments],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
+    signal.signal(signal.SIGINT, before)
     try:
         while process.poll() is None and len(read_history(tmp_path / "train.csv")["step"]) < 3:
             time.sleep(0.1)

@@ -151,7 +151,7 @@ def test_evaluate_measures_again_from_the_export_alone(original, workdir):
 
 def test_a_float64_run_finds_exact_hydrogen_and_stays_float64(tmp_path):
     model = {"ansatz__name": "user_models:Hydrogenic", "ansatz__zeta": 1.5}
-    sizes = {"train__steps": 400, "sampler__walkers": 128, "optimizer__learning_rate": 0.3}
+    sizes = {"train__steps": 1500, "sampler__walkers": 128, "optimizer__learning_rate": 0.3}
     result = train(
         tiny_config(tmp_path, system__molecule="H", precision="float64", **model, **sizes)
     )

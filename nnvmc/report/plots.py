@@ -58,12 +58,12 @@ def _draw_energy(axes: Any, steps: np.ndarray, energy: np.ndarray, result: Resul
     if landmarks:
         span = max(np.ptp(landmarks), 1e-5)
         axes.set_ylim(min(landmarks) - 0.2 * span, max(landmarks) + 0.6 * span)
-        axes.legend(loc="upper right", fontsize="small")
+        axes.legend(loc="upper right", fontsize="small", framealpha=1)
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.set(xlabel="training step", ylabel="energy (Ha)")
 
 
 def _windows(steps: np.ndarray, values: np.ndarray, average: Any) -> tuple[list, list]:
-    """The centres and averages of up to 50 consecutive windows."""
-    parts = np.array_split(np.arange(len(steps)), min(50, len(steps))) if len(steps) else []
+    """The centres and averages of up to 30 consecutive windows."""
+    parts = np.array_split(np.arange(len(steps)), min(30, len(steps))) if len(steps) else []
     return [steps[part].mean() for part in parts], [average(values[part]) for part in parts]

@@ -29,13 +29,14 @@ class Mala(GaussianChain):
 
 def _limited_drift(system: System, r: Array, force: Array, tau: Array) -> Array:
     """The drift of one electron at `r` (3,), never longer than the way to the nearest nucleus."""
-    distances = jnp.linalg.norm(r - system.coords, axis=-1)
+    displacements = r - system.coords
+    distances = jnp.linalg.norm(displacements, axis=-1)
     nearest = jnp.argmin(distances)
     distance, strength = distances[nearest], jnp.linalg.norm(force)
     tiny = jnp.finfo(r.dtype).tiny
 
-    cosine = jnp.sum(force * (r - system.coords[nearest])) / (strength * distance + tiny)
-    scaled = (system.charges[nearest] * distance) ** 2
+    cosine = jnp.sum(force * displacements[nearest]) / (strength * distance + tiny)
+    scaled = (system.charges * distances)[nearest] ** 2
     crossover = jnp.maximum(1 + cosine, 0) / 2 + scaled / (10 * (4 + scaled))
     time = 2 * tau / (1 + jnp.sqrt(1 + 2 * crossover * tau * strength**2))
     return jnp.minimum(time, distance / (strength + tiny)) * force

@@ -1,0 +1,16 @@
+"""The full-size Psiformer on lithium hydride, for a GPU."""
+
+from ml_collections import ConfigDict
+
+from nnvmc.config import default_config
+
+
+def get_config() -> ConfigDict:
+    cfg = default_config()
+    cfg.system.molecule = "LiH"
+    cfg.ansatz.name = "psiformer"
+    cfg.ansatz.layer_norm = True
+    cfg.pretrain.steps = 500
+    cfg.train.steps = 2000
+    cfg.optimizer.decay_steps = 1000.0
+    return cfg
