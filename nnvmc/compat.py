@@ -49,6 +49,7 @@ def import_kfac_jax() -> Any:
 
         closed_jaxpr = Constructor("ClosedJaxpr", (), {})
         tag_graph_matcher.ClosedJaxpr = closed_jaxpr
+        tag_graph_matcher.to_closed_jaxpr = lambda jaxpr: jaxpr  # the original drops constants
         core = types.SimpleNamespace(**vars(jex.core) | {"ClosedJaxpr": closed_jaxpr})
         tracer.jex = types.SimpleNamespace(**vars(jex) | {"core": core})
     return kfac_jax

@@ -76,6 +76,15 @@ def test_hutchinson_noise_does_not_grow_as_the_square_of_the_distance_to_a_node(
     assert noise(1e-4) < 20 * noise(1e-3)
 
 
+def test_hutchinson_adds_no_noise_for_independent_electrons():
+    def log_abs(r):
+        return -3 * jnp.sum(jnp.linalg.norm(r, axis=1))
+
+    r = positions(system_of("LiH"), 1)[0]
+    estimates = jax.vmap(lambda key: Hutchinson()(key, log_abs, r))(jax.random.split(KEY, 16))
+    np.testing.assert_allclose(estimates, np.sum(9 - 6 / np.linalg.norm(r, axis=1)), rtol=1e-12)
+
+
 @pytest.mark.parametrize("laplacian", [Forward(), Jvp(), Hutchinson()], ids=str)
 @pytest.mark.parametrize(("molecule", "z"), [("H", 1), ("He", 2)])
 def test_an_exact_one_electron_state_has_zero_variance(laplacian, molecule, z):

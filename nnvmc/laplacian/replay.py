@@ -1,6 +1,7 @@
 """Laplacians from Hessian-vector products, which work on any differentiable model."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import ClassVar
 
 import jax
@@ -18,37 +19,45 @@ class Jvp:
     exact: ClassVar[bool] = True
 
     def __call__(self, key: Array, log_abs: LogAbs, r: Array) -> Array:
+        gradient, hessian_product = jax.linearize(jax.grad(log_abs), r)
         directions = jnp.eye(r.size, dtype=r.dtype).reshape(-1, *r.shape)
-        return _summed_curvature(log_abs, r, directions, self.batch)
+        trace = jnp.sum(_curvatures(hessian_product, directions, self.batch))
+        return trace + jnp.sum(gradient**2)
 
 
 @dataclasses.dataclass(frozen=True)
 class Hutchinson:
-    """Unbiased, at a cost of three replays for each probe whatever the number of electrons.
+    """Unbiased, from one replay and three more for each probe, whatever the number of electrons.
 
     A probe draws one sign s_i for each electron and moves all electrons by s_i along x, then y,
     then z. Each electron's own second derivatives are then exact, and only terms that couple two
     electrons along the same axis add noise.
+
+    With g and H the gradient and Hessian of ln|psi|, the estimate from a probe's directions v is
+
+        sum_v v.Hv + |g|^2 + a (sum_v (v.g)^2 - |g|^2).
+
+    The last term has zero mean for any a. Near a node H tends to -g g^T and diverges, and a = 1
+    cancels that. Elsewhere the term is mostly noise, so a is fitted: a = -g.Hg / |g|^4 in [0, 1].
     """
 
     probes: Count = 1
     exact: ClassVar[bool] = False
 
     def __call__(self, key: Array, log_abs: LogAbs, r: Array) -> Array:
+        gradient, hessian_product = jax.linearize(jax.grad(log_abs), r)
+        squared_norm = jnp.sum(gradient**2) + jnp.finfo(r.dtype).tiny
         signs = jax.random.rademacher(key, (self.probes, 1, len(r), 1), r.dtype)
-        directions = (signs * jnp.eye(3, dtype=r.dtype)[:, None, :]).reshape(-1, *r.shape)
-        return _summed_curvature(log_abs, r, directions, batch=3) / self.probes
+        probes = (signs * jnp.eye(3, dtype=r.dtype)[:, None, :]).reshape(-1, *r.shape)
+
+        directions = jnp.concatenate([gradient[None] / jnp.sqrt(squared_norm), probes])
+        curvatures = _curvatures(hessian_product, directions, batch=4)
+        node_weight = jnp.clip(-curvatures[0] / squared_norm, 0, 1)
+        slopes = jnp.sum(probes * gradient, (1, 2))
+        estimate = jnp.sum(curvatures[1:] + node_weight * slopes**2) / self.probes
+        return estimate + (1 - node_weight) * squared_norm
 
 
-def _summed_curvature(log_abs: LogAbs, r: Array, directions: Array, batch: int) -> Array:
-    """The sum over directions v of (d^2 psi / dv^2) / psi = v.Hv + (v.grad f)^2, f = ln|psi|.
-
-    At a distance d from a node each term grows as 1/d^2 and their sum only as 1/d, so a random
-    v must be used for both.
-    """
-    gradient, hessian_product = jax.linearize(jax.grad(log_abs), r)
-
-    def curvature(v: Array) -> Array:
-        return jnp.sum(v * hessian_product(v)) + jnp.sum(v * gradient) ** 2
-
-    return jnp.sum(jax.lax.map(curvature, directions, batch_size=batch))
+def _curvatures(hessian_product: Callable[[Array], Array], directions: Array, batch: int) -> Array:
+    """v.Hv for each direction v."""
+    return jax.lax.map(lambda v: jnp.sum(v * hessian_product(v)), directions, batch_size=batch)
