@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import chex
 import jax
@@ -14,13 +15,15 @@ import numpy as np
 
 from nnvmc import parallel, precision, xla
 from nnvmc.config.components import BUILTIN
-from nnvmc.config.schema import Settings
-from nnvmc.errors import InputError, RunError
+from nnvmc.config.schema import Settings, resolve
+from nnvmc.errors import InputError, OutOfMemoryError
 from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
 from nnvmc.sampling.start import initial_positions
 from nnvmc.step import Stream, Vmc
+from nnvmc.storage.workdir import Workdir
+from nnvmc.systems.builtin import display_name
 from nnvmc.systems.hartree_fock import pyscf_molecule
 from nnvmc.systems.molecule import Molecule
 from nnvmc.types import Params, State, System, Walkers
@@ -38,6 +41,12 @@ class Problem:
     settings: Settings
     molecule: Molecule
 
+    @classmethod
+    def from_config(cls, config: Any) -> Self:
+        """Check the config and read its molecule, without starting JAX."""
+        settings = resolve(config)
+        return cls(settings, settings.system.read())
+
     @contextlib.contextmanager
     def activated(self, insist: bool = True) -> Iterator[None]:
         """Apply the XLA settings, and compute in the run's precision within the block."""
@@ -46,6 +55,11 @@ class Problem:
         self.settings.xla.apply(insist)
         with precision.scope(self.settings.run.precision), _explain_out_of_memory():
             yield
+
+    @property
+    def workdir(self) -> Workdir:
+        name = f"{display_name(self.molecule)}_{self._ansatz_name}".lower()
+        return Workdir(self.settings.run.workdir or "runs/" + re.sub(r"[^\w+-]+", "_", name))
 
     @property
     def dtype(self) -> np.dtype:
@@ -97,6 +111,17 @@ class Problem:
             lambda x: jax.ShapeDtypeStruct(x.shape, self.dtype), variables.get("params", {})
         )
 
+    @functools.cached_property
+    def state_shapes(self) -> State:
+        """The shapes and shardings of the state in training."""
+        shape: Any = jax.ShapeDtypeStruct
+        r = shape((self.settings.sampler.walkers, *self._walker_shape.shape), self.dtype)
+        walkers = Walkers(r, shape((), self.dtype))
+        state = State(shape((), np.int32), _KEY_SHAPE, self.param_shapes, walkers, None)
+        state = parallel.placed(state, parallel.state_sharding())
+        opt_state = self._init_optimizer.eval_shape(state, self.system)
+        return state._replace(opt_state=parallel.placed(opt_state, parallel.replicated()))
+
     @property
     def n_params(self) -> int:
         return sum(x.size for x in jax.tree.leaves(self.param_shapes))
@@ -109,10 +134,8 @@ class Problem:
         """Refuse, or warn of, whatever would otherwise fail after minutes of work."""
         settings = self.settings
         parallel.check_walkers_divide(settings.sampler.walkers)
-        if settings.train.steps and not self.n_params:
-            raise InputError(f"{self._ansatz_name} has no parameters to train. Set train.steps=0.")
-        if settings.train.steps and settings.sampler.walkers < 2:
-            raise InputError("A gradient needs at least two walkers. Raise sampler.walkers.")
+        if settings.train.steps:
+            self.check_step()
         if self.pretrains:
             pyscf_molecule(self.molecule, settings.pretrain.basis)
         elif settings.pretrain.steps:
@@ -120,6 +143,14 @@ class Problem:
                 "%s has no orbitals(system, r) method, so pre-training is skipped.",
                 self._ansatz_name,
             )
+
+    def check_step(self) -> None:
+        """Refuse a config for which there is no training step."""
+        parallel.check_walkers_divide(self.settings.sampler.walkers)
+        if not self.n_params:
+            raise InputError(f"{self._ansatz_name} has no parameters to train. Set train.steps=0.")
+        if self.settings.sampler.walkers < 2:
+            raise InputError("A gradient needs at least two walkers. Raise sampler.walkers.")
 
     def fresh_state(self) -> State:
         """Random parameters and unequilibrated walkers, with no optimiser state."""
@@ -146,8 +177,12 @@ class Problem:
         return Walkers(r, step_size)
 
     def with_fresh_optimizer(self, state: State) -> State:
-        init = jax.jit(self.vmc.init_optimizer, out_shardings=parallel.replicated())
-        return state._replace(opt_state=init(state._replace(opt_state=None), self.system))
+        opt_state = self._init_optimizer(state._replace(opt_state=None), self.system)
+        return state._replace(opt_state=opt_state)
+
+    @functools.cached_property
+    def _init_optimizer(self) -> Any:
+        return jax.jit(self.vmc.init_optimizer, out_shardings=parallel.replicated())
 
     @property
     def _ansatz_name(self) -> str:
@@ -190,7 +225,7 @@ class Problem:
                 )
 
 
-_KEY_SHAPE = jax.ShapeDtypeStruct((2,), jnp.uint32)
+_KEY_SHAPE: Any = jax.ShapeDtypeStruct((2,), jnp.uint32)
 
 
 def new_state(key: Any, params: Params, walkers: Walkers, step: int = 0) -> State:
@@ -210,9 +245,9 @@ def _host_device() -> Any:
 def _explain_out_of_memory() -> Iterator[None]:
     try:
         yield
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+    except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        raise RunError(
+        raise OutOfMemoryError(
             "The device ran out of memory. Lower sampler.walkers, or set laplacian.name=jvp."
         ) from error

@@ -1,4 +1,4 @@
-"""The two failures that reach users as a message rather than a traceback."""
+"""The failures that reach users as a message rather than a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that had started could not go on; commands exit with 1."""
+
+
+class OutOfMemoryError(RunError):
+    """The device is too small for the config."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

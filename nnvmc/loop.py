@@ -1,5 +1,6 @@
 """The host's side of every stage: keep the device busy, and read its results later."""
 
+import abc
 import collections
 import contextlib
 import signal
@@ -19,16 +20,14 @@ _SECONDS_BETWEEN_READS = 0.25
 _LONGEST_GROUP = 64
 
 
-class Stepper:
-    """A compiled `step(state, *constants) -> (state, output)`, to be run many times."""
+class Loop(abc.ABC):
+    """A step, to be run many times."""
 
-    def __init__(self, step: Callable[..., tuple[State, jax.Array]], state: State, *constants: Any):
-        self.compiled = parallel.jit_step(step).lower(state, *constants).compile()
-        self._constants = constants
-        self._group = 1
+    _group = 1
 
+    @abc.abstractmethod
     def __call__(self, state: State) -> tuple[State, jax.Array]:
-        return self.compiled(state, *self._constants)
+        """Queue one step, which uses `state` up; the next state and the step's output."""
 
     def run(
         self,
@@ -53,6 +52,17 @@ class Stepper:
         if pending:
             consume([np.asarray(output) for output in pending])
         return state
+
+
+class Stepper(Loop):
+    """One compiled `step(state, *constants) -> (state, output)`."""
+
+    def __init__(self, step: Callable[..., tuple[State, jax.Array]], state: State, *constants: Any):
+        self._compiled = parallel.jit_step(step).lower(state, *constants).compile()
+        self._constants = constants
+
+    def __call__(self, state: State) -> tuple[State, jax.Array]:
+        return self._compiled(state, *self._constants)
 
 
 @contextlib.contextmanager

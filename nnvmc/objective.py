@@ -3,7 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
+from nnvmc.stages import Phase
 
+
+@Phase.GRADIENT.scope()
 def gradient_weights(energies: Array, clip: float) -> Array:
     """Weights w (walkers,) for which sum_b w_b grad ln|psi_b| is half the energy gradient.
 

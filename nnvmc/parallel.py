@@ -30,6 +30,20 @@ def replicated() -> NamedSharding:
     return NamedSharding(_mesh(), PartitionSpec())
 
 
+def on_host() -> NamedSharding:
+    """Pinned host memory, which a device reads and writes without the host's help."""
+    return replicated().with_memory_kind("pinned_host")
+
+
+def placed(shapes: Any, shardings: Any) -> Any:
+    """A tree of `ShapeDtypeStruct` with the given prefix tree of shardings."""
+
+    def place(sharding: Any, subtree: Any) -> Any:
+        return jax.tree.map(lambda x: x.update(sharding=sharding), subtree)
+
+    return jax.tree.map(place, shardings, shapes)
+
+
 def state_sharding() -> Any:
     """A prefix of `State` that gives each part's sharding."""
     everywhere: Any = replicated()
@@ -37,9 +51,15 @@ def state_sharding() -> Any:
     return State(everywhere, everywhere, everywhere, Walkers(by_walker, everywhere), everywhere)
 
 
-def jit_step(step: Callable[..., tuple[State, Any]]) -> Any:
-    """Compile `step(state, ...) -> (state, metrics)`, reusing the old state's buffers."""
-    shardings = state_sharding(), replicated()
+def jit_step(
+    step: Callable[..., tuple[State, Any]], output: Any = None, opt_state: Any = None
+) -> Any:
+    """Compile `step(state, ...) -> (state, output)`, reusing the old state's buffers.
+
+    `output` and `opt_state` are shardings for those results, if they are not to be replicated.
+    """
+    state = state_sharding()._replace(opt_state=opt_state or replicated())
+    shardings = state, output or replicated()
     options = xla.compiler_options()
     return jax.jit(step, donate_argnums=0, out_shardings=shardings, compiler_options=options)
 

@@ -12,6 +12,7 @@ from jax import Array
 
 from nnvmc import hamiltonian, objective, parallel
 from nnvmc.optim.scores import Scores
+from nnvmc.stages import Part, Phase
 from nnvmc.types import Laplacian, LogAbs, Optimizer, Params, Psi, Sampler, State, System, Walkers
 
 
@@ -28,6 +29,11 @@ class Stream(enum.IntEnum):
 def step_key(state: State, stream: Stream) -> Array:
     """A key that depends on the step's number alone, so a resumed run draws the same numbers."""
     return jax.random.fold_in(jax.random.fold_in(state.key, stream), state.step)
+
+
+class Measurement(NamedTuple):
+    energies: Array  # (walkers,), Ha
+    acceptance: Array
 
 
 class Metrics(NamedTuple):
@@ -51,6 +57,7 @@ class Vmc:
     clip: float = 5.0
     chunk: int | None = None  # walkers on a device whose local energies are computed at once
 
+    @Part.INTERACTION.scope()
     def psi(self, params: Params, system: System, r: Any) -> Psi:
         """The wave function at one walker (electrons, 3)."""
         return Psi(*self.ansatz.apply({"params": params}, system, r))
@@ -61,12 +68,12 @@ class Vmc:
     def init_optimizer(self, state: State, system: System) -> Any:
         return self.optimizer.init(Scores(self.ansatz, state.params, system, state.walkers.r))
 
-    @jax.named_scope("sample")
+    @Phase.SAMPLING.scope()
     def sample(self, key: Array, state: State, system: System) -> tuple[Walkers, Array]:
         """The moved walkers and the acceptance."""
         return self.sampler.move(key, self.log_abs(state.params, system), system, state.walkers)
 
-    @jax.named_scope("local_energy")
+    @Phase.LOCAL_ENERGY.scope()
     def local_energies(self, key: Array, params: Params, system: System, r: Array) -> Array:
         """E_L (walkers,) in hartree."""
         log_abs = self.log_abs(params, system)
@@ -76,9 +83,20 @@ class Vmc:
 
         return parallel.map_walkers(one_walker, self.chunk, jax.random.split(key, len(r)), r)
 
-    @jax.named_scope("update")
-    def update(self, state: State, system: System, energies: Array) -> tuple[State, Array]:
-        """The state after an optimiser step, or unchanged if that is not finite; and which."""
+    def measure(self, state: State, system: System) -> tuple[State, Measurement]:
+        """The first half of a training step, which leaves the optimiser's state alone."""
+        sample_key, energy_key = jax.random.split(step_key(state, Stream.TRAIN))
+        walkers, acceptance = self.sample(sample_key, state, system)
+        energies = self.local_energies(energy_key, state.params, system, walkers.r)
+        return state._replace(walkers=walkers), Measurement(energies, acceptance)
+
+    @Phase.OPTIMIZER.scope()
+    def update(self, state: State, system: System, measured: Measurement) -> tuple[State, Array]:
+        """The second half: an optimiser step, unless it is not finite.
+
+        The `Metrics` come as one vector, for one transfer.
+        """
+        energies, acceptance = measured
         weights = objective.gradient_weights(energies, self.clip)
         scores = Scores(self.ansatz, state.params, system, state.walkers.r)
         change, opt_state = self.optimizer.update(state.opt_state, scores, weights, state.step)
@@ -86,17 +104,15 @@ class Vmc:
         # A NaN or an infinity anywhere survives the sum.
         finite = jnp.isfinite(jnp.sum(energies) + optax.tree.sum(new))
         params, opt_state = optax.tree.where(finite, new, (state.params, state.opt_state))
-        return state._replace(params=params, opt_state=opt_state), finite
+        step_size = state.walkers.step_size
+        metrics = Metrics(energies.mean(), energies.var(), acceptance, step_size, ~finite)
+        walkers = self.sampler.adapt(state.walkers, acceptance)
+        return State(state.step + 1, state.key, params, walkers, opt_state), jnp.stack(metrics)
 
     def train_step(self, state: State, system: System) -> tuple[State, Array]:
-        """Sample, measure, update. The `Metrics` come as one vector, for one transfer."""
-        sample_key, energy_key = jax.random.split(step_key(state, Stream.TRAIN))
-        walkers, acceptance = self.sample(sample_key, state, system)
-        energies = self.local_energies(energy_key, state.params, system, walkers.r)
-        state = state._replace(walkers=self.sampler.adapt(walkers, acceptance))
-        state, finite = self.update(state, system, energies)
-        metrics = Metrics(energies.mean(), energies.var(), acceptance, walkers.step_size, ~finite)
-        return state._replace(step=state.step + 1), jnp.stack(metrics)
+        state, measured = self.measure(state, system)
+        # Left free, XLA holds the gradient's arrays through the local energy, which is the peak.
+        return self.update(*jax.lax.optimization_barrier((state, system, measured)))
 
     def burn_in_step(self, state: State, system: System) -> tuple[State, Array]:
         """Move the walkers and adapt the step size; returns the acceptance."""

@@ -19,13 +19,11 @@ def train(cfg: ConfigDict) -> Result:
     `nnvmc.RunError` for a run that cannot go on.
     """
     from nnvmc.build import Problem
-    from nnvmc.config.schema import resolve
     from nnvmc.report.messages import reporting
     from nnvmc.training import start_run
 
     with reporting() as warnings:
-        settings = resolve(cfg)
-        problem = Problem(settings, settings.system.read())
+        problem = Problem.from_config(cfg)
         with problem.activated():
             return start_run(problem, warnings)
 

@@ -3,25 +3,27 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import json
 import logging
-import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from nnvmc import evaluation, parallel, resume
+from nnvmc import evaluation, memory, parallel, resume
 from nnvmc.build import Problem
 from nnvmc.errors import RunError
-from nnvmc.loop import Stepper, deferred_signals
+from nnvmc.loop import Loop, Stepper, deferred_signals
+from nnvmc.offload import TrainingLoop, compile_training
 from nnvmc.pretrain import Pretraining
 from nnvmc.reblocking import reblock
 from nnvmc.report.plots import save_energy_plot
 from nnvmc.report.progress import Progress
 from nnvmc.report.result import Result, format_energy, package_versions
 from nnvmc.step import Metrics
+from nnvmc.storage.background import BackgroundWriter
 from nnvmc.storage.checkpoint import Checkpoint, Header, Stage
 from nnvmc.storage.files import write_json
 from nnvmc.storage.history import append_history, read_history, start_history
@@ -41,8 +43,7 @@ def start_run(problem: Problem, warnings: list[str]) -> Result:
     problem.check_trainable()
     config, molecule = problem.settings.config, problem.molecule
     name, ansatz = display_name(molecule), config["ansatz"]["name"]
-    default_folder = re.sub(r"[^\w+-]+", "_", f"{name}_{ansatz}".lower())
-    workdir = Workdir(config["workdir"] or f"runs/{default_folder}")
+    workdir = problem.workdir
     with workdir.locked():
         checkpoint = resume.find_checkpoint(problem, workdir)
         _log.info(
@@ -50,7 +51,8 @@ def start_run(problem: Problem, warnings: list[str]) -> Result:
             *(name, molecule.n_up, molecule.n_down, ansatz, f"{problem.n_params:,}"),
             *(config["sampler"]["walkers"], problem.dtype, parallel.device_name(), workdir.root),
         )
-        result = _Run(problem, workdir).complete(checkpoint, warnings)
+        with BackgroundWriter() as writer:
+            result = _Run(problem, workdir, writer).complete(checkpoint, warnings)
     _log.info("\n%s", result)
     return result
 
@@ -59,6 +61,7 @@ def start_run(problem: Problem, warnings: list[str]) -> Result:
 class _Run:
     problem: Problem
     workdir: Workdir
+    writer: BackgroundWriter
 
     def complete(self, checkpoint: Checkpoint | None, warnings: list[str]) -> Result:
         problem, workdir = self.problem, self.workdir
@@ -68,6 +71,7 @@ class _Run:
 
         if checkpoint:
             _log.info("Resuming from %s.", checkpoint.archive.path)
+        loop = self._compile_training(checkpoint)
         state = resume.restore_state(problem, checkpoint) if checkpoint else problem.fresh_state()
         workdir.retire_result()
         write_json(workdir.config, problem.settings.config)
@@ -77,10 +81,15 @@ class _Run:
             state = self._pretrain(checkpoint, state)
             state = evaluation.burn_in(problem, state, problem.settings.sampler.burn_in)
             state = problem.with_fresh_optimizer(state)
-            self._save("train", state)
-        state = self._train(state)
+            self._save("train", 0, state)
+            self.writer.wait()  # a directory with a history must also have a checkpoint
+        start_history(workdir.history, int(state.step))
+        if loop:
+            state = loop.park(state)
+            state = self._train(loop, state)
+        self.writer.wait()
 
-        header = self._header("train", state)
+        header = self._header("train", int(state.step))
         workdir.export_params(header, state)
         history = read_history(workdir.history)
         if skipped := int(history["skipped"].sum()):
@@ -107,6 +116,16 @@ class _Run:
             done = checkpoint.header.training_steps
             return result if result.steps == done >= config["train"]["steps"] else None
         return None
+
+    def _compile_training(self, checkpoint: Checkpoint | None) -> TrainingLoop | None:
+        """The training loop, if any steps remain. It comes first, for its memory estimate."""
+        done = checkpoint.header.training_steps if checkpoint else 0
+        if done >= self.problem.settings.train.steps:
+            return None
+        _log.info("Compiling the training step.")
+        loop = compile_training(self.problem, self.workdir.root)
+        memory.check_fits(self.problem, loop)
+        return loop
 
     def _pretrain(self, checkpoint: Checkpoint | None, state: State) -> State:
         problem, settings = self.problem, self.problem.settings.pretrain
@@ -142,13 +161,8 @@ class _Run:
             state = resume.restore_optimizer(checkpoint, state)
         return state
 
-    def _train(self, state: State) -> State:
+    def _train(self, loop: TrainingLoop, state: State) -> State:
         path, n_steps = self.workdir.history, self.problem.settings.train.steps
-        start_history(path, int(state.step))
-        if int(state.step) >= n_steps:
-            return state
-        _log.info("Compiling the training step.")
-        stepper = Stepper(self.problem.vmc.train_step, state, self.problem.system)
         recent: collections.deque[Metrics] = collections.deque(maxlen=_RECENT_STEPS)
         skips_in_a_row = 0
 
@@ -171,12 +185,12 @@ class _Run:
             blocks = reblock([row.energy for row in recent])
             return format_energy(blocks.mean, blocks.error)
 
-        return self._advance("train", stepper, state, n_steps, record, describe)
+        return self._advance("train", loop, state, n_steps, record, describe)
 
     def _advance(
         self,
         stage: Stage,
-        stepper: Stepper,
+        loop: Loop,
         state: State,
         n_steps: int,
         record: Callable[[int, list[Any]], None],
@@ -195,19 +209,22 @@ class _Run:
             with contextlib.closing(Progress(stage, done, n_steps, describe)) as progress:
                 while done < n_steps and not interrupted():
                     stretch = min(n_steps - done, every - done % every)
-                    state = stepper.run(state, stretch, consume, interrupted)
-                    self._save(stage, state)
+                    state = loop.run(state, stretch, consume, interrupted)
+                    self._save(stage, done, state)
+            self.writer.wait()
             if interrupted():
                 _log.info("Stopped and saved at step %d. The same command resumes.", done)
         return state
 
-    def _header(self, stage: Stage, state: State) -> Header:
+    def _header(self, stage: Stage, step: int) -> Header:
         config, molecule = self.problem.settings.config, self.problem.molecule
-        return Header(stage, int(state.step), config, molecule, package_versions())
+        return Header(stage, step, config, molecule, package_versions())
 
-    def _save(self, stage: Stage, state: State) -> None:
-        keep = self.problem.settings.checkpoint.keep
-        self.workdir.save_checkpoint(self._header(stage, state), state, keep)
+    def _save(self, stage: Stage, step: int, state: State) -> None:
+        header, keep = self._header(stage, step), self.problem.settings.checkpoint.keep
+        self.writer.submit(
+            functools.partial(self.workdir.save_checkpoint, header, keep=keep), state
+        )
 
     def _estimate_from_training(self, history: dict[str, np.ndarray]) -> evaluation.Estimate:
         kept = np.flatnonzero(history["skipped"] == 0)

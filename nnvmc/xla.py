@@ -55,8 +55,10 @@ class XlaSettings:
         """
         changes = _missing_environment(PRESETS[self.preset])
         if not compat.backend_has_started():
+            own = _flags_in(users_environment())
             os.environ.update(changes)
-            _added_flags.update(set(PRESETS[self.preset].flags) & _flags_in(changes))
+            _added_flags.update(set(PRESETS[self.preset].flags) & _flags_in(changes) - own)
+            _added_variables.update(changes.keys() - {"XLA_FLAGS"})
         elif insist and (changes or _added_flags - set(PRESETS[self.preset].flags)):
             self._report_too_late()
         jax.config.update("jax_enable_compilation_cache", self.cache)
@@ -78,15 +80,28 @@ class XlaSettings:
 
 
 _added_flags: set[str] = set()
+_added_variables: set[str] = set()
+
+
+def users_environment() -> dict[str, str]:
+    """The environment without what presets have added to it, for starting another process."""
+    variables = {k: value for k, value in os.environ.items() if k not in _added_variables}
+    flags = [flag for flag in variables.pop("XLA_FLAGS", "").split() if flag not in _added_flags]
+    return variables | ({"XLA_FLAGS": " ".join(flags)} if flags else {})
 
 
 def compiler_options() -> dict[str, str]:
     """Options for compiling a step, whatever the preset."""
-    name = "xla_cpu_experimental_ynn_fusion_type"
-    if jax.default_backend() != "cpu" or name in os.environ.get("XLA_FLAGS", ""):
+    if jax.default_backend() != "cpu":
         return {}
-    # The YNNPACK library is good at matrix products, but slow at our many short sums.
-    return {name: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    options = {
+        # The YNNPACK library is good at matrix products, but slow at our many short sums.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+        # This pass drops barriers before fusion. A step would then round differently from its two
+        # halves, and offloading would change a run's last bits.
+        "xla_disable_hlo_passes": "cse_barrier_expander",
+    }
+    return {k: value for k, value in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
 
 
 def guard_against_lapack_deadlock() -> None:

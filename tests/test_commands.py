@@ -43,6 +43,15 @@ def test_a_dry_run_prints_json_and_neither_compiles_nor_writes(tmp_path):
         ["evaluate", "--workdir=."],
         ["evaluate", "--workdir=absent"],
         ["evaluate", "--workdir=.", "--steps=0"],
+        ["profile", "--config=lih_ferminet", "--config.memory.offload=cloud"],
+        ["sweep", "--config=lih_ferminet", "--presets=default,lowmemory"],
+        ["sweep", "--config=lih_ferminet", "--vary=sampler.walker=8,16"],
+        ["sweep", "--config=lih_ferminet", "--vary=sampler.walkers=8,0"],
+        ["sweep", "--config=lih_ferminet", "--vary=sampler.walkers"],
+        ["sweep", "--config=lih_ferminet", "--vary=xla.preset=default"],
+        ["sweep", "--config=lih_ferminet", "--flags=--xla_gpu_autotune_level=1"],
+        ["sweep", "--config=lih_ferminet", "--flags=mine=xla_gpu_autotune_level=1"],
+        ["sweep", "--config=lih_ferminet", "--timeout=nan"],
         ["benchmark", "--rows=fermi:LiH"],
         ["benchmark", "--rows=small:Xx"],
         ["benchmark", "--json=absent/rows.json"],
@@ -59,7 +68,7 @@ def test_refused_input_gives_one_line_and_status_2(arguments, capsys, tmp_path, 
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate", "benchmark"])
+@pytest.mark.parametrize("command", ["train", "evaluate", "profile", "sweep", "benchmark"])
 def test_help_is_short_and_imports_no_jax(command):
     done = python("-X", "importtime", "-m", "nnvmc", command, "--help")
     assert done.returncode == 0

@@ -61,8 +61,10 @@ def test_a_finished_run_is_not_redone(original, workdir):
 
 @shares_run
 @pytest.mark.skipif("jax.default_backend() != 'cpu'", reason="a GPU's sums vary in order")
-@pytest.mark.parametrize("survivor", ["pretrain_000000004.npz", "train_000000004.npz"])
-def test_a_resumed_run_equals_an_uninterrupted_one(original, workdir, survivor):
+@pytest.mark.parametrize(
+    ("survivor", "offload"), [("pretrain_000000004.npz", "none"), ("train_000000004.npz", "disk")]
+)
+def test_a_resumed_run_equals_an_uninterrupted_one(original, workdir, survivor, offload):
     (workdir / "result.json").unlink()
     later = [path for path in (workdir / "checkpoints").iterdir() if path.name > survivor]
     for path in later:
@@ -71,7 +73,9 @@ def test_a_resumed_run_equals_an_uninterrupted_one(original, workdir, survivor):
     with (workdir / "train.csv").open("a") as file:
         file.write("9,-7.")
 
-    result = train(tiny_config(workdir, **PRETRAINED))
+    result = train(tiny_config(workdir, **PRETRAINED, memory__offload=offload))
+    last = (Workdir(folder).newest_checkpoint().archive.arrays for folder in (workdir, original[0]))
+    np.testing.assert_equal(*last)
     assert (workdir / "train.csv").read_text() == (original[0] / "train.csv").read_text()
     assert (result.energy, result.error) == (original[1].energy, original[1].error)
     assert "damaged" in result.warnings[0]

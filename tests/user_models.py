@@ -1,11 +1,15 @@
 """Ansätze as users would write them, sound and unsound."""
 
+import dataclasses
+import os
 from collections.abc import Callable
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 
 from nnvmc import ops
+from nnvmc.laplacian.replay import Jvp
 
 
 class Stock(nn.Module):
@@ -74,3 +78,18 @@ class BrokenGradient(nn.Module):
     def __call__(self, system, r):
         a = self.param("a", nn.initializers.zeros, ())
         return jnp.ones(()), -(1 + jnp.sqrt(a)) * jnp.sum(r**2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Troubled:
+    """A Laplacian that fails in the way that the environment variable TROUBLE names."""
+
+    exact = True
+
+    def __call__(self, key, log_abs, r):
+        trouble = os.environ.get("TROUBLE")
+        if trouble == "crash":
+            os.abort()
+        if trouble == "memory":
+            np.ones(2**50, np.uint8)
+        return Jvp()(key, log_abs, r) * (1.001 if trouble == "bias" else 1)

@@ -7,6 +7,7 @@ import flax.linen as nn
 from nnvmc import ops
 from nnvmc.layers import Dense, OrbitalHead
 from nnvmc.ops import Value
+from nnvmc.stages import Part
 from nnvmc.types import Count, Psi, System
 
 
@@ -42,6 +43,7 @@ class FermiNet(nn.Module):
         return OrbitalHead(self.determinants, name="head")(system, h, distances)
 
 
+@Part.FEATURES.scope()
 def _features(displacements: Value, distances: Value) -> Value:
     return ops.concatenate([distances[..., None], displacements], -1)
 

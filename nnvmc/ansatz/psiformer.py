@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from nnvmc import ops
 from nnvmc.layers import Dense, LayerNorm, OrbitalHead, PadeJastrow
 from nnvmc.ops import Value
+from nnvmc.stages import Part
 from nnvmc.types import Count, Psi, System
 
 
@@ -28,18 +29,22 @@ class Psiformer(nn.Module):
     @nn.compact
     def orbitals(self, system: System, r: Value) -> Value:
         """The (determinants, electrons, orbitals) matrices."""
-        n = system.n_electrons
         displacements, distances = ops.electron_nucleus(r, system.coords)
-        # Features grow only logarithmically, which keeps attention stable in large molecules.
-        length = ops.log1p(distances)[..., None]
-        scaled = ops.concatenate([length, displacements * (length / distances[..., None])], -1)
-        spins = jnp.where(jnp.arange(n) < system.n_up, 1, -1).astype(r.dtype)
-        features = ops.concatenate([scaled.reshape(n, -1), spins[:, None]], -1)
-
+        features = _features(system, displacements, distances)
         h = Dense(self.heads * self.head_width, use_bias=False, name="embedding")(features)
         for layer in range(self.layers):
             h = _Block(self.heads, self.mlp_width, self.layer_norm, name=f"layer_{layer}")(h)
         return OrbitalHead(self.determinants, name="head")(system, h, distances)
+
+
+@Part.FEATURES.scope()
+def _features(system: System, displacements: Value, distances: Value) -> Value:
+    """They grow only logarithmically, which keeps attention stable in large molecules."""
+    n = system.n_electrons
+    length = ops.log1p(distances)[..., None]
+    scaled = ops.concatenate([length, displacements * (length / distances[..., None])], -1)
+    spins = jnp.where(jnp.arange(n) < system.n_up, 1, -1).astype(distances.dtype)
+    return ops.concatenate([scaled.reshape(n, -1), spins[:, None]], -1)
 
 
 class _Block(nn.Module):

@@ -1,6 +1,5 @@
 """Runs the rows, one process after another. This process never touches the device."""
 
-import json
 import os
 import subprocess
 import sys
@@ -8,7 +7,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from nnvmc import isolation
 from nnvmc.benchmark.cases import CPU_ROWS, GPU_ROWS, PEERS_ENGINE, row_config
+from nnvmc.benchmark.worker import time_step
 from nnvmc.errors import InputError, RunError
 from nnvmc.storage.files import write_json
 
@@ -62,13 +63,12 @@ def _backend() -> str:
 
 
 def _measure(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
-    request = json.dumps({"config": config, "n_steps": n_steps, "launched": time.time()})
-    command = [sys.executable, "-m", "nnvmc.benchmark.worker"]
-    worker = subprocess.run(command, input=request, capture_output=True, text=True)
-    if worker.returncode:
-        last_words = worker.stderr.strip().splitlines()[-1:]
-        return {"error": " ".join([f"exit status {worker.returncode}", *last_words])}
-    return json.loads(worker.stdout.splitlines()[-1])
+    try:
+        return isolation.call(
+            time_step, {"config": config, "n_steps": n_steps, "launched": time.time()}
+        )
+    except isolation.WorkerError as error:
+        return {"error": str(error)}
 
 
 def _format(row: dict[str, Any]) -> str:

@@ -5,11 +5,17 @@ import sys
 from collections.abc import Sequence
 
 import nnvmc
-from nnvmc.cli import benchmark, evaluate, train
+from nnvmc.cli import benchmark, evaluate, profile, sweep, train
 from nnvmc.cli.arguments import Parser, split_overrides
 from nnvmc.errors import InputError, RunError
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "benchmark": benchmark}
+_COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "profile": profile,
+    "sweep": sweep,
+    "benchmark": benchmark,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

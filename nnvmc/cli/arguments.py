@@ -26,6 +26,27 @@ def at_least(minimum: int) -> Callable[[str], int]:
     return integer
 
 
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="FILE[:ARG]",
+        help="a Python file with get_config(), such as experiments/lih_ferminet.py",
+    )
+    parser.epilog = "--config.KEY=VALUE overrides any key, as in --config.system.molecule=H2."
+
+
+def read_config(spec: str, overrides: dict[str, str]) -> Any:
+    from nnvmc.config import load_config
+    from nnvmc.config.overrides import apply_overrides
+    from nnvmc.report.messages import reporting
+
+    with reporting():
+        config = load_config(spec)
+        apply_overrides(config, overrides)
+    return config
+
+
 def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """The other arguments, and the text given for each dotted key."""
     rest, overrides, pending = [], {}, list(argv)

@@ -49,12 +49,18 @@ class CheckpointSettings:
     keep: Count = 3
 
 
+@dataclasses.dataclass(frozen=True)
+class MemorySettings:
+    offload: Literal["none", "host", "disk"] = "none"
+
+
 SECTIONS: dict[str, type] = {
     "system": SystemSettings,
     "pretrain": PretrainSettings,
     "train": TrainSettings,
     "evaluate": EvaluateSettings,
     "checkpoint": CheckpointSettings,
+    "memory": MemorySettings,
     "xla": XlaSettings,
 }
 
@@ -70,6 +76,7 @@ class Settings:
     train: TrainSettings
     evaluate: EvaluateSettings
     checkpoint: CheckpointSettings
+    memory: MemorySettings
     xla: XlaSettings
     ansatz: Any
     sampler: Any

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nnvmc.stages import Part
 from nnvmc.types import Count, LogAbs
 
 
@@ -58,6 +59,7 @@ class Hutchinson:
         return estimate + (1 - node_weight) * squared_norm
 
 
+@Part.OTHER.scope()
 def _curvatures(hessian_product: Callable[[Array], Array], directions: Array, batch: int) -> Array:
     """v.Hv for each direction v."""
     return jax.lax.map(lambda v: jnp.sum(v * hessian_product(v)), directions, batch_size=batch)

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnvmc import ops
 from nnvmc.ops import Value
+from nnvmc.stages import Part
 from nnvmc.types import System
 
 
@@ -16,6 +17,7 @@ class PadeJastrow(nn.Module):
     """
 
     @nn.compact
+    @Part.DETERMINANTS.scope()
     def __call__(self, system: System, r: Value) -> Value:
         same = self.param("alpha_same", nn.initializers.ones, (1,), r.dtype)
         opposite = self.param("alpha_opposite", nn.initializers.ones, (1,), r.dtype)

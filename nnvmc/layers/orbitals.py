@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from nnvmc import ops
 from nnvmc.layers.dense import Dense
 from nnvmc.ops import Value
+from nnvmc.stages import Part
 from nnvmc.types import System
 
 
@@ -32,6 +33,7 @@ class OrbitalHead(nn.Module):
     determinants: int
 
     @nn.compact
+    @Part.ORBITALS.scope()
     def __call__(self, system: System, h: Value, distances: Value) -> Value:
         n = system.n_electrons
         features = self.determinants * n

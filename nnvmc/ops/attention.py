@@ -7,8 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from nnvmc.ops.jet import Jet, Value
+from nnvmc.stages import Algorithm
 
 
+@Algorithm.ATTENTION.scope()
 def attention(query: Value, key: Value, value: Value) -> Value:
     """sum_j softmax_j(q_i . k_j / sqrt(width)) v_j; all shapes are (electrons, heads, width)."""
     if isinstance(query, Jet) and isinstance(key, Jet) and isinstance(value, Jet):

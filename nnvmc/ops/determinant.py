@@ -12,6 +12,7 @@ from nnvmc.ops import linear
 from nnvmc.ops.elimination import slogdet, slogdet_and_inverse
 from nnvmc.ops.jet import Jet, Value
 from nnvmc.ops.pointwise import exp, log
+from nnvmc.stages import Part
 from nnvmc.types import Psi
 
 _stock_slogdet = contextvars.ContextVar("stock_slogdet", default=False)
@@ -27,6 +28,7 @@ def stock_slogdet() -> Iterator[None]:
         _stock_slogdet.reset(token)
 
 
+@Part.DETERMINANTS.scope()
 def determinant_sum(matrices: Value) -> Psi:
     """Sign and log-magnitude of sum_k det(matrices[k]); `matrices` is (determinants, N, N)."""
     signs, logs = _slogdet(matrices)

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import custom_vmap
 
+from nnvmc.stages import Algorithm
+
 
 @jax.custom_jvp
 def slogdet(matrices: Array) -> tuple[Array, Array]:
@@ -47,6 +49,7 @@ def _use_library() -> bool:
 
 
 @custom_vmap
+@Algorithm.LINEAR_ALGEBRA.scope()
 def _eliminate(augmented: Array) -> tuple[Array, Array, Array]:
     """Gauss-Jordan with partial pivoting: [A | B] gives sign det A, ln|det A| and A^-1 B."""
     *batch, n, width = augmented.shape

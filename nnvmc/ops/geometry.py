@@ -7,14 +7,17 @@ from jax import Array
 from nnvmc.ops import linear
 from nnvmc.ops.jet import Jet, Positions, Support, Value
 from nnvmc.ops.pointwise import sqrt, square
+from nnvmc.stages import Part
 
 
+@Part.FEATURES.scope()
 def electron_nucleus(r: Value, coords: Array) -> tuple[Value, Value]:
     """r_i - R_I of shape (electrons, nuclei, 3), and its length (electrons, nuclei)."""
     displacements = r[:, None, :] - coords
     return displacements, _length(displacements)
 
 
+@Part.FEATURES.scope()
 def electron_electron(r: Value) -> tuple[Value, Value]:
     """r_i - r_j of shape (electrons, electrons, 3), and its length.
 

@@ -17,6 +17,7 @@ from jax import Array
 
 from nnvmc.layers import Dense
 from nnvmc.optim.taps import DenseCall, Path, tap_dense_layers
+from nnvmc.stages import Part, Phase
 from nnvmc.types import Params, Psi, System
 
 # Partial sums are added until they hold this many entries: enough to occupy every core of a GPU.
@@ -48,6 +49,7 @@ class DenseRecord(NamedTuple):
     shared: Array  # (walkers, width); ends in a 1 if the layer has a bias
     output_gradients: Array  # (walkers, positions, features)
 
+    @Phase.GRADIENT.scope()
     def gradient(self, weights: Array) -> Array:
         """sum_b weights_b O_b as a matrix, with the bias as its last row."""
         weighted = self.output_gradients * weights[:, None, None]
@@ -71,9 +73,11 @@ class Scores:
     system: System
     r: Array
 
+    @Part.INTERACTION.scope()
     def log_abs(self, params: Params, r: Array) -> Array:
         return Psi(*self.ansatz.apply({"params": params}, self.system, r)).log_abs
 
+    @Phase.GRADIENT.scope()
     def gradient(self, weights: Array) -> Params:
         """sum_b weights_b O_b, by plain back-propagation."""
         batch = jax.vmap(self.log_abs, (None, 0))
@@ -96,6 +100,7 @@ class Scores:
         jax.eval_shape(trace, jax.ShapeDtypeStruct(self.r.shape[1:], self.r.dtype))
         return sites
 
+    @Phase.GRADIENT.scope()
     def factored(self) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
         """Each dense layer's record, and the scores (walkers, *shape) of all other parameters."""
         flat = flatten_dict(self.params)

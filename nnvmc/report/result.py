@@ -1,6 +1,7 @@
 """The outcome of a run, as `result.json` holds it."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import json
 import math
@@ -71,6 +72,7 @@ def format_energy(energy: float, error: float) -> str:
     return f"{energy:.{digits}f} ± {error:.{digits}f} Ha"
 
 
+@functools.cache
 def package_versions() -> dict[str, str]:
     versions = {"nnvmc": nnvmc.__version__, "python": platform.python_version()}
     return versions | {p: importlib.metadata.version(p) for p in ("jax", "jaxlib", "flax", "optax")}

@@ -27,6 +27,12 @@ class Workdir:
         self.evaluation = self.root / "evaluation.npz"
         self.hartree_fock = self.root / "hartree_fock.npz"
         self.checkpoints = self.root / "checkpoints"
+        self.profile = self.root / "profile.json"
+        self.profile_page = self.root / "profile.html"
+        self.profile_trace = self.root / "profile.trace.json.gz"
+        self.sweep = self.root / "sweep.csv"
+        self.sweep_plot = self.root / "sweep.png"
+        self.sweep_rows = self.root / "sweep.json"
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -1,0 +1,98 @@
+"""How much memory the device holds, and how much a training step will take. All in bytes."""
+
+import contextlib
+import dataclasses
+import logging
+import re
+import resource
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from nnvmc.build import Problem
+from nnvmc.errors import OutOfMemoryError
+from nnvmc.offload import TrainingLoop
+from nnvmc.report.units import format_bytes
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Footprint:
+    """One device's share of a step, from the compiler's plan for its buffers."""
+
+    params_bytes: int
+    optimizer_bytes: int
+    temporary_bytes: int  # of the program that needs the most
+    estimate_bytes: int  # what `peak_bytes` will be
+
+
+def footprint(problem: Problem, loop: TrainingLoop) -> Footprint:
+    plans: list[Any] = [program.memory_analysis() for program in loop.programs]
+    buffers = max(
+        plan.argument_size_in_bytes
+        + (plan.output_size_in_bytes - plan.alias_size_in_bytes)
+        + plan.temp_size_in_bytes
+        for plan in plans
+    )
+    return Footprint(
+        params_bytes=_size(problem.state_shapes.params),
+        optimizer_bytes=_size(problem.state_shapes.opt_state),
+        temporary_bytes=max(plan.temp_size_in_bytes for plan in plans),
+        estimate_bytes=buffers + (0 if _allocator() else _resident("VmRSS")),
+    )
+
+
+def check_fits(problem: Problem, loop: TrainingLoop) -> None:
+    """Log the estimate, and stop a run that cannot fit before it spends any time."""
+    needed, limit = footprint(problem, loop).estimate_bytes, _allocator().get("bytes_limit")
+    if not limit:
+        _log.info("Memory estimate: %s at the peak of a step.", format_bytes(needed))
+        return
+    sizes = format_bytes(needed), format_bytes(limit)
+    if needed > limit:
+        walkers = int(0.9 * problem.settings.sampler.walkers * limit / needed)
+        raise OutOfMemoryError(
+            f"A step needs {sizes[0]}, and JAX may use {sizes[1]} of the device. Lower "
+            f"sampler.walkers to about {walkers}, or set laplacian.name=jvp."
+        )
+    _log.info("Memory estimate: %s at the peak of a step, of %s on the device.", *sizes)
+
+
+def peak_bytes() -> int:
+    """The most that the device's allocator has handed out; on a CPU, `host_peak_bytes`."""
+    return _allocator().get("peak_bytes_in_use") or host_peak_bytes()
+
+
+def reserved_bytes() -> int | None:
+    """What the allocator has taken from the device, and so from other processes."""
+    return _allocator().get("peak_pool_bytes")
+
+
+def host_peak_bytes() -> int:
+    return _resident("VmHWM")
+
+
+def reset_host_peak() -> None:
+    """Only Linux can; elsewhere the peak stays that of the whole process."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def _allocator() -> dict[str, int]:
+    return jax.local_devices()[0].memory_stats() or {}
+
+
+def _resident(field: str) -> int:
+    """The process's resident memory, now or at its peak. Without /proc, only the peak is known."""
+    with contextlib.suppress(OSError):
+        if found := re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return 1024 * int(found[1])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
+
+
+def _size(tree: Any) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))

@@ -1,0 +1,5 @@
+"""Where a training step's time and memory go."""
+
+from nnvmc.profiling.run import profile
+
+__all__ = ["profile"]

@@ -1,0 +1,80 @@
+"""Hardware counters for the hot kernels, from NVIDIA's Nsight Compute."""
+
+import csv
+import logging
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from nnvmc import isolation
+from nnvmc.errors import InputError
+from nnvmc.profiling.worker import run_one_step
+
+_log = logging.getLogger(__name__)
+
+# In per cent. The first two are shares of the peak rate over the kernel's whole time.
+COUNTERS = {
+    "sm_percent": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
+    "tensor_core_percent": "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed",
+    "l2_hit_percent": "lts__t_sector_hit_rate.pct",
+}
+_USUAL_PLACES = "usr/local/cuda/bin/ncu", "opt/nvidia/nsight-compute/*/ncu"
+
+
+def find_ncu() -> str:
+    installed = [str(path) for place in _USUAL_PLACES for path in sorted(Path("/").glob(place))]
+    if found := shutil.which("ncu") or next(reversed(installed), None):
+        return found
+    raise InputError("--ncu needs Nsight Compute. Put its ncu on the PATH, or drop the option.")
+
+
+def add_counters(
+    ncu: str, kernels: list[dict], config: dict[str, Any], environment: dict[str, str], folder: Path
+) -> None:
+    """Run one step under `ncu`, and add `COUNTERS` to `kernels`. A failure is only a warning."""
+    kernels = [kernel for kernel in kernels if kernel["grid"]]
+    if not kernels:
+        _log.warning("Nsight Compute was not run, because the step has no CUDA kernels.")
+        return
+    names = "|".join(sorted({_identifier(kernel["device_kernel"]) for kernel in kernels}))
+    invocations = "|".join(map(str, sorted({kernel["invocation"] for kernel in kernels})))
+    log = folder / "ncu.csv"
+    launcher = [
+        *(ncu, "--csv", f"--log-file={log}", f"--metrics={','.join(COUNTERS.values())}"),
+        *("--clock-control=none", "--kernel-name-base=demangled"),
+        f"--kernel-id=::regex:\\b({names})\\b:^({invocations})$",
+    ]
+    # ncu saves and restores all allocated memory around each pass over a kernel.
+    environment = environment | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    problems = []
+    try:
+        isolation.call(run_one_step, {"config": config}, environment, launcher=launcher)
+    except isolation.WorkerError as error:
+        problems.append(str(error))
+    text = log.read_text(errors="replace") if log.exists() else ""
+    match_counters(kernels, text)
+    if missing := sum("sm_percent" not in kernel for kernel in kernels):
+        causes = re.findall(r"==ERROR== (.*)", text)[:1] or problems
+        _log.warning("Nsight Compute gave no counters for %d kernels. %s", missing, *causes or [""])
+
+
+def match_counters(kernels: list[dict], report: str) -> None:
+    """Give each kernel the counters of its own launch in ncu's CSV report."""
+    launches: dict[str, dict[str, str]] = {}
+    for row in csv.DictReader(line for line in report.splitlines() if line.startswith('"')):
+        launches.setdefault(row["ID"], row)[row["Metric Name"]] = row["Metric Value"]
+    invocations = sorted({kernel["invocation"] for kernel in kernels})
+    for kernel in kernels:
+        name = re.compile(rf"\b{_identifier(kernel['device_kernel'])}\b")
+        own = [launch for launch in launches.values() if name.search(launch["Kernel Name"])]
+        # ncu measured every chosen invocation of every chosen kernel, in order.
+        for launch in own[invocations.index(kernel["invocation"]) :][:1]:
+            values = {key: launch.get(metric, "") for key, metric in COUNTERS.items()}
+            if re.findall(r"\d+", launch["Grid Size"]) == kernel["grid"].split(","):
+                kernel |= {k: float(v) for k, v in values.items() if re.fullmatch(r"[\d.]+", v)}
+
+
+def _identifier(device_kernel: str) -> str:
+    """The most telling word of a C++ name, which tools demangle in different ways."""
+    return max(re.findall(r"\w+", device_kernel), key=len)

@@ -1,0 +1,44 @@
+"""The operation counts that Pallas kernels declare, which a compiled program no longer shows."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jax.extend.core
+
+from nnvmc.profiling.costs import Declared
+from nnvmc.profiling.hlo import Instruction
+
+
+def declared_flops(jaxpr: Any) -> Declared:
+    """Matches each `pallas_call`'s `cost_estimate` to instructions, by name and result shapes."""
+    kernels = [
+        (
+            equation.params["name"],
+            [result.aval.shape for result in equation.outvars],
+            estimate.flops + estimate.transcendentals,
+        )
+        for equation in _equations(jaxpr)
+        if equation.primitive.name == "pallas_call"
+        and (estimate := equation.params["cost_estimate"])
+    ]
+
+    def lookup(instruction: Instruction) -> float | None:
+        scopes = re.split(r"[/()]", instruction.op_name)
+        dims = [shape.dims for shape in instruction.shapes]
+        counts = {
+            count
+            for name, results, count in kernels
+            # Mosaic GPU appends its scratch memory to the results.
+            if (name or "pallas_call") in scopes and dims[: len(results)] == results
+        }
+        return counts.pop() if len(counts) == 1 else None
+
+    return lookup
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from _equations(inner)

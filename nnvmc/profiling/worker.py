@@ -1,0 +1,67 @@
+"""The profiler's work on the device, in a process of its own."""
+
+import dataclasses
+import statistics
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from nnvmc import memory, parallel
+from nnvmc.build import Problem
+from nnvmc.errors import RunError
+from nnvmc.profiling import hlo, trace
+from nnvmc.profiling.ceilings import measure_ceilings
+from nnvmc.profiling.kernels import kernel_table
+from nnvmc.profiling.pallas import declared_flops
+from nnvmc.profiling.summary import summarise
+from nnvmc.report.result import package_versions
+from nnvmc.systems.builtin import display_name
+from nnvmc.timing import Rig
+
+_TRACED_STEPS = 5
+
+
+def measure(config: dict[str, Any], n_steps: int, folder: str) -> dict[str, Any]:
+    """The content of `profile.json`. The trace for Perfetto is left as `folder/trace`."""
+    problem = Problem.from_config(config)
+    with problem.activated():
+        state = problem.fresh_state()
+        rig = Rig.compile(problem)
+        memory.reset_host_peak()
+        rig.start(state)
+        times = rig.queued_ms(-(-n_steps // 2))
+        peak_bytes = memory.peak_bytes()
+        raw_trace, for_perfetto = trace.record(rig.step, _TRACED_STEPS, Path(folder))
+        # Timing on both sides of the trace evens out a machine whose speed drifts.
+        times += rig.queued_ms(n_steps // 2) if n_steps > 1 else []
+        ceilings = measure_ceilings(problem.dtype)
+        jaxpr = jax.make_jaxpr(problem.vmc.train_step)(problem.state_shapes, problem.system)
+
+    for_perfetto.replace(Path(folder, "trace"))
+    launches = trace.typical_step(raw_trace)
+    if not any(launch.module for launch in launches):
+        raise RunError(
+            "JAX's profiler recorded no kernels. On a GPU it needs NVIDIA's CUPTI library, and no "
+            "other profiler may be running."
+        )
+    modules = [hlo.parse(program.as_text() or "") for program in rig.loop.programs]
+    return {
+        "molecule": display_name(problem.molecule),
+        "laplacian": type(problem.vmc.laplacian).__name__.lower(),
+        "precision": problem.dtype.name,
+        "device": parallel.device_name(),
+        "step_ms": statistics.median(times),
+        "compile_s": rig.compile_s,
+        "memory": {"peak_bytes": peak_bytes} | dataclasses.asdict(rig.footprint),
+        "ceilings": ceilings,
+        "versions": package_versions(),
+    } | summarise(kernel_table(modules, launches, declared_flops(jaxpr.jaxpr)))
+
+
+def run_one_step(config: dict[str, Any]) -> None:
+    problem = Problem.from_config(config)
+    with problem.activated():
+        rig = Rig.compile(problem)
+        rig.start(problem.fresh_state())
+        rig.step()

@@ -1,0 +1,148 @@
+"""`sweep`: one fresh process after another, with each row saved as it comes."""
+
+import hashlib
+import json
+import logging
+import math
+import platform
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from nnvmc import isolation, xla
+from nnvmc.build import Problem
+from nnvmc.errors import InputError, RunError
+from nnvmc.report.messages import reporting
+from nnvmc.report.result import package_versions
+from nnvmc.storage.files import write_json
+from nnvmc.storage.workdir import Workdir
+from nnvmc.sweep import report, verdict, worker
+from nnvmc.sweep.grid import Combination, combinations
+from nnvmc.sweep.report import Row
+
+_log = logging.getLogger(__name__)
+
+# The reference must owe nothing to the flags or the device under test.
+_PLAIN_CPU = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "XLA_FLAGS": ""}
+
+
+def sweep(
+    cfg: ConfigDict,
+    presets: Sequence[str] | None = None,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    flags: Mapping[str, str] | None = None,
+    steps: int = 20,
+    timeout: float = 900,
+    redo: bool = False,
+) -> list[Row]:
+    """Time the training step of each combination, print the table, and return `sweep.csv`'s rows.
+
+    `vary` maps dotted config keys to their values, and `flags` maps names to flag sets. `timeout`
+    is in seconds for each process. Rows that the work directory holds are reused, unless `redo`.
+    """
+    if steps < 1 or not 0 < timeout < math.inf:
+        raise InputError("A sweep needs at least one step, and a finite timeout above 0.")
+    with reporting():
+        grid = combinations(cfg, presets, vary or {}, flags or {})
+        if own := xla.users_environment().get("XLA_FLAGS"):
+            _log.warning("Your XLA_FLAGS apply to every row, and win over the presets: %s", own)
+        workdir = Problem.from_config(cfg).workdir
+        with workdir.locked(), tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
+            rows = _Sweep(workdir, Path(folder), steps, timeout).run(grid, redo)
+            best = verdict.recommend(grid, rows)
+            if best is not None:
+                rows[best]["recommended"] = True
+            report.write_csv(workdir.sweep, rows)
+            report.save_plot(workdir.sweep_plot, rows)
+        print(report.as_text(rows), flush=True)
+        if best is None:
+            raise RunError(f"No combination worked. {workdir.sweep} says why.")
+        print(f"\n{verdict.explain(grid[best], rows[best])}", flush=True)
+        _log.info("Wrote %s and %s.", workdir.sweep, workdir.sweep_plot)
+    return rows
+
+
+class _Sweep:
+    def __init__(self, workdir: Workdir, scratch: Path, n_steps: int, timeout: float) -> None:
+        self._workdir, self._scratch = workdir, scratch
+        self._n_steps, self._timeout = n_steps, timeout
+
+    def run(self, grid: Sequence[Combination], redo: bool) -> list[Row]:
+        saved, rows = self._saved_rows(), []
+        for number, combination in enumerate(grid, 1):
+            key = self._fingerprint(combination)
+            old = saved.get(key)
+            cut_short = old and old["status"] == "timeout" and old["timeout"] < self._timeout
+            progress = f"[{number}/{len(grid)}] {combination.label}"
+            if old and not redo and not cut_short:
+                _log.info("%s: kept from an earlier sweep", progress)
+            else:
+                _log.info("%s", progress)
+                saved[key] = self._measure(combination) | {"timeout": self._timeout}
+                write_json(self._workdir.sweep_rows, {"version": 1, "rows": saved})
+            figures = {column: saved[key].get(column) for column in report.COLUMNS}
+            rows.append({"preset": combination.preset} | combination.values | figures)
+            rows[-1]["recommended"] = False
+            report.write_csv(self._workdir.sweep, rows)
+        return rows
+
+    def _saved_rows(self) -> dict[str, Row]:
+        path = self._workdir.sweep_rows
+        try:
+            rows = json.loads(path.read_text())["rows"]
+            return {key: row for key, row in rows.items() if {"status", "timeout"} <= row.keys()}
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            _log.warning("%s is damaged, so every row is measured again.", path)
+            return {}
+
+    def _fingerprint(self, combination: Combination) -> str:
+        """Everything that a row's figures depend on, as far as it can be known from here."""
+        config = combination.problem.settings.config | {"workdir": None}
+        devices = {
+            name: value
+            for name, value in xla.users_environment().items()
+            if name.startswith(("JAX_", "XLA_", "CUDA_VISIBLE"))
+        }
+        setting = devices | combination.environment, self._n_steps, platform.node()
+        return _digest(config, combination.problem.molecule, setting, package_versions())
+
+    def _measure(self, combination: Combination) -> Row:
+        config = combination.problem.settings.config
+        try:
+            arguments = {"config": config, "reference": str(self._reference(combination.problem))}
+            with tempfile.TemporaryDirectory(dir=self._scratch) as cache:
+                setting = isolation.cold_cache(Path(cache)) | combination.environment, self._timeout
+                row = isolation.call(
+                    worker.measure, arguments | {"n_steps": self._n_steps}, *setting
+                )
+                if row["peak_bytes"] == row["compile_peak_bytes"] and row["reserved_bytes"]:
+                    # Autotuning set the allocator's peak, which then hides the step's.
+                    row["peak_bytes"] = isolation.call(worker.running_peak, arguments, *setting)
+        except isolation.WorkerError as error:
+            flags = combination.environment["XLA_FLAGS"]
+            return {"status": error.status, "message": str(error), "xla_flags": flags}
+        if check := row.pop("check"):
+            return row | verdict.judge(**check)
+        return row | {"status": "unchecked", "message": "The sampler ignores a step size of 0."}
+
+    def _reference(self, problem: Problem) -> Path:
+        config = problem.settings.config
+        path = self._scratch / f"{_digest(problem.molecule, config['ansatz'], config['seed'])}.npz"
+        if not path.exists():
+            arguments = {"config": config, "path": str(path)}
+            try:
+                isolation.call(worker.write_reference, arguments, _PLAIN_CPU, self._timeout)
+            except isolation.WorkerError as error:
+                message = f"In the float64 reference: {error}"
+                raise isolation.WorkerError(error.status, message) from None
+        return path
+
+
+def _digest(*parts: Any) -> str:
+    text = json.dumps(parts, sort_keys=True, default=vars)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

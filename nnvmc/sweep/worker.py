@@ -1,0 +1,84 @@
+"""A sweep's work on the device. Each public function runs in a process of its own."""
+
+import os
+import statistics
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnvmc import memory, parallel
+from nnvmc.build import Problem, new_state
+from nnvmc.storage.archive import Archive, read_archive, write_archive
+from nnvmc.timing import Rig
+from nnvmc.types import State, Walkers
+
+_FIXED_WALKERS = 12
+_KEY = np.zeros(2, np.uint32)
+
+
+def write_reference(config: dict[str, Any], path: str) -> None:
+    """Store random parameters and walkers, with their exact local energies in float64."""
+    exact = {"precision": "float64", "laplacian": {}, "sampler": {"walkers": _FIXED_WALKERS}}
+    problem = Problem.from_config(config | exact)
+    with problem.activated():
+        state = jax.device_get(problem.fresh_state())
+        # Rounded, so that a float32 combination is given exactly the same numbers.
+        params, r = jax.tree.map(
+            lambda x: x.astype(np.float32).astype(np.float64), (state.params, state.walkers.r)
+        )
+        energies = jax.jit(problem.vmc.local_energies)(_KEY, params, problem.system, r)
+        write_archive(Path(path), {}, {"params": params, "r": r, "energies": energies})
+
+
+def measure(config: dict[str, Any], n_steps: int, reference: str) -> dict[str, Any]:
+    problem, stored = Problem.from_config(config), read_archive(Path(reference))
+    with problem.activated():
+        rig = Rig.compile(problem)
+        figures: dict[str, Any] = {
+            "compile_s": rig.compile_s,
+            "compile_peak_bytes": memory.peak_bytes(),
+            "compile_host_bytes": memory.host_peak_bytes(),
+            "estimate_bytes": rig.footprint.estimate_bytes,
+        }
+        memory.reset_host_peak()
+        rig.start(_state(problem, stored, problem.fresh_walkers(problem.settings.sampler.walkers)))
+        figures["step_ms"] = statistics.median(rig.queued_ms(n_steps))
+        figures |= {"peak_bytes": memory.peak_bytes(), "reserved_bytes": memory.reserved_bytes()}
+        figures |= {"device": parallel.device_name(), "xla_flags": os.environ.get("XLA_FLAGS", "")}
+        return figures | {"check": _fixed_energies(rig, stored)}
+
+
+def running_peak(config: dict[str, Any], reference: str) -> int:
+    """The peak of a process that finds its program in the cache, and so does not autotune."""
+    problem, stored = Problem.from_config(config), read_archive(Path(reference))
+    with problem.activated():
+        rig = Rig.compile(problem)
+        rig.start(_state(problem, stored, problem.fresh_walkers(problem.settings.sampler.walkers)))
+        rig.queued_ms(1)
+        return memory.peak_bytes()
+
+
+def _state(problem: Problem, stored: Archive, walkers: Walkers) -> State:
+    return new_state(_KEY, stored.restore("params", problem.param_shapes), walkers)
+
+
+def _fixed_energies(rig: Rig, stored: Archive) -> dict[str, list[float]] | None:
+    """The fixed walkers' local energies, from the very program that was timed.
+
+    Another program could get other kernels. This one only reports a mean, so each walker in turn
+    fills the batch, and a step size of zero holds it still. None if the sampler moves it anyway.
+    """
+    problem, n_walkers = rig.problem, rig.problem.settings.sampler.walkers
+    energies, noise = [], []
+    for walker in stored.arrays["r"].astype(problem.dtype):
+        r: Any = np.repeat(walker[None], n_walkers, 0)
+        step_size: Any = np.zeros((), problem.dtype)
+        rig.start(_state(problem, stored, Walkers(r.copy(), step_size)))
+        metrics = rig.step()
+        if not np.array_equal(rig.state.walkers.r, r):
+            return None
+        energies.append(metrics.energy)
+        noise.append(0 if problem.vmc.laplacian.exact else (metrics.variance / n_walkers) ** 0.5)
+    return {"energies": energies, "noise": noise, "exact": stored.arrays["energies"].tolist()}
