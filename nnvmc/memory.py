@@ -18,6 +18,8 @@ from nnvmc.report.units import format_bytes
 
 _log = logging.getLogger(__name__)
 
+_SMALLEST_REMAINDER = 2**27  # that XLA's allocator splits off a free block
+
 
 @dataclasses.dataclass(frozen=True)
 class Footprint:
@@ -34,7 +36,7 @@ def footprint(problem: Problem, loop: TrainingLoop) -> Footprint:
     buffers = max(
         plan.argument_size_in_bytes
         + (plan.output_size_in_bytes - plan.alias_size_in_bytes)
-        + plan.temp_size_in_bytes
+        + _as_allocated(plan.temp_size_in_bytes)
         for plan in plans
     )
     return Footprint(
@@ -43,6 +45,13 @@ def footprint(problem: Problem, loop: TrainingLoop) -> Footprint:
         temporary_bytes=max(plan.temp_size_in_bytes for plan in plans),
         estimate_bytes=buffers + (0 if _allocator() else _resident("VmRSS")),
     )
+
+
+def _as_allocated(size: int) -> int:
+    """Without preallocation the pool grows by powers of two, and a small remainder goes unused."""
+    allocator, region = _allocator(), 1 << size.bit_length()
+    grows = allocator.get("pool_bytes", 0) < allocator.get("bytes_limit", 0) / 2
+    return region if grows and region - size < _SMALLEST_REMAINDER else size
 
 
 def check_fits(problem: Problem, loop: TrainingLoop) -> None:

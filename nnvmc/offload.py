@@ -5,10 +5,11 @@ two programs, and only the second is given the state.
 """
 
 import abc
+import copy
 import mmap
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -24,7 +25,15 @@ from nnvmc.types import State, System
 class TrainingLoop(Loop):
     """Compiled from shapes alone, so it can be made, and its memory judged, before any state."""
 
-    programs: list[jax.stages.Compiled]  # in the order in which a step runs them
+    def __init__(self, problem: Problem, *lowered: jax.stages.Lowered) -> None:
+        self._system, self._lowered = problem.system, lowered
+        self.programs = [program.compile() for program in lowered]  # in the order of a step
+
+    def recompiled(self, options: dict[str, Any]) -> Self:
+        """The same loop under further compiler options. It takes the same parked state."""
+        twin = copy.copy(self)
+        twin.programs = [program.compile(options) for program in self._lowered]
+        return twin
 
     @abc.abstractmethod
     def park(self, state: State) -> State:
@@ -44,9 +53,8 @@ def compile_training(problem: Problem, folder: Path | None = None) -> TrainingLo
 
 class _OnDevice(TrainingLoop):
     def __init__(self, problem: Problem) -> None:
-        self._system = problem.system
         step = parallel.jit_step(problem.vmc.train_step)
-        self.programs = [step.lower(problem.state_shapes, self._system).compile()]
+        super().__init__(problem, step.lower(problem.state_shapes, problem.system))
 
     def park(self, state: State) -> State:
         return state._replace(opt_state=jax.device_put(state.opt_state, parallel.replicated()))
@@ -58,13 +66,14 @@ class _OnDevice(TrainingLoop):
 class _InHalves(TrainingLoop):
     def __init__(self, problem: Problem, update: Any, home: jax.sharding.Sharding) -> None:
         """`update` is given the optimiser's state in `home`, and leaves it there."""
-        self._system, shapes = problem.system, problem.state_shapes
-        measurement = Measurement(*parallel.state_sharding().walkers)  # by walker; everywhere
-        measure = parallel.jit_step(problem.vmc.measure, output=measurement)
-        first = measure.lower(shapes._replace(opt_state=None), self._system).compile()
+        shapes, system = problem.state_shapes, problem.system
+        shardings = Measurement(*parallel.state_sharding().walkers)  # by walker; everywhere
+        measure = parallel.jit_step(problem.vmc.measure, output=shardings)
+        first = measure.lower(shapes._replace(opt_state=None), system)
         shapes = shapes._replace(opt_state=parallel.placed(shapes.opt_state, home))
-        second = parallel.jit_step(update, opt_state=home)
-        self.programs = [first, second.lower(shapes, self._system, first.out_info[1]).compile()]
+        measured = parallel.placed(first.out_info[1], shardings)
+        second = parallel.jit_step(update, opt_state=home).lower(shapes, system, measured)
+        super().__init__(problem, first, second)
 
     def _measure(self, state: State) -> tuple[State, Measurement]:
         return self.programs[0](state._replace(opt_state=None), self._system)

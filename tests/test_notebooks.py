@@ -1,20 +1,38 @@
 import nbformat
+import pytest
 from nbclient import NotebookClient
 from support import ROOT
 
-REDUCED = """
+# What to append to the cell of parameters, how many plots to expect, and a phrase of the output.
+REDUCED = {
+    "lih": (
+        """
 cfg.ansatz.layers, cfg.ansatz.width = 1, 8
 cfg.sampler.walkers, cfg.sampler.burn_in = 32, 5
-cfg.pretrain.steps, cfg.train.steps, cfg.evaluate.steps = 5, 60, 40
+cfg.pretrain.steps, cfg.train.steps, cfg.evaluate.steps = 0, 60, 40
 n_samples = 64
-"""
+""",
+        3,
+        "after 60 training steps",
+    ),
+    "tuning": (
+        """
+cfg.system.molecule, cfg.ansatz.name = "H", "user_models:Hydrogenic"
+presets = ["low_memory"]
+""",
+        2,
+        "left of the ridge",
+    ),
+}
 
 
-def test_the_lih_notebook_runs_at_a_reduced_size(tmp_path):
-    notebook = nbformat.read(ROOT / "notebooks" / "lih.ipynb", as_version=4)
+@pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("notebooks/*.ipynb"))])
+def test_a_notebook_runs_at_a_reduced_size(name, tmp_path):
+    changes, n_plots, phrase = REDUCED[name]
+    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
     (parameters,) = (c for c in notebook.cells if "parameters" in c.metadata.get("tags", []))
-    parameters.source += REDUCED
+    parameters.source += changes
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
-    assert "after 60 training steps" in "".join(output.get("text", "") for output in outputs)
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == n_plots
+    assert phrase in "".join(output.get("text", "") for output in outputs)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from jax.experimental import pallas as pl
 from support import tiny_arguments
 
-from nnvmc import xla
+from nnvmc import RunError, xla
 from nnvmc.cli import main
 from nnvmc.profiling import costs, hlo, nsight, trace
 from nnvmc.profiling.kernels import kernel_table
@@ -139,7 +139,7 @@ def test_library_calls_and_pallas_kernels_are_counted():
     assert [k for k, i in calls.items() if costs.is_uncounted(i, nothing_declared)] == ["mine"]
 
 
-@given(st.lists(st.tuples(st.sampled_from(["gemm", "lu", ""]), *[st.integers(0, 40)] * 2)))
+@given(st.lists(st.tuples(st.sampled_from(["gemm", "lu", "solve"]), *[st.integers(0, 40)] * 2)))
 def test_overlapping_kernels_share_the_time_that_the_device_was_busy(spans):
     launches = [trace.Launch("jit_step", op, "k", "", start, start + n) for op, start, n in spans]
     table = kernel_table([hlo.parse(LIBRARY_CALLS)], launches, nothing_declared)
@@ -161,17 +161,23 @@ def test_scopes_nest(scopes, place):
     assert locate(f"jit(step)/{scopes}") == place
 
 
+def test_kernels_that_the_program_does_not_name_are_refused():
+    launches = [trace.Launch("jit_step", "command_buffer_1", "k", "", 0, 5)]
+    with pytest.raises(RunError, match="stages are unknown"):
+        kernel_table([hlo.parse(LIBRARY_CALLS)], launches, nothing_declared)
+
+
 def test_each_hot_kernel_gets_the_counters_of_its_own_launch():
-    launches = [("loop_add_1(float *)", 4, 10), ("void gemm_128x64<float>(T1)", 9, 20)]
-    launches += [("loop_add_12", 4, 30), ("void gemm_128x64<float>(T1)", 9, 40)]
+    gemm = "void gemm_128x64<float>(T1)"
+    launches = [("loop_add_1", 4, "900"), (gemm, 9, "1,000"), ("loop_add_12", 4, "2,000")]
     lines = ["==PROF== Connected", '"ID","Kernel Name","Grid Size","Metric Name","Metric Value"']
-    for i, (name, grid, value) in enumerate(launches):
-        for metric in nsight.COUNTERS.values():
-            lines.append(f'"{i}","{name}","({grid}, 1, 1)","{metric}","{value}.5"')
+    for i, (name, grid, ns) in enumerate([*launches, (gemm, 9, "8,000")]):
+        metrics = dict.fromkeys(nsight.COUNTERS.values(), f"{i}.5") | {"gpu__time_duration.sum": ns}
+        lines += [f'"{i}","{name}","({grid}, 1, 1)","{k}","{x}"' for k, x in metrics.items()]
+    traced = [(gemm.replace("T1", "Params"), 9, 7000), ("loop_add_12", 4, 9), ("loop_add_1", 5, 9)]
     kernels = [
-        {"device_kernel": "void gemm_128x64<float>(Params)", "grid": "9,1,1", "invocation": 7},
-        {"device_kernel": "loop_add_12", "grid": "4,1,1", "invocation": 1},
-        {"device_kernel": "loop_add_1", "grid": "5,1,1", "invocation": 1},
+        {"longest": {"device_kernel": name, "grid": f"{grid},1,1", "ns": ns}}
+        for name, grid, ns in traced
     ]
     nsight.match_counters(kernels, "\n".join(lines))
-    assert [kernel.get("l2_hit_percent") for kernel in kernels] == [40.5, 30.5, None]
+    assert [kernel.get("l2_hit_percent") for kernel in kernels] == [3.5, 2.5, None]

@@ -95,11 +95,12 @@ def test_a_class_from_a_notebook_is_refused_with_the_fix(tmp_path, monkeypatch):
 def test_the_verdict_allows_for_rounding_noise_and_a_node_but_not_for_bias():
     exact, quiet = np.linspace(-45, -35, 12), np.zeros(12)
 
-    def status(errors, noise=quiet):
-        return judge(exact + errors, noise, exact)["status"]
+    def status(errors, noise=quiet, rounding=6e-4, precision="float32"):
+        return judge(exact + errors, noise, exact - rounding, exact, precision)["status"]
 
-    assert status(4e-5) == status(np.eye(12)[0]) == status(0.1, quiet + 0.05) == "ok"
-    assert status(2e-3) == status(np.r_[np.nan, quiet[1:]]) == "wrong_energy"
+    assert status(1e-3) == status(np.eye(12)[0]) == status(0.1, quiet + 0.05) == "ok"
+    assert status(1e-3, rounding=4e-6) == status(1e-6, precision="float64") == "wrong_energy"
+    assert status(0.02) == status(np.r_[np.nan, quiet[1:]]) == "wrong_energy"
 
 
 @given(st.lists(st.integers() | st.lists(st.integers()) | st.tuples(st.integers()), min_size=1))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
+from nnvmc.errors import RunError
 from nnvmc.profiling import costs
 from nnvmc.profiling.costs import Declared, Family
 from nnvmc.profiling.hlo import Computation, Instruction, Module
@@ -15,9 +16,20 @@ from nnvmc.stages import Part, Phase, locate
 
 _Key = tuple[str, str]  # module, instruction
 
+_TOLERATED_STRAYS = 0.02
 # A line in these says less than the line that called it.
 _BUILDING_BLOCKS = "ops/jet.py", "ops/linear.py", "ops/pointwise.py", "layers/dense.py"
 _NO_LAYER = re.compile(r"nnvmc_.*|body|cond|closed_call|eval_jaxpr|while|[A-Z_].*|.*->.*|")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """One launch, described so that another tool can find it."""
+
+    device_kernel: str
+    grid: str
+    invocation: int  # among the step's launches of that device kernel, from 1
+    ns: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +39,7 @@ class Kernel:
     name: str
     launches: int
     ms: float
-    device_kernel: str  # of its longest launch,
-    grid: str
-    invocation: int  # and which launch of that device kernel it is within the step, from 1
+    longest: Sample
     # The defaults describe a transfer between programs, as under `memory.offload=disk`.
     source: str = "outside the compiled step"  # else where it came from in Python
     shape: str = ""  # of its first result
@@ -56,25 +66,41 @@ def kernel_table(
         for module in modules
         for site in _sites(module.entry, None, 1, declared)
     }
+    # A library call inside a fusion may be traced under its own name.
+    fused = {
+        (key[0], inner.name): key
+        for key, site in sites.items()
+        if site.instruction.opcode == "fusion"
+        for inner in site.instruction.nested()
+    }
     groups: dict[_Key, list[int]] = collections.defaultdict(list)
     invocations, seen = [], collections.Counter[str]()
     for i, launch in enumerate(launches):
-        groups[launch.module, launch.instruction or launch.kernel].append(i)
+        key = launch.module, launch.instruction or launch.kernel
+        groups[fused.get(key, key)].append(i)
         seen[launch.kernel] += 1
         invocations.append(seen[launch.kernel])
     loops = {key for key in groups if key in sites and _runs_others(key, sites[key], groups)}
     shares = _share_time(launches, {i for key in loops for i in groups[key]})
 
-    table, by_name = [], {module.name: module for module in modules}
+    table, strays, by_name = [], 0.0, {module.name: module for module in modules}
     for key, members in groups.items():
         longest = max(members, key=shares.__getitem__)
         ms, main = sum(shares[i] for i in members) / 1e6, launches[longest]
-        kernel = Kernel(key[1], len(members), ms, main.kernel, main.grid, invocations[longest])
+        sample = Sample(main.kernel, main.grid, invocations[longest], main.end - main.start)
+        kernel = Kernel(key[1], len(members), ms, sample)
         if key in sites:
             counts = collections.Counter(launches[i].kernel for i in members)
             kernel = _describe(kernel, sites[key], min(counts.values()), key in loops, declared)
             kernel = dataclasses.replace(kernel, source=_source(by_name[key[0]], sites[key].origin))
+        elif key[0]:
+            strays += ms
         table.append(kernel)
+    if strays > _TOLERATED_STRAYS * sum(kernel.ms for kernel in table):
+        raise RunError(
+            "The trace names kernels that the compiled step does not, so their stages are unknown. "
+            "Try without XLA_FLAGS of your own, or with a version of JAX that nnvmc lists."
+        )
     return sorted(table, key=lambda kernel: -kernel.ms)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import math
 import re
 import shutil
 from pathlib import Path
@@ -19,6 +20,7 @@ COUNTERS = {
     "tensor_core_percent": "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed",
     "l2_hit_percent": "lts__t_sector_hit_rate.pct",
 }
+_DURATION = "gpu__time_duration.sum"
 _USUAL_PLACES = "usr/local/cuda/bin/ncu", "opt/nvidia/nsight-compute/*/ncu"
 
 
@@ -33,20 +35,22 @@ def add_counters(
     ncu: str, kernels: list[dict], config: dict[str, Any], environment: dict[str, str], folder: Path
 ) -> None:
     """Run one step under `ncu`, and add `COUNTERS` to `kernels`. A failure is only a warning."""
-    kernels = [kernel for kernel in kernels if kernel["grid"]]
+    kernels = [kernel for kernel in kernels if kernel["longest"]["grid"]]
     if not kernels:
         _log.warning("Nsight Compute was not run, because the step has no CUDA kernels.")
         return
-    names = "|".join(sorted({_identifier(kernel["device_kernel"]) for kernel in kernels}))
-    invocations = "|".join(map(str, sorted({kernel["invocation"] for kernel in kernels})))
+    samples = [kernel["longest"] for kernel in kernels]
+    names = "|".join(sorted({_identifier(sample["device_kernel"]) for sample in samples}))
+    invocations = "|".join(sorted({str(sample["invocation"]) for sample in samples}))
+    metrics = ",".join([_DURATION, *COUNTERS.values()])
     log = folder / "ncu.csv"
     launcher = [
-        *(ncu, "--csv", f"--log-file={log}", f"--metrics={','.join(COUNTERS.values())}"),
+        *(ncu, "--csv", f"--log-file={log}", f"--metrics={metrics}", "--print-units=base"),
         *("--clock-control=none", "--kernel-name-base=demangled"),
         f"--kernel-id=::regex:\\b({names})\\b:^({invocations})$",
     ]
     # ncu saves and restores all allocated memory around each pass over a kernel.
-    environment = environment | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    environment = environment | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "LC_NUMERIC": "C"}
     problems = []
     try:
         isolation.call(run_one_step, {"config": config}, environment, launcher=launcher)
@@ -64,15 +68,26 @@ def match_counters(kernels: list[dict], report: str) -> None:
     launches: dict[str, dict[str, str]] = {}
     for row in csv.DictReader(line for line in report.splitlines() if line.startswith('"')):
         launches.setdefault(row["ID"], row)[row["Metric Name"]] = row["Metric Value"]
-    invocations = sorted({kernel["invocation"] for kernel in kernels})
     for kernel in kernels:
-        name = re.compile(rf"\b{_identifier(kernel['device_kernel'])}\b")
-        own = [launch for launch in launches.values() if name.search(launch["Kernel Name"])]
-        # ncu measured every chosen invocation of every chosen kernel, in order.
-        for launch in own[invocations.index(kernel["invocation"]) :][:1]:
-            values = {key: launch.get(metric, "") for key, metric in COUNTERS.items()}
-            if re.findall(r"\d+", launch["Grid Size"]) == kernel["grid"].split(","):
-                kernel |= {k: float(v) for k, v in values.items() if re.fullmatch(r"[\d.]+", v)}
+        traced = kernel["longest"]
+        name = re.compile(rf"\b{_identifier(traced['device_kernel'])}\b")
+        # Launches that agree in name and grid, and also in time, do the same work.
+        gaps = {
+            number: abs(_number(launch.get(_DURATION)) - traced["ns"])
+            for number, launch in launches.items()
+            if name.search(launch["Kernel Name"])
+            and re.findall(r"\d+", launch["Grid Size"]) == traced["grid"].split(",")
+        }
+        if gaps:
+            own = launches[min(gaps, key=gaps.__getitem__)]
+            values = {key: _number(own.get(metric)) for key, metric in COUNTERS.items()}
+            kernel |= {key: value for key, value in values.items() if math.isfinite(value)}
+
+
+def _number(text: str | None) -> float:
+    return (
+        float(text.replace(",", "")) if re.fullmatch(r"[\d,.]+", text or "") and text else math.inf
+    )
 
 
 def _identifier(device_kernel: str) -> str:

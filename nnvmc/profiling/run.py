@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from nnvmc import isolation, xla
+from nnvmc import isolation
 from nnvmc.build import Problem
 from nnvmc.errors import InputError
 from nnvmc.profiling import nsight, tables, worker
@@ -17,8 +17,6 @@ from nnvmc.storage.files import atomic_write, write_json
 
 _log = logging.getLogger(__name__)
 
-# Inside a CUDA graph, kernels would lose the names of their instructions.
-_TRACE_FLAG = "--xla_enable_command_buffers_during_profiling=false"
 _TOLERATED_GAP = 0.1
 
 
@@ -52,8 +50,7 @@ def _measure(config: dict[str, Any], steps: int, ncu: str | None, folder: Path) 
     # A cached program would carry the labels of whatever code first compiled it. A cache of our
     # own also lets Nsight Compute see the very same kernels, even where XLA autotunes.
     cached = config | {"xla": config["xla"] | {"cache": True}}
-    flags = f"{_TRACE_FLAG} {xla.users_environment().get('XLA_FLAGS', '')}"
-    environment = isolation.cold_cache(folder / "cache") | {"XLA_FLAGS": flags}
+    environment = isolation.cold_cache(folder / "cache")
     _log.info("Compiling, timing and tracing the training step.")
     arguments = {"config": cached, "n_steps": steps, "folder": str(folder)}
     try:

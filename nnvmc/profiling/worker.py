@@ -10,6 +10,7 @@ import jax
 from nnvmc import memory, parallel
 from nnvmc.build import Problem
 from nnvmc.errors import RunError
+from nnvmc.offload import TrainingLoop
 from nnvmc.profiling import hlo, trace
 from nnvmc.profiling.ceilings import measure_ceilings
 from nnvmc.profiling.kernels import kernel_table
@@ -32,7 +33,11 @@ def measure(config: dict[str, Any], n_steps: int, folder: str) -> dict[str, Any]
         rig.start(state)
         times = rig.queued_ms(-(-n_steps // 2))
         peak_bytes = memory.peak_bytes()
+        training, traceable = rig.loop, _without_graphs(rig.loop)
+        rig.loop = traceable
+        rig.step()
         raw_trace, for_perfetto = trace.record(rig.step, _TRACED_STEPS, Path(folder))
+        rig.loop = training
         # Timing on both sides of the trace evens out a machine whose speed drifts.
         times += rig.queued_ms(n_steps // 2) if n_steps > 1 else []
         ceilings = measure_ceilings(problem.dtype)
@@ -45,7 +50,7 @@ def measure(config: dict[str, Any], n_steps: int, folder: str) -> dict[str, Any]
             "JAX's profiler recorded no kernels. On a GPU it needs NVIDIA's CUPTI library, and no "
             "other profiler may be running."
         )
-    modules = [hlo.parse(program.as_text() or "") for program in rig.loop.programs]
+    modules = [hlo.parse(program.as_text() or "") for program in traceable.programs]
     return {
         "molecule": display_name(problem.molecule),
         "laplacian": type(problem.vmc.laplacian).__name__.lower(),
@@ -63,5 +68,12 @@ def run_one_step(config: dict[str, Any]) -> None:
     problem = Problem.from_config(config)
     with problem.activated():
         rig = Rig.compile(problem)
+        rig.loop = _without_graphs(rig.loop)
         rig.start(problem.fresh_state())
         rig.step()
+
+
+def _without_graphs(loop: TrainingLoop) -> TrainingLoop:
+    """The same kernels, launched one by one: inside a CUDA graph, the trace cannot name them."""
+    on_gpu = jax.default_backend() == "gpu"
+    return loop.recompiled({"xla_gpu_enable_command_buffer": ""}) if on_gpu else loop

@@ -7,29 +7,36 @@ import numpy as np
 
 from nnvmc.sweep.grid import Combination
 
-# Of the local energies' size. Float32 errs by about a tenth of this, and TF32 by ten times it.
-_TOLERANCE = 1e-5
+# True float32 errs alike on any device, within a factor of two, and TF32 a thousand times more.
+_TIMES_PLAIN_ROUNDING = 10
+_FEWEST_EPSILONS = 30
 _STANDARD_ERRORS = 4
 _SPEED_ONLY = ("memory.", "checkpoint.")
 
 
-def judge(energies: Sequence[float], noise: Sequence[float], exact: Sequence[float]) -> dict:
-    """Compare the fixed walkers' local energies, in Ha, with float64's.
+def judge(energies: Any, noise: Any, float32: Any, float64: Any, precision: str) -> dict[str, Any]:
+    """Compare the fixed walkers' local energies, in Ha, with the reference's in `float64`.
 
-    `noise` is each one's standard error under a stochastic Laplacian. A quarter of the walkers
-    may disagree, because rounding alone spoils one that lies near a node.
+    How much rounding to expect depends on the network and the molecule, so the reference's own
+    `float32` energies set the scale. `noise` is each energy's standard error under a stochastic
+    Laplacian. All figures are medians, because rounding alone spoils a walker near a node.
     """
-    errors = np.abs(np.subtract(energies, exact))
-    allowed = _TOLERANCE * max(1, float(np.median(np.abs(exact))))
-    outliers = np.mean(errors > allowed + _STANDARD_ERRORS * np.asarray(noise))
+    errors, epsilon = np.abs(np.subtract(energies, float64)), np.finfo(precision).eps
+    rounding = np.median(np.abs(np.subtract(float32, float64))) / np.finfo(np.float32).eps
+    floor = _FEWEST_EPSILONS * max(1, np.median(np.abs(float64)))
+    allowed = epsilon * (_TIMES_PLAIN_ROUNDING * rounding + floor)
     figures = {
-        "energy": float(np.mean(energies)),
-        "energy_float64": float(np.mean(exact)),
+        "energy": float(np.median(energies)),
+        "energy_float64": float(np.median(float64)),
         "energy_error": float(np.median(errors)),
     }
-    if np.isfinite(errors).all() and outliers <= 0.25:
+    unexplained = np.median(errors - _STANDARD_ERRORS * np.asarray(noise))
+    if np.isfinite(errors).all() and unexplained <= allowed:
         return figures | {"status": "ok"}
-    message = f"Local energies differ from float64's by {1e3 * np.median(errors):.3g} mHa."
+    message = (
+        f"Local energies differ from float64's by {1e3 * np.median(errors):.2g} mHa, and rounding "
+        f"explains at most {1e3 * allowed:.2g}."
+    )
     return figures | {"status": "wrong_energy", "message": message}
 
 

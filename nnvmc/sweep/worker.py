@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from nnvmc import memory, parallel
 from nnvmc.build import Problem, new_state
@@ -19,17 +20,18 @@ _KEY = np.zeros(2, np.uint32)
 
 
 def write_reference(config: dict[str, Any], path: str) -> None:
-    """Store random parameters and walkers, with their exact local energies in float64."""
-    exact = {"precision": "float64", "laplacian": {}, "sampler": {"walkers": _FIXED_WALKERS}}
-    problem = Problem.from_config(config | exact)
-    with problem.activated():
-        state = jax.device_get(problem.fresh_state())
-        # Rounded, so that a float32 combination is given exactly the same numbers.
-        params, r = jax.tree.map(
-            lambda x: x.astype(np.float32).astype(np.float64), (state.params, state.walkers.r)
-        )
-        energies = jax.jit(problem.vmc.local_energies)(_KEY, params, problem.system, r)
-        write_archive(Path(path), {}, {"params": params, "r": r, "energies": energies})
+    """Store random parameters and walkers, with their exact local energies in two precisions."""
+    config = config | {"laplacian": {}, "sampler": {"walkers": _FIXED_WALKERS}}
+    stored: dict[str, Any] = {}
+    for precision in ("float32", "float64"):
+        problem = Problem.from_config(config | {"precision": precision})
+        with problem.activated():
+            if not stored:  # in float32, so that every precision is given the same numbers
+                state = jax.device_get(problem.fresh_state())
+                stored = {"params": state.params, "r": state.walkers.r}
+            params, r = optax.tree.cast((stored["params"], stored["r"]), problem.dtype)
+            stored[precision] = jax.jit(problem.vmc.local_energies)(_KEY, params, problem.system, r)
+    write_archive(Path(path), {}, stored)
 
 
 def measure(config: dict[str, Any], n_steps: int, reference: str) -> dict[str, Any]:
@@ -64,7 +66,7 @@ def _state(problem: Problem, stored: Archive, walkers: Walkers) -> State:
     return new_state(_KEY, stored.restore("params", problem.param_shapes), walkers)
 
 
-def _fixed_energies(rig: Rig, stored: Archive) -> dict[str, list[float]] | None:
+def _fixed_energies(rig: Rig, stored: Archive) -> dict[str, Any] | None:
     """The fixed walkers' local energies, from the very program that was timed.
 
     Another program could get other kernels. This one only reports a mean, so each walker in turn
@@ -81,4 +83,5 @@ def _fixed_energies(rig: Rig, stored: Archive) -> dict[str, list[float]] | None:
             return None
         energies.append(metrics.energy)
         noise.append(0 if problem.vmc.laplacian.exact else (metrics.variance / n_walkers) ** 0.5)
-    return {"energies": energies, "noise": noise, "exact": stored.arrays["energies"].tolist()}
+    references = {name: stored.arrays[name].tolist() for name in ("float32", "float64")}
+    return references | {"energies": energies, "noise": noise, "precision": problem.dtype.name}
