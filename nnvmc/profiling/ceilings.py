@@ -16,7 +16,7 @@ _REPEATS = 5
 
 def measure_ceilings(dtype: DTypeLike) -> dict[str, float]:
     """The best rates of a large square product, and of a pass over an array that no cache holds."""
-    side, length, chain = (1024, 2**26, 2) if jax.default_backend() == "cpu" else (4096, 2**28, 8)
+    side, length, chain = (1024, 2**26, 2) if jax.default_backend() == "cpu" else (4096, 2**28, 32)
     # A constant matrix would draw less power than real data, and so run at a higher clock.
     matrix = jnp.sin(jnp.arange(side**2, dtype=dtype) ** 2).reshape(side, side) / side**0.5
     vector = jnp.ones(length, dtype)

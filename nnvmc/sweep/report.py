@@ -65,7 +65,8 @@ def save_plot(path: Path, rows: Sequence[Row]) -> None:
 
     def bars(axes: Any, key: str, unit: float, shift: float = 0, **style: Any) -> None:
         values = [(row[key] or 0) / unit for row in rows]
-        texts = ["" if r[key] is None else f"{x:.3g}" for r, x in zip(rows, values, strict=True)]
+        show = format_bytes if key.endswith("bytes") else "{:.3g}".format
+        texts = ["" if row[key] is None else show(row[key]) for row in rows]
         axes.bar_label(axes.barh(y + shift, values, **style), texts, padding=2, fontsize="small")
         axes.set_xlim(0, max(axes.get_xlim()[1], 1.25 * max(values)))
         axes.spines[["top", "right"]].set_visible(False)
