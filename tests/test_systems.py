@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,17 +8,21 @@ from pyscf import gto
 from pyscf.data import elements
 
 from nnvmc import InputError
+from nnvmc.config.schema import default_config, resolve
 from nnvmc.systems.builtin import builtins, recognise
 from nnvmc.systems.elements import SYMBOLS
 from nnvmc.systems.reading import SystemSettings
-from nnvmc.systems.xyz import parse_inline, parse_xyz
+from nnvmc.systems.xyz import parse_inline, split_frames
 
 ATOMS = "O 0 0 0.12\nH 0 0.76 -0.47\nH 0 -0.76 -0.47\n"
 WATER = f"3\nwater\n{ATOMS}"
 
 
-def read_file(tmp_path, content, **options):
-    path = tmp_path / "molecule.xyz"
+YAML = "coords: [[0, 0, .12], [0, 76e-2, -0.47], [0, -0.76, -0.47]]\ncharges: [8, 1, 1]\n"
+
+
+def read_file(tmp_path, content, name="molecule.xyz", **options):
+    path = tmp_path / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return SystemSettings(str(path), **options).read()
 
@@ -71,6 +77,10 @@ def test_a_reference_energy_needs_the_same_molecule_in_any_frame():
     "content",
     [
         ATOMS,
+        "\n\n" + WATER.replace("water", "3").replace("\nH", "\n\nH"),
+        "3\n" + ATOMS,
+        "0 1\n" + ATOMS,
+        "# water\n" + ATOMS,
         WATER.replace("\n", "\r\n").rstrip(),
         WATER.replace("water", "") + "\n \n",
         WATER.replace(" ", "\t").lower(),
@@ -98,6 +108,11 @@ def test_spellings_of_one_file(tmp_path, content):
         ("Charge: +1", 1, 1),
         ("charge=-2 multiplicity=3", -2, 2),
         ("charge = 2, CAS 74-85-1", 2, 0),
+        ("charge 2+ singlet", 2, 0),
+        ("charge=0 spin=3", 0, 2),
+        ("charge=1 spin=1", 1, 1),
+        ("Triplet water", 0, 2),
+        ("partial charge 0.5, singlet-triplet gap", 0, 0),
         ("7732-18-5 energy -76.4", 0, 0),
     ],
 )
@@ -110,16 +125,22 @@ def test_the_comment_line_can_state_charge_and_multiplicity(tmp_path, comment, c
     ("content", "cause"),
     [
         ("", "0 atoms"),
-        (WATER + WATER, "several frames"),
+        (WATER + WATER, "2 frames.*system.frame"),
+        (WATER + WATER[:-20], "line 6 announces 3 atoms, but 2"),
+        ("2\n" + ATOMS, "announces 2 atoms, but 3 lines"),
+        (WATER.replace("3", "2", 1), "announces 2 atoms, but 3"),
         (WATER.replace("3", "4", 1), "announces 4 atoms"),
-        (WATER.replace("water", 'Lattice="9 0 0 0 9 0 0 0 9"'), "periodic"),
+        (WATER.replace("water", 'Lattice="9 0 0 0 9 0 0 0 9"'), "periodic.*system.ignore_cell"),
         (WATER.replace("O", "Qq"), "line 3: 'Qq' is not a supported element"),
         (WATER.replace("0.12", "nan"), "line 3: .* three finite coordinates"),
         (WATER.replace(".", ","), "decimal points"),
         (WATER.replace("0.12", "0.12 5"), "same columns"),
         (WATER.replace("0.12", "1e999"), "not finite"),
         (WATER.replace("-0.76", "0.76"), "Atoms 2 .* and 3 .* same point"),
-        (WATER + " " * 2**20, "larger than"),
+        ("H 0 0 0\n" * 1001, "1001 atoms"),
+        ("".join(f"Xe 0 0 {4 * i}\n" for i in range(19)), "1,026 electrons"),
+        ("\n" * 10**6, "over 1,000,000 lines"),
+        ("H " + "1" * 10**6, "over 100,000 characters"),
     ],
     ids=lambda x: x[:20],
 )
@@ -137,6 +158,8 @@ def test_bad_files_are_refused_with_the_cause(tmp_path, content, cause):
         (SystemSettings("LiH", spin=1), "cannot have spin 1"),
         (SystemSettings("H2", spin=4), "cannot have spin 4"),
         (SystemSettings("H", charge=1), "no electrons"),
+        (SystemSettings("H", charge=-(10**9)), "limit is 1,000"),
+        (SystemSettings("LiH", frame=2), "ends at frame 1"),
         (SystemSettings("Fe", charge=2), "Set system.spin"),
     ],
 )
@@ -145,11 +168,130 @@ def test_bad_systems_are_refused_with_the_cause(settings, cause):
         settings.read()
 
 
+def test_a_file_beyond_the_limit_is_refused(tmp_path):
+    with pytest.raises(InputError, match="larger than 32,768 KiB"):
+        read_file(tmp_path, WATER + " " * 2**25)
+
+
+def test_options_settle_frames_and_cells(tmp_path):
+    text = WATER + '1\nLattice="9 0 0 0 9 0 0 0 9"\n7 0 0 0\n' + "1\n\nHe 0 0 0\n\n\n"
+    molecules = [read_file(tmp_path, text, frame=n, ignore_cell=n == 2) for n in (1, 2, 3)]
+    assert [(m.formula, m.spin) for m in molecules] == [("H2O", 0), ("N", 3), ("He", 0)]
+    with pytest.raises(InputError, match="ends at frame 3"):
+        read_file(tmp_path, text, frame=4)
+
+
+def test_a_spin_taken_from_loose_words_is_announced_unless_the_config_settles_it(tmp_path, caplog):
+    assert read_file(tmp_path, WATER.replace("water", "spin=2"), spin=0).spin == 0
+    assert not caplog.text
+    assert read_file(tmp_path, WATER.replace("water", "spin=2")).spin == 2
+    assert "Set system.spin" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("extra", "unit", "charge", "spin"),
+    [("", "bohr", 0, 0), ("unit: angstrom\ncharge: 1\nspin: 3\nextras: {a: b}", "angstrom", 1, 3)],
+)
+def test_deepqmc_yaml_is_in_bohr_unless_it_says_otherwise(tmp_path, extra, unit, charge, spin):
+    molecule = read_file(tmp_path, (YAML + extra).encode("utf-16"), "water.yaml")
+    assert (molecule.formula, molecule.charge, molecule.spin) == ("H2O", charge, spin)
+    np.testing.assert_allclose(molecule.coords, gto.M(atom=ATOMS, unit=unit).atom_coords())
+
+
+def test_a_misspelt_yaml_key_is_pointed_out(tmp_path, caplog):
+    read_file(tmp_path, YAML + "units: angstrom", "water.yaml")
+    assert "'units' is ignored. Did you mean 'unit'?" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "charges must be"),
+        (YAML + "spin: [", "not valid YAML"),
+        ("[" * 5000, "not valid YAML"),
+        (YAML.replace("8, 1", "8"), "2 charges but 3 coords"),
+        (YAML.replace("0, .12", ".12"), "coords must be"),
+        (YAML.replace(".12", "nan"), "not finite"),
+        (YAML + "unit: nm", "bohr or angstrom"),
+        (YAML + "charge: !!python/object/apply:os.getpid []", "charge must be an integer"),
+    ],
+    ids=lambda x: x[-20:],
+)
+def test_bad_yaml_is_refused_with_the_cause(tmp_path, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read_file(tmp_path, content, "molecule.yml")
+
+
+@pytest.mark.parametrize("name", ["H2", "LiH", "H2O", "N2", "CO", "C2H4", "benzene"])
+def test_bonds_in_the_wrong_unit_give_a_warning_that_names_the_right_one(name, caplog):
+    molecule = builtins()[name].molecule
+
+    def warning(scale, unit):
+        caplog.clear()
+        points = 1.01 * scale * np.array(molecule.coords)  # so that it is not the built-in
+        atoms = (f"{s} {x} {y} {z}" for s, (x, y, z) in zip(molecule.symbols, points, strict=True))
+        SystemSettings(";".join(atoms), unit).read()
+        return caplog.text
+
+    assert warning(1, "bohr") == warning(0.529, "angstrom") == ""
+    assert "system.unit=bohr" in warning(1, "angstrom")
+    assert "system.unit=angstrom" in warning(0.529, "bohr")
+    assert "nanometres" in warning(0.0529, "angstrom")
+
+
+def from_mole(mole, **options):
+    config = default_config()
+    config.system.molecule = mole
+    config.system.update(options)
+    stored = json.loads(json.dumps(resolve(config).config))
+    return resolve(stored).system.read()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"atom": ATOMS, "charge": 1, "spin": 1},
+        {"atom": "O1 0 0 0; O2 0 0 2.28", "unit": "au", "spin": 2},
+        {"atom": "Li\nH 1 1.6", "symmetry": True},
+        {"atom": "ghost-H 0 0 1; Li 0 0 0", "spin": -1},
+    ],
+)
+def test_a_pyscf_mole_is_accepted_built_or_not(options):
+    mole = gto.M(**options)
+    for molecule in map(from_mole, (mole, gto.Mole(**options))):
+        assert (molecule.n_up, molecule.n_down) == mole.nelec
+        assert molecule.nuclear_repulsion == pytest.approx(mole.energy_nuc())
+
+
+def test_a_mole_that_is_not_an_isolated_all_electron_molecule_is_refused():
+    from pyscf.pbc.gto import Cell
+
+    with pytest.raises(InputError, match="pseudopotential"):
+        from_mole(gto.M(atom="C", basis="ccecp-cc-pvdz", ecp="ccecp"))
+    with pytest.raises(InputError, match="cannot build"):
+        from_mole(gto.Mole(atom="H"))
+    cell = Cell(atom="He 0 0 0", a=4 * np.eye(3))
+    with pytest.raises(InputError, match="ignore_cell"):
+        from_mole(cell)
+    assert from_mole(cell, ignore_cell=True).formula == "He"
+
+
+@given(st.lists(st.sampled_from([*WATER.splitlines(), "", "0", "1", "#", "1 2", "spin=9", "H"])))
+def test_any_lines_give_geometries_or_an_input_error(lines):
+    try:
+        geometries = [frame.parse() for frame in split_frames("\n".join(lines), "file")]
+    except InputError as error:
+        assert "\n" not in str(error)
+    else:  # no atom is ever dropped
+        n_atoms = sum(len(geometry.symbols) for geometry in geometries)
+        assert n_atoms == sum(line in ATOMS.splitlines() for line in lines)
+
+
 @given(st.lists(st.tuples(st.sampled_from(SYMBOLS), *[st.floats(-1e3, 1e3)] * 3), min_size=1))
 def test_written_atoms_read_back_exactly(atoms):
     lines = [" ".join(map(str, atom)) for atom in atoms]
     text = "\n".join([str(len(atoms)), "", *lines])
-    for geometry in (parse_xyz(text, "file"), parse_inline(";".join(lines))):
+    for geometry in (split_frames(text, "file")[0].parse(), parse_inline(";".join(lines))):
         assert [(s, *x) for s, x in zip(geometry.symbols, geometry.coords, strict=True)] == atoms
 
 

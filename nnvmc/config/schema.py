@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from nnvmc.config import components
 from nnvmc.config.options import Option, defaults, instantiate, options, unknown_key
 from nnvmc.errors import InputError
+from nnvmc.systems import mole
 from nnvmc.systems.reading import SystemSettings
 from nnvmc.types import Bound, Count, Natural, Positive
 from nnvmc.xla import XlaSettings
@@ -22,6 +23,7 @@ class RunSettings:
 
     workdir: str | None = None
     seed: Seed = 0
+    init_from: str | None = None
     precision: Literal["auto", "float32", "float64"] = "auto"
 
 
@@ -124,6 +126,8 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
     resolved = dataclasses.asdict(run)
     for section, cls in classes.items():
         values = dict(_section(config, section))
+        if section == "system" and mole.is_mole(values.get("molecule")):
+            values = mole.spelt_out(values)
         resolved[section] = {}
         if section in components.BUILTIN:
             resolved[section]["name"] = values.pop("name", components.default_name(section))

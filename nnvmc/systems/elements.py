@@ -39,5 +39,5 @@ def read_element(token: str) -> str:
     if label and label[1].capitalize() in SYMBOLS:
         return label[1].capitalize()
     raise InputError(
-        f"{token!r} is not a supported element. Use a symbol or atomic number from H to Xe."
+        f"{token[:40]!r} is not a supported element. Use a symbol or atomic number from H to Xe."
     )

@@ -47,7 +47,7 @@ def solve(molecule: Molecule, basis: str) -> tuple[GaussianOrbitals, float]:
         if not solution.converged:
             solution = solution.newton().run(solution.make_rdm1())
     if not solution.converged:
-        _log.warning("Hartree-Fock did not converge; pre-training used its last orbitals.")
+        _log.info("Hartree-Fock did not converge; pre-training uses its last orbitals.")
 
     occupied = [solution.mo_coeff[:, solution.mo_occ > n] for n in (0, 1)]
     coefficients = np.hstack(occupied if molecule.spin >= 0 else occupied[::-1])

@@ -12,6 +12,7 @@ from nnvmc.systems.elements import atomic_number, ground_state_spin
 from nnvmc.types import System
 
 ANGSTROM_PER_BOHR = 0.52917721092  # CODATA 2010, as in PySCF
+MAX_ELECTRONS = 1000
 _CLOSEST_NUCLEI = 0.01  # bohr
 _FARTHEST_NUCLEUS = 1e6  # bohr
 
@@ -35,6 +36,11 @@ class Molecule:
         if n_electrons < 1:
             raise InputError(
                 f"A charge of {charge} leaves no electrons. Set system.charge below {sum(numbers)}."
+            )
+        if n_electrons > MAX_ELECTRONS:
+            raise InputError(
+                f"The molecule has {n_electrons:,} electrons, and the limit is {MAX_ELECTRONS:,}. "
+                "Check system.molecule and system.charge."
             )
         if spin is None:
             is_atom = len(numbers) == 1

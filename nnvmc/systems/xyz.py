@@ -1,28 +1,23 @@
-"""Geometries as text: xyz files and inline atoms."""
+"""Geometries as text: xyz files and inline atoms.
+
+Libraries that read xyz reject or misread several common spellings, such as labels, D exponents
+and a column of nuclear charges, and none reads a charge from free text.
+"""
 
 import dataclasses
-import json
 import re
-from pathlib import Path
+from collections.abc import Sequence
 
 from nnvmc.errors import InputError
-from nnvmc.systems.elements import atomic_number, read_element
+from nnvmc.systems import comment_line
+from nnvmc.systems.elements import SYMBOLS, atomic_number, read_element
+from nnvmc.systems.geometry import Geometry, check_atom_count
 
-MAX_FILE_BYTES = 2**20
-MAX_ATOMS = 1000
-
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eEdD][+-]?[0-9]+)?")
-
-
-@dataclasses.dataclass(frozen=True)
-class Geometry:
-    """What a text says. A field that it does not state is None."""
-
-    symbols: list[str]
-    coords: list[list[float]]
-    unit: str | None = None
-    charge: int | None = None
-    spin: int | None = None
+_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eEdD][+-]?[0-9]+)?")
+_COUNT = re.compile(r"\s*([0-9]{1,9})[\s,]*")
+_ATOM = re.compile(rf"\s*([A-Za-z]{{1,2}})[0-9]*(\s+{_NUMBER.pattern}){{3,4}}\s*")
+_MAX_LINES = 1_000_000
+_MAX_LINE_LENGTH = 100_000
 
 
 def parse_inline(text: str) -> Geometry:
@@ -32,88 +27,80 @@ def parse_inline(text: str) -> Geometry:
     return Geometry(*_read_atoms("system.molecule", rows, first_column=None))
 
 
-def read_xyz(path: Path) -> Geometry:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than 1 MiB. Save the one geometry to its own file.")
-        # The JSON module's sniffer tells UTF-8, -16 and -32 apart, with or without a mark.
-        text = raw.decode(json.detect_encoding(raw), errors="replace")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check system.molecule.") from None
-    return parse_xyz(text, str(path))
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """One geometry of a file, not yet parsed."""
 
+    source: str
+    lines: list[str]  # of the whole file
+    comment: str
+    rows: Sequence[int]  # the lines that hold its atoms
 
-def parse_xyz(text: str, source: str) -> Geometry:
-    """Read one frame: an atom count, a comment and the atoms, or the atoms alone."""
-    lines = [(f"{source}, line {i + 1}", x) for i, x in enumerate(re.split(r"\r\n?|\n", text))]
-    while lines and not lines[0][1].strip():
-        del lines[0]
-    count, comment = None, ""
-    if len(lines) > 1 and _is_count(lines[0][1]):
-        count, comment, lines = int(lines[0][1]), lines[1][1], lines[2:]
-    rows = [row for row in lines if row[1].strip()]
-
-    if count is not None and len(rows) > count and _is_count(rows[count][1]):
-        raise InputError(f"{source} holds several frames. Save the one to run to its own file.")
-    if count is not None and len(rows) != count:
-        raise InputError(
-            f"{source} announces {count} atoms but has {len(rows)} lines after the comment line. "
-            "An xyz file is a count, one comment line, then one line for each atom."
+    def parse(self) -> Geometry:
+        check_atom_count(self.source, len(self.rows))
+        comment = " ".join(self.comment[:_MAX_LINE_LENGTH].replace("\N{MINUS SIGN}", "-").split())
+        column = comment_line.position_column(self.source, comment)
+        rows = [(f"{self.source}, line {i + 1}", self.lines[i]) for i in self.rows]
+        symbols, coords = _read_atoms(self.source, rows, column)
+        return Geometry(
+            symbols,
+            coords,
+            comment_line.unit(comment),
+            *comment_line.charge_and_spin(comment),
+            comment_line.spin_hint(comment),
+            comment_line.is_periodic(comment),
         )
-    if _is_periodic(comment):
+
+
+def split_frames(text: str, source: str) -> list[Frame]:
+    """A frame is an atom count, a comment and the atoms. A lone frame may lack the first two."""
+    lines = re.split(r"\r\n?|\n", text, maxsplit=_MAX_LINES)
+    if len(lines) > _MAX_LINES:
         raise InputError(
-            f"{source} declares a periodic cell, and nnvmc treats isolated molecules only. To run "
-            'these atoms in isolation, set pbc="F F F" on the comment line.'
+            f"{source} has over {_MAX_LINES:,} lines. Save the one geometry to its own file."
         )
-    symbols, coords = _read_atoms(source, rows, _position_column(source, comment))
-    unit = re.search(r"\bunits?\s*[=:]\s*\"?(bohr|angstrom)", comment, re.IGNORECASE)
-    return Geometry(symbols, coords, unit[1].lower() if unit else None, *_charge_and_spin(comment))
+    filled = [i for i, line in enumerate(lines) if line.strip()]
+    if not filled or not _COUNT.fullmatch(lines[filled[0]]):
+        rows = _without_remarks(lines, filled)
+        # The input of Gaussian and Psi4 starts with the charge and the multiplicity.
+        is_titled = bool(rows) and comment_line.BARE_NUMBERS.fullmatch(lines[rows[0]].strip())
+        return [Frame(source, lines, lines[rows.pop(0)] if is_titled else "", rows)]
+
+    frames, at = [], 0
+    while at < len(filled):
+        header = filled[at]
+        count = int(lines[header].strip().rstrip(", \t"))
+        comment = "".join(lines[header + 1 : header + 2])
+        if _is_atom(comment):
+            comment = ""  # the comment line is missing
+        first = end = at + 1 + bool(comment.strip())
+        while end < len(filled) and not _COUNT.fullmatch(lines[filled[end]]):
+            end += 1
+        rows = _without_remarks(lines, filled[first:end])
+        if len(rows) != count:
+            raise InputError(
+                f"{source}, line {header + 1} announces {count} atoms, but {len(rows)} lines "
+                "of atoms follow. A frame is a count, one comment line, and one line for each atom."
+            )
+        frames.append(Frame(source, lines, comment, rows))
+        at = end
+    return frames
 
 
-def _is_count(line: str) -> bool:
-    return bool(re.fullmatch(r"[0-9]{1,9}", line.strip()))
+def _is_atom(line: str) -> bool:
+    """Not for an atomic number: a comment may well be four numbers."""
+    found = _ATOM.fullmatch(line)
+    return bool(found and found[1].capitalize() in SYMBOLS)
 
 
-def _is_periodic(comment: str) -> bool:
-    if pbc := re.search(r'\bpbc\s*=\s*"([^"]*)"', comment, re.IGNORECASE):
-        return "t" in pbc[1].lower()
-    return bool(re.search(r"\blattice\s*=", comment, re.IGNORECASE))
-
-
-def _position_column(source: str, comment: str) -> int | None:
-    """Where an extended xyz file says that x stands."""
-    properties = re.search(r'\bproperties\s*=\s*"?(\S+)', comment, re.IGNORECASE)
-    if not properties:
-        return None
-    column = 0
-    for name, width in re.findall(r"(\w+):[SRIL]:([0-9]{1,3})", properties[1]):
-        if name == "pos":
-            return column
-        column += int(width)
-    raise InputError(f"{source} lists Properties without pos. Add pos:R:3 to its comment line.")
-
-
-def _charge_and_spin(comment: str) -> tuple[int | None, int | None]:
-    """From `charge=1 multiplicity=2`, or a comment that is those two numbers alone."""
-
-    def stated(name: str) -> int | None:
-        pattern = rf"\b(?:{name})\s*[=:]?\s*\"?([+-]?[0-9]{{1,3}})(?:\.0*)?(?![0-9.+-]*[0-9+-])"
-        found = re.search(pattern, comment, re.IGNORECASE)
-        return int(found[1]) if found else None
-
-    if bare := re.fullmatch(r"\s*([+-]?[0-9])[\s,]+([1-9])\s*", comment):
-        return int(bare[1]), int(bare[2]) - 1
-    multiplicity = stated("(?:spin_)?multiplicity|mult")
-    return stated("(?:total_)?charge"), None if multiplicity is None else multiplicity - 1
+def _without_remarks(lines: list[str], rows: list[int]) -> list[int]:
+    return [i for i in rows if not lines[i].lstrip().startswith("#")]
 
 
 def _read_atoms(
     source: str, rows: list[tuple[str, str]], first_column: int | None
 ) -> tuple[list[str], list[list[float]]]:
-    if not 1 <= len(rows) <= MAX_ATOMS:
-        raise InputError(f"{source} holds {len(rows)} atoms. Give between 1 and {MAX_ATOMS}.")
+    check_atom_count(source, len(rows))
     table = [_read_row(where, line) for where, line in rows]
     if first_column is None:
         # GAMESS puts the nuclear charge before the coordinates; other programs append columns.
@@ -139,7 +126,9 @@ def _read_atoms(
 
 def _read_row(where: str, line: str) -> tuple[str, list[float | None]]:
     """An atom's symbol and its further columns, with None for any that is not a number."""
-    line = line.replace("\N{MINUS SIGN}", "-").partition("#")[0].strip()
+    if len(line) > _MAX_LINE_LENGTH:
+        raise InputError(f"{where} has over {_MAX_LINE_LENGTH:,} characters. Give one atom a line.")
+    line = " ".join(line.replace("\N{MINUS SIGN}", "-").partition("#")[0].split())
     # A comma between digits separates columns only on a line without spaces: it may be a decimal.
     label, *columns = re.split(r"\s*,\s+|\s+" if re.search(r"\s", line) else ",", line)
     try:

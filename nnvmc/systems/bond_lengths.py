@@ -1,0 +1,51 @@
+"""A warning for coordinates that were probably meant in another unit."""
+
+import logging
+
+import numpy as np
+
+from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
+
+_log = logging.getLogger(__name__)
+
+# Bond lengths over the sum of covalent radii, from N2's triple bond to F2's weak one. The range
+# is narrower than the factor between bohr and angstrom, so no length fits both.
+_SHORTEST, _LONGEST = 0.72, 1.27
+_HYDROGEN_RADIUS = 0.7  # bohr; as in H2, which the tabulated radius makes look stretched
+_IN_ANGSTROM = {"angstrom": 1.0, "bohr": ANGSTROM_PER_BOHR, "nanometres": 10.0, "picometres": 0.01}
+
+
+def warn_of_wrong_unit(molecule: Molecule, unit: str) -> None:
+    """`unit` is the one in which the coordinates were read."""
+    if len(molecule.symbols) < 2:
+        return
+    stretch = _stretch(molecule)
+    fitting = [
+        other
+        for other, size in _IN_ANGSTROM.items()
+        if _SHORTEST <= stretch * size / _IN_ANGSTROM[unit] <= _LONGEST
+    ]
+    if fitting == [unit] or (not fitting and stretch > _SHORTEST):
+        return
+    if not fitting:
+        advice = "Check the geometry and its unit."
+    elif fitting[0] in ("angstrom", "bohr"):
+        advice = (
+            f"If the coordinates are in {fitting[0]}, set system.unit={fitting[0]}, or correct "
+            "any unit that their source states."
+        )
+    else:
+        advice = f"If the coordinates are in {fitting[0]}, convert them to {unit}."
+    _log.warning(
+        "Read in %s, the bonds are %.3g times their usual length. %s", unit, stretch, advice
+    )
+
+
+def _stretch(molecule: Molecule) -> float:
+    """The median over atoms of the shortest bond, relative to the sum of covalent radii."""
+    from pyscf.data.radii import COVALENT
+
+    radii = np.where(molecule.numbers == 1, _HYDROGEN_RADIUS, COVALENT[molecule.numbers])
+    relative = molecule.separations / (radii[:, None] + radii)
+    np.fill_diagonal(relative, np.inf)
+    return float(np.median(relative.min(axis=1)))

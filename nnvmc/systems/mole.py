@@ -1,0 +1,44 @@
+"""A PySCF `Mole` as the value of `system.molecule`."""
+
+import sys
+from typing import Any
+
+from nnvmc.errors import InputError
+
+
+def is_mole(value: Any) -> bool:
+    gto = sys.modules.get("pyscf.gto")  # whoever made one has imported it
+    return gto is not None and isinstance(value, gto.MoleBase)
+
+
+def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
+    """The `system` section with inline atoms in place of its `Mole`, so that JSON can hold it."""
+    try:
+        mole = system["molecule"].copy()
+        mole.output, mole.verbose = None, 0
+        mole.build(dump_input=False, parse_arg=False)
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"PySCF cannot build the Mole in system.molecule: {cause}") from error
+    if hasattr(mole, "lattice_vectors") and not system.get("ignore_cell"):
+        raise InputError(
+            "system.molecule is a periodic Cell, and nnvmc treats isolated molecules only. To run "
+            "its atoms in isolation, set system.ignore_cell=True."
+        )
+    if mole.has_ecp():
+        raise InputError(
+            "The Mole in system.molecule has a pseudopotential, and nnvmc treats all electrons. "
+            "Build it without ecp and pseudo."
+        )
+
+    # A ghost atom carries basis functions and nothing else.
+    real = [i for i in range(mole.natm) if mole.atom_charge(i)]
+    unit = "bohr" if str(mole.unit).lower().startswith(("b", "au")) else "angstrom"
+    coords = mole.atom_coords(unit=unit).tolist()
+    atoms = (" ".join([mole.atom_pure_symbol(i), *map(repr, coords[i])]) for i in real)
+    own_charge = int(mole.atom_charges().sum() - mole.nelectron)
+    charge, spin = system.get("charge"), system.get("spin")
+    if spin is None and charge in (None, own_charge):
+        spin = mole.nelec[0] - mole.nelec[1]
+    charge = own_charge if charge is None else charge
+    return system | {"molecule": "; ".join(atoms), "unit": unit, "charge": charge, "spin": spin}
