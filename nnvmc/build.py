@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnvmc import parallel, precision, xla
+from nnvmc import cluster, parallel, precision, xla
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import Settings, resolve
 from nnvmc.errors import InputError, OutOfMemoryError
@@ -67,7 +67,7 @@ class Problem:
 
     @functools.cached_property
     def system(self) -> System:
-        return jax.device_put(self.molecule.system(self.dtype), parallel.replicated())
+        return parallel.put(self.molecule.system(self.dtype))
 
     @functools.cached_property
     def vmc(self) -> Vmc:
@@ -128,7 +128,7 @@ class Problem:
 
     @property
     def pretrains(self) -> bool:
-        return self.settings.pretrain.steps > 0 and hasattr(self.settings.ansatz, "orbitals")
+        return self._asks_for_pretraining and hasattr(self.settings.ansatz, "orbitals")
 
     def check_trainable(self) -> None:
         """Refuse, or warn of, whatever would otherwise fail after minutes of work."""
@@ -138,7 +138,7 @@ class Problem:
             self.check_step()
         if self.pretrains:
             pyscf_molecule(self.molecule, settings.pretrain.basis)
-        elif settings.pretrain.steps:
+        elif self._asks_for_pretraining:
             _log.warning(
                 "%s has no orbitals(system, r) method, so pre-training is skipped.",
                 self._ansatz_name,
@@ -165,7 +165,8 @@ class Problem:
         # A GPU's compiler takes ten times as long over the random number generators.
         with jax.default_device(_host_device()):
             params = jax.jit(init)(key, self.molecule.system(self.dtype), walkers.r[0])
-        state = new_state(key, jax.device_get(params), walkers)
+        # Hosts with different processors could round differently.
+        state = new_state(key, cluster.from_leader(lambda: jax.device_get(params)), walkers)
         if self._is_users_ansatz:
             self._check_antisymmetry(state.params, walkers.r[:8])
         return state
@@ -183,6 +184,10 @@ class Problem:
     @functools.cached_property
     def _init_optimizer(self) -> Any:
         return jax.jit(self.vmc.init_optimizer, out_shardings=parallel.replicated())
+
+    @property
+    def _asks_for_pretraining(self) -> bool:
+        return self.settings.pretrain.steps > 0 and self.settings.run.init_from is None
 
     @property
     def _ansatz_name(self) -> str:
@@ -231,7 +236,7 @@ _KEY_SHAPE: Any = jax.ShapeDtypeStruct((2,), jnp.uint32)
 def new_state(key: Any, params: Params, walkers: Walkers, step: int = 0) -> State:
     """A state on the devices, from arrays on the host."""
     counter: Any = np.asarray(step, np.int32)
-    return jax.device_put(State(counter, key, params, walkers, None), parallel.state_sharding())
+    return parallel.put(State(counter, key, params, walkers, None), parallel.state_sharding())
 
 
 def _host_device() -> Any:

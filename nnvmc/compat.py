@@ -13,6 +13,13 @@ def backend_has_started() -> bool:
     return xla_bridge.backends_are_initialized()
 
 
+def process_place() -> tuple[int, int]:
+    """The rank and the number of processes. JAX's public calls would start the back end."""
+    from jax._src.distributed import global_state
+
+    return global_state.process_id, global_state.num_processes
+
+
 @functools.cache
 def import_kfac_jax() -> Any:
     """kfac-jax 0.0.8, adapted to JAX 0.10 and later. The changes last for the whole process."""

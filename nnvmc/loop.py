@@ -2,17 +2,14 @@
 
 import abc
 import collections
-import contextlib
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from nnvmc import parallel
+from nnvmc import cluster, parallel
 from nnvmc.types import State
 
 # Results are read in groups that span about this long, while the next group is already queued.
@@ -40,15 +37,16 @@ class Loop(abc.ABC):
         pending: collections.deque = collections.deque()
         last_read = time.monotonic()
         for _ in range(n_steps):
-            if should_stop():
-                break
             state, output = self(state)
             pending.append(jax.copy_to_host_async(output))
             if len(pending) >= 2 * self._group:
                 consume([np.asarray(pending.popleft()) for _ in range(self._group)])
                 elapsed, last_read = time.monotonic() - last_read, time.monotonic()
                 fitting = int(self._group * _SECONDS_BETWEEN_READS / max(elapsed, 1e-6))
-                self._group = max(1, min(fitting, 2 * self._group, _LONGEST_GROUP))
+                # All processes must ask at the same steps whether to stop.
+                self._group = cluster.largest(max(1, min(fitting, 2 * self._group, _LONGEST_GROUP)))
+                if should_stop():
+                    break
         if pending:
             consume([np.asarray(output) for output in pending])
         return state
@@ -63,34 +61,3 @@ class Stepper(Loop):
 
     def __call__(self, state: State) -> tuple[State, jax.Array]:
         return self._compiled(state, *self._constants)
-
-
-@contextlib.contextmanager
-def deferred_signals() -> Iterator[Callable[[], bool]]:
-    """Hold back Ctrl-C and SIGTERM until the block ends; yields "has one come?".
-
-    A second signal is not held back.
-    """
-    received: list[int] = []
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    before = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
-
-    def restore() -> None:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-    def note(number: int, frame: Any) -> None:
-        received.append(number)
-        restore()
-
-    for number, handler in before.items():
-        if handler != signal.SIG_IGN:
-            signal.signal(number, note)
-    try:
-        yield lambda: bool(received)
-    finally:
-        restore()
-    if received:
-        signal.raise_signal(received[0])
-        raise KeyboardInterrupt  # someone else's handler returned, but the block was cut short

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import os
 import re
 import resource
 import sys
@@ -54,20 +55,52 @@ def _as_allocated(size: int) -> int:
     return region if grows and region - size < _SMALLEST_REMAINDER else size
 
 
+def check_state_fits(problem: Problem) -> None:
+    """Stop a run whose walkers and parameters alone are too large, without compiling it."""
+    n_walkers = problem.settings.sampler.walkers // jax.device_count()
+    walkers = n_walkers * problem.system.n_electrons * 3 * problem.dtype.itemsize
+    params, limit = _size(problem.param_shapes), _limit()
+    if walkers + params > limit:
+        raise OutOfMemoryError(
+            f"The walkers and parameters alone need {format_bytes(walkers + params)}, and JAX may "
+            f"use {format_bytes(limit)} of the device. "
+            + ("Lower sampler.walkers." if walkers > params else _smaller_ansatz(problem))
+        )
+
+
 def check_fits(problem: Problem, loop: TrainingLoop) -> None:
     """Log the estimate, and stop a run that cannot fit before it spends any time."""
-    needed, limit = footprint(problem, loop).estimate_bytes, _allocator().get("bytes_limit")
-    if not limit:
-        _log.info("Memory estimate: %s at the peak of a step.", format_bytes(needed))
-        return
+    plan, limit = footprint(problem, loop), _limit()
+    needed, fixed = plan.estimate_bytes, plan.params_bytes + plan.optimizer_bytes
     sizes = format_bytes(needed), format_bytes(limit)
     if needed > limit:
-        walkers = int(0.9 * problem.settings.sampler.walkers * limit / needed)
+        walkers = int(0.9 * problem.settings.sampler.walkers * (limit - fixed) / (needed - fixed))
+        walkers -= walkers % jax.device_count()
+        advice = f"Lower sampler.walkers to about {walkers}, or set laplacian.name=jvp."
+        # The optimiser's temporaries are a few times its state.
+        if walkers < 2 or 4 * fixed > limit:
+            advice = _smaller_ansatz(problem)
         raise OutOfMemoryError(
-            f"A step needs {sizes[0]}, and JAX may use {sizes[1]} of the device. Lower "
-            f"sampler.walkers to about {walkers}, or set laplacian.name=jvp."
+            f"A step needs {sizes[0]}, and JAX may use {sizes[1]} of the device. {advice}"
         )
     _log.info("Memory estimate: %s at the peak of a step, of %s on the device.", *sizes)
+
+
+def _smaller_ansatz(problem: Problem) -> str:
+    options = problem.settings.config["ansatz"]
+    sizes = [f"ansatz.{key}" for key, value in options.items() if type(value) is int]
+    return f"Lower {' or '.join(sizes)}." if sizes else "Choose a smaller ansatz.name."
+
+
+def _limit() -> int:
+    """What the allocator may hand out; on a CPU, the machine's memory or its container's."""
+    if limit := _allocator().get("bytes_limit"):
+        return limit
+    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limit = min(limit, int(Path("/sys/fs/cgroup", name).read_text()))
+    return limit
 
 
 def peak_bytes() -> int:

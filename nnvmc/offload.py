@@ -138,4 +138,4 @@ class _OnDisk(_InHalves):
 
 def _to_device(views: Any) -> Any:
     # A CPU device may take over a NumPy array's memory, so it must be given a copy.
-    return jax.device_put(jax.tree.map(np.array, views), parallel.replicated())
+    return parallel.put(jax.tree.map(np.array, views))

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from nnvmc import xla
+from nnvmc import cluster, xla
 from nnvmc.errors import InputError
 from nnvmc.types import State, Walkers
 
@@ -64,19 +64,69 @@ def jit_step(
     return jax.jit(step, donate_argnums=0, out_shardings=shardings, compiler_options=options)
 
 
-def map_walkers(function: Callable[..., jax.Array], chunk: int | None, *batches: Any) -> jax.Array:
-    """`vmap(function)(*batches)`, at most `chunk` walkers at a time on each device."""
-    n_walkers = len(batches[0])
-    per_device, uneven = divmod(n_walkers, jax.device_count())
-    if chunk is None or uneven or per_device <= chunk:
-        return jax.vmap(function)(*batches)
-    n_chunks = next(
-        n for n in range(-(-per_device // chunk), per_device + 1) if per_device % n == 0
+def put(tree: Any, shardings: Any = None) -> Any:
+    """Arrays that every process holds, placed by a prefix tree of shardings or else replicated."""
+    shardings = shardings or replicated()
+    if cluster.is_alone():
+        return jax.device_put(tree, shardings)
+
+    # `device_put` would send each array to every process, only to compare them.
+    def place(sharding: Any, subtree: Any) -> Any:
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__),
+            subtree,
+        )
+
+    return jax.tree.map(place, shardings, tree)
+
+
+def whole(tree: Any) -> Any:
+    """Each array in full on one device of this process. Every process must call this."""
+
+    def gather(x: Any) -> Any:
+        if not isinstance(x, jax.Array) or len(x.sharding.device_set) == 1:
+            return x
+        if not x.is_fully_replicated:
+            x = _replicate()(x)
+        return x.addressable_data(0)
+
+    return jax.tree.map(gather, tree)
+
+
+@functools.cache
+def _replicate() -> Any:
+    return jax.jit(lambda x: x, out_shardings=replicated())
+
+
+def on_each_device(
+    function: Callable[..., Any], n_walkers: int, in_axes: Any, out_axes: Any = 0
+) -> Callable[..., Any]:
+    """`function`, run by each device on its own walkers, which lie along the given axes.
+
+    XLA cannot split a custom kernel, and would run it on all walkers on every device. Pass every
+    traced array as an argument, with the axis None if all walkers share it.
+    """
+    if jax.device_count() == 1 or n_walkers % jax.device_count():
+        return function
+    in_specs, out_specs = jax.tree.map(
+        lambda axis: PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "walkers"),
+        (in_axes, out_axes),
+        is_leaf=lambda axis: axis is None,
     )
-    # A chunk takes every n-th walker, so that it is spread over the devices as the whole is.
-    chunks = [x.reshape(-1, n_chunks, *x.shape[1:]).swapaxes(0, 1) for x in batches]
+    return jax.shard_map(
+        function, mesh=_mesh(), in_specs=in_specs, out_specs=out_specs, check_vma=False
+    )
+
+
+def map_walkers(function: Callable[..., jax.Array], chunk: int | None, *batches: Any) -> jax.Array:
+    """`vmap(function)(*batches)`, in equal chunks of at most `chunk` walkers."""
+    n_walkers = len(batches[0])
+    if chunk is None or n_walkers <= chunk:
+        return jax.vmap(function)(*batches)
+    n_chunks = next(n for n in range(-(-n_walkers // chunk), n_walkers + 1) if n_walkers % n == 0)
+    chunks = [x.reshape(n_chunks, -1, *x.shape[1:]) for x in batches]
     results = jax.lax.map(lambda xs: jax.vmap(function)(*xs), chunks)
-    return results.swapaxes(0, 1).reshape(n_walkers, *results.shape[2:])
+    return results.reshape(n_walkers, *results.shape[2:])
 
 
 def check_walkers_divide(n_walkers: int) -> None:

@@ -1,32 +1,85 @@
 """Whether a checkpoint may be continued under the present config, and from what state."""
 
+import dataclasses
+import json
 import logging
+from pathlib import Path
+from typing import Any
 
-import jax
 import numpy as np
 
-from nnvmc import parallel
+from nnvmc import cluster, parallel
 from nnvmc.build import Problem, new_state
 from nnvmc.config.schema import changed_keys
 from nnvmc.errors import InputError
-from nnvmc.storage.checkpoint import Checkpoint, Header
-from nnvmc.storage.workdir import Workdir
+from nnvmc.report.result import Result
+from nnvmc.storage.archive import Archive
+from nnvmc.storage.checkpoint import Checkpoint, Header, as_checkpoint
+from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.systems.molecule import Molecule
 from nnvmc.types import State
 
 _log = logging.getLogger(__name__)
 
 # Another value of these would make it another calculation.
-_IDENTITY = ("ansatz.", "seed")
+_IDENTITY = ("ansatz.", "seed", "init_from")
 # These shape the training, and so do nothing once it is over.
 _TRAINING = ("optimizer.", "pretrain.", "train.clip")
+# These do not alter a finished run's result. The molecule is compared as read, not as spelt.
+_NEUTRAL = ("workdir", "init_from", "system.", "train.steps", "checkpoint.", "memory.", "xla.")
 
 
-def find_checkpoint(problem: Problem, workdir: Workdir) -> Checkpoint | None:
+def find_checkpoint(problem: Problem) -> Checkpoint | None:
     """The checkpoint to continue, None for a new run, or an error if it is another run's."""
-    checkpoint = workdir.newest_checkpoint()
+
+    def find() -> dict[str, Any] | None:
+        if checkpoint := _checked_newest(problem):
+            return vars(checkpoint.archive) | {"path": str(checkpoint.archive.path)}
+        return None
+
+    found = cluster.from_leader(find)
+    return found and as_checkpoint(Archive(Path(found["path"]), found["manifest"], found["arrays"]))
+
+
+def finished_result(problem: Problem, checkpoint: Checkpoint | None) -> Result | None:
+    """The stored result, if running again would only repeat it."""
+
+    def find() -> dict[str, Any] | None:
+        result = Result.read(problem.workdir.result)
+        try:
+            stored = json.loads(problem.workdir.config.read_text())
+            changes = changed_keys(stored, problem.settings.config)
+        except (OSError, ValueError, TypeError):
+            return None
+        if not checkpoint or not result or not all(key.startswith(_NEUTRAL) for key in changes):
+            return None
+        is_done = result.steps == checkpoint.header.training_steps >= problem.settings.train.steps
+        return dataclasses.asdict(result) if is_done else None
+
+    fields = cluster.from_leader(find)
+    return fields and Result(**fields)
+
+
+def restore_state(problem: Problem, checkpoint: Checkpoint) -> State:
+    """The stored state without the optimiser's, with as many walkers as the config asks for."""
+    walkers: Any = checkpoint.walkers(problem.settings.sampler.walkers, problem.dtype)
+    params = checkpoint.archive.restore("params", problem.param_shapes)
+    return new_state(checkpoint.archive.arrays["key"], params, walkers, checkpoint.header.step)
+
+
+def restore_optimizer(checkpoint: Checkpoint, fresh: State) -> State:
+    """`fresh` with the stored optimiser state in place of its own."""
+    opt_state = checkpoint.archive.restore("opt_state", fresh.opt_state)
+    return fresh._replace(opt_state=parallel.put(opt_state))
+
+
+def _checked_newest(problem: Problem) -> Checkpoint | None:
+    workdir, folder = problem.workdir, CheckpointFolder(problem.workdir)
+    checkpoint = folder.newest()
     if checkpoint is None:
-        if workdir.holds_a_run:
+        if folder.paths() or any(
+            p.exists() for p in (workdir.history, workdir.result, workdir.export)
+        ):
             raise InputError(
                 f"{workdir.root} holds files of an earlier run but no usable checkpoint, and a new "
                 "run would overwrite them. Choose another workdir, or delete this one."
@@ -35,6 +88,8 @@ def find_checkpoint(problem: Problem, workdir: Workdir) -> Checkpoint | None:
 
     header = checkpoint.header
     changes = changed_keys(header.config, problem.settings.config)
+    if problem.settings.run.init_from is None:
+        changes.pop("init_from", None)
     conflicts = _molecule_conflicts(header.molecule, problem.molecule)
     conflicts += [_was(key, *pair) for key, pair in changes.items() if key.startswith(_IDENTITY)]
     if conflicts:
@@ -44,24 +99,8 @@ def find_checkpoint(problem: Problem, workdir: Workdir) -> Checkpoint | None:
         )
     if header.stage == "train":
         _warn_of_idle_changes(header, problem.settings.train.steps, changes)
+    folder.clear_after(checkpoint.archive.path)
     return checkpoint
-
-
-def restore_state(problem: Problem, checkpoint: Checkpoint) -> State:
-    """The stored state without the optimiser's, with as many walkers as the config asks for."""
-    walkers = checkpoint.walkers(problem.settings.sampler.walkers, problem.dtype)
-    if walkers is None:
-        raise InputError(
-            f"{checkpoint.archive.path} holds no walkers. Remove it from checkpoints/."
-        )
-    params = checkpoint.archive.restore("params", problem.param_shapes)
-    return new_state(checkpoint.archive.arrays["key"], params, walkers, checkpoint.header.step)
-
-
-def restore_optimizer(checkpoint: Checkpoint, fresh: State) -> State:
-    """`fresh` with the stored optimiser state in place of its own."""
-    opt_state = checkpoint.archive.restore("opt_state", fresh.opt_state)
-    return fresh._replace(opt_state=jax.device_put(opt_state, parallel.replicated()))
 
 
 def _was(key: str, old: object, new: object) -> str:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.tree_util import Partial
 
 from nnvmc import hamiltonian, objective, parallel
 from nnvmc.optim.scores import Scores
@@ -63,7 +64,8 @@ class Vmc:
         return Psi(*self.ansatz.apply({"params": params}, system, r))
 
     def log_abs(self, params: Params, system: System) -> LogAbs:
-        return lambda r: self.psi(params, system, r).log_abs
+        """As a pytree of its arrays, so that it can be passed to `parallel.on_each_device`."""
+        return Partial(lambda p, s, r: self.psi(p, s, r).log_abs, params, system)
 
     def init_optimizer(self, state: State, system: System) -> Any:
         return self.optimizer.init(Scores(self.ansatz, state.params, system, state.walkers.r))
@@ -76,12 +78,17 @@ class Vmc:
     @Phase.LOCAL_ENERGY.scope()
     def local_energies(self, key: Array, params: Params, system: System, r: Array) -> Array:
         """E_L (walkers,) in hartree."""
+        spread = parallel.on_each_device(self.batch_energies, len(r), (None, None, 0, 0))
+        return spread(params, system, jax.random.split(key, len(r)), r)
+
+    def batch_energies(self, params: Params, system: System, keys: Array, r: Array) -> Array:
+        """`local_energies` on one device, with a key for each walker."""
         log_abs = self.log_abs(params, system)
 
         def one_walker(key: Array, r: Array) -> Array:
             return hamiltonian.local_energy(self.laplacian, key, log_abs, system, r)
 
-        return parallel.map_walkers(one_walker, self.chunk, jax.random.split(key, len(r)), r)
+        return parallel.map_walkers(one_walker, self.chunk, keys, r)
 
     def measure(self, state: State, system: System) -> tuple[State, Measurement]:
         """The first half of a training step, which leaves the optimiser's state alone."""

@@ -1,31 +1,29 @@
 """Opening a stored run, to use or measure its wave function."""
 
-import contextlib
+import dataclasses
 import logging
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nnvmc import evaluation, parallel
+from nnvmc import cluster, diagnostics, evaluation, memory, parallel
 from nnvmc.build import Problem, new_state
+from nnvmc.burn_in import burn_in, steps_for_trained
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import resolve
 from nnvmc.errors import InputError
 from nnvmc.report.messages import reporting
-from nnvmc.report.plots import save_energy_plot
 from nnvmc.report.result import Result
-from nnvmc.storage.archive import DamagedArchiveError
-from nnvmc.storage.checkpoint import Checkpoint, read_checkpoint
+from nnvmc.storage.checkpoint import Checkpoint
 from nnvmc.storage.history import read_history
+from nnvmc.storage.newest import newest_parameters
 from nnvmc.storage.workdir import Workdir
 from nnvmc.types import State
 
 _log = logging.getLogger(__name__)
 
-_FEWEST_BURN_IN_STEPS = 100  # copies of one stored walker must drift apart
 _DEFAULT_STEPS = 1000
 
 
@@ -33,7 +31,7 @@ def open_run(
     path: str | os.PathLike, allow_import: bool, walkers: int | None = None
 ) -> tuple[Problem, Checkpoint]:
     """A stored run's newest parameters, and the problem that they belong to."""
-    checkpoint = _newest_parameters(Path(path).expanduser())
+    checkpoint = newest_parameters(path)
     # The optimiser plays no part from here on, so its class need not be importable.
     config: dict[str, Any] = checkpoint.header.config | {"optimizer": {}}
     if config["laplacian"]["name"] == "folx":
@@ -51,33 +49,16 @@ def open_run(
     return Problem(resolve(config), checkpoint.header.molecule), checkpoint
 
 
-def _newest_parameters(path: Path) -> Checkpoint:
-    if path.is_file():
-        return read_checkpoint(path)
-    workdir = Workdir(path)
-    checkpoint = workdir.newest_checkpoint()
-    with contextlib.suppress(DamagedArchiveError):
-        export = read_checkpoint(workdir.export)
-        if not checkpoint or export.header.step > checkpoint.header.training_steps:
-            return export
-    if checkpoint is None:
-        raise InputError(
-            f"{path} holds no usable checkpoint or params.npz. Give the work directory of a run."
-        )
-    return checkpoint
-
-
 def equilibrated_state(
     problem: Problem, checkpoint: Checkpoint, n_walkers: int, seed: int
 ) -> State:
     """The stored parameters, with independent walkers drawn from their |psi|^2."""
-    n_steps = max(problem.settings.sampler.burn_in, _FEWEST_BURN_IN_STEPS)
     walkers = checkpoint.walkers(n_walkers, problem.dtype)
-    if walkers is None:  # an export: the chains have much farther to go
-        walkers, n_steps = problem.fresh_walkers(n_walkers, seed), 5 * n_steps
+    n_steps = steps_for_trained(problem, cold=walkers is None)
+    walkers = walkers or problem.fresh_walkers(n_walkers, seed)
     params = checkpoint.archive.restore("params", problem.param_shapes)
     key = np.random.SeedSequence(seed).generate_state(2)
-    return evaluation.burn_in(problem, new_state(key, params, walkers), n_steps)
+    return burn_in(problem, new_state(key, params, walkers), n_steps)
 
 
 def evaluate_run(
@@ -92,15 +73,23 @@ def evaluate_run(
         settings, done = problem.settings, checkpoint.header.training_steps
         if done < settings.train.steps:
             _log.warning("Training stopped at step %d of %d.", done, settings.train.steps)
-        with workdir.locked(), problem.activated():
+        seed = settings.run.seed if seed is None else seed
+        n_steps = steps or settings.evaluate.steps or _DEFAULT_STEPS
+
+        def conclude() -> dict[str, Any]:
+            history = read_history(workdir.history)
+            trained_with = checkpoint.header.config["sampler"]["walkers"]
+            diagnostics.check_against_training(estimate, history, done, trained_with)
+            result = evaluation.conclude(problem, workdir, estimate, history, done, warnings)
+            return dataclasses.asdict(result)
+
+        with problem.activated(), workdir.locked():
+            flags = {"--steps": n_steps, "--walkers": walkers, "--seed": seed}
+            cluster.check_same(flags | {"the run": dataclasses.asdict(checkpoint.header)})
             parallel.check_walkers_divide(settings.sampler.walkers)
-            seed = settings.run.seed if seed is None else seed
+            memory.check_state_fits(problem)
             state = equilibrated_state(problem, checkpoint, settings.sampler.walkers, seed)
-            n_steps = steps or settings.evaluate.steps or _DEFAULT_STEPS
             estimate = evaluation.measure(problem, state, n_steps, workdir)
-            result = evaluation.make_result(problem, estimate, done, warnings)
-            save_energy_plot(workdir.plot, read_history(workdir.history), result)
-            workdir.retire_result()
-            result.write(workdir.result)
+            result = Result(**cluster.from_leader(conclude))
         _log.info("\n%s", result)
     return result

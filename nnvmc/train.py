@@ -33,6 +33,7 @@ def dry_run(cfg: ConfigDict) -> dict[str, Any]:
     from nnvmc.build import Problem
     from nnvmc.config.schema import resolve
     from nnvmc.report.messages import reporting
+    from nnvmc.warm_start import initial_params
 
     with reporting():
         settings = resolve(cfg)
@@ -40,6 +41,7 @@ def dry_run(cfg: ConfigDict) -> dict[str, Any]:
         problem = Problem(settings, settings.system.read())
         with problem.activated():
             problem.check_trainable()
+            initial_params(problem)
             laplacian = type(problem.vmc.laplacian).__name__.lower()
             return problem.molecule.summary() | {
                 "n_params": problem.n_params,

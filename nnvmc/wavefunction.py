@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnvmc import precision
+from nnvmc import parallel, precision
 from nnvmc.build import Problem
 from nnvmc.errors import InputError
 from nnvmc.storage.checkpoint import Checkpoint
@@ -30,10 +30,15 @@ class WaveFunction:
         self.steps = checkpoint.header.training_steps
         with problem.activated(insist=False):  # a preset matters little to a few calls
             self.params = checkpoint.archive.restore("params", problem.param_shapes)
-            vmc, system = problem.exact_vmc, problem.system
-            key: Any = np.zeros(2, np.uint32)  # an exact Laplacian ignores it
+            # On one device, so that a process of a cluster can make these calls by itself.
+            vmc, system = problem.exact_vmc, jax.device_put(self.molecule.system(problem.dtype))
+
+        def local_energies(params: Any, r: jax.Array) -> jax.Array:
+            keys: Any = np.zeros((len(r), 2), np.uint32)  # an exact Laplacian ignores them
+            return vmc.batch_energies(params, system, keys, r)
+
         self._psi = jax.jit(jax.vmap(lambda p, r: vmc.psi(p, system, r), (None, 0)))
-        self._local_energy = jax.jit(lambda p, r: vmc.local_energies(key, p, system, r))
+        self._local_energy = jax.jit(local_energies)
 
     def log_psi(self, r: ArrayLike) -> Psi:
         """The sign and ln|psi|, each (walkers,). psi is not normalised."""
@@ -51,7 +56,7 @@ class WaveFunction:
         with self._precision():
             n_chains = n + -n % jax.device_count()
             state = equilibrated_state(self._problem, self._checkpoint, n_chains, seed)
-            return np.asarray(state.walkers.r)[:n]
+            return np.asarray(parallel.whole(state.walkers.r))[:n]
 
     def _precision(self) -> Any:
         return precision.scope(self._problem.settings.run.precision)

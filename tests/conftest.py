@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="nnvmc-tests-")
     os.environ["XDG_CACHE_HOME"] = _cache.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
     )
@@ -31,3 +33,20 @@ def _process_settings():
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory):
+    """The directory and the result of a finished run, which nothing disturbed."""
+    from support import STAGED, tiny_config
+
+    from nnvmc.train import train
+
+    workdir = tmp_path_factory.mktemp("original")
+    return workdir, train(tiny_config(workdir, **STAGED))
+
+
+@pytest.fixture
+def workdir(original, tmp_path):
+    """A copy of that directory, to change."""
+    return shutil.copytree(original[0], tmp_path / "copy")

@@ -7,11 +7,14 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 from nnvmc.ansatz.ferminet import FermiNet
 from nnvmc.ansatz.psiformer import Psiformer
 from nnvmc.config import default_config
 from nnvmc.config.overrides import apply_overrides
+from nnvmc.storage.checkpoint_folder import CheckpointFolder
+from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.reading import SystemSettings
 
 ROOT = Path(__file__).parents[1]
@@ -26,6 +29,14 @@ TINY = {
     "ferminet": FermiNet(**TINY_OPTIONS["ferminet"]),
     "psiformer": Psiformer(**TINY_OPTIONS["psiformer"]),
 }
+# The run of the `original` fixture, with a few checkpoints in each stage.
+STAGED = {"pretrain__steps": 10, "train__steps": 16, "evaluate__steps": 16}
+STAGED |= {"checkpoint__every": 4, "checkpoint__keep": 10}
+
+
+on_cpu = pytest.mark.skipif(
+    "__import__('jax').default_backend() != 'cpu'", reason="a GPU's sums vary in order"
+)
 
 
 def system_of(molecule, **options):
@@ -47,6 +58,7 @@ def tiny_keys(workdir, **changes):
     """Overrides for a run of a few steps. In `changes`, `train__steps` stands for train.steps."""
     changes = {key.replace("__", "."): value for key, value in changes.items()}
     options = TINY_OPTIONS.get(changes.get("ansatz.name", "ferminet"), {})
+    options = options and options | {"layers": 1}  # half the time to compile
     keys = {f"ansatz.{name}": value for name, value in options.items()} | {
         "workdir": workdir,
         "system.molecule": "Li",
@@ -66,12 +78,32 @@ def tiny_config(workdir, **changes):
     return config
 
 
+def get_config():
+    """Makes this file the config of `tiny_arguments`, which so equal `tiny_config`."""
+    return default_config()
+
+
 def tiny_arguments(workdir, **changes):
     flags = [f"--config.{key}={value}" for key, value in tiny_keys(workdir, **changes).items()]
-    return ["--config=experiments/lih_ferminet.py", *flags]
+    return [f"--config={__file__}", *flags]
 
 
-def python(*arguments, cwd=None, **environment):
+def python(*arguments, cwd=None, timeout=None, **environment):
     command = [sys.executable, *map(str, arguments)]
     environment = os.environ | environment
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    return subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout
+    )
+
+
+def sabotaged(moment, faults):
+    """What stands in place of `-m nnvmc` for a command that meets a fault."""
+    return [ROOT / "tests" / "saboteur.py", moment, faults]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def newest(workdir):
+    return CheckpointFolder(Workdir(workdir)).newest()

@@ -7,11 +7,10 @@ import sys
 import time
 
 import pytest
-from support import python, tiny_arguments
+from support import newest, python, tiny_arguments
 
 from nnvmc.cli import main
 from nnvmc.storage.history import read_history
-from nnvmc.storage.workdir import Workdir
 
 
 def test_a_dry_run_prints_json_and_neither_compiles_nor_writes(tmp_path):
@@ -40,6 +39,8 @@ def test_a_dry_run_prints_json_and_neither_compiles_nor_writes(tmp_path):
         ["train", "--config=lih_ferminet", "--dry"],
         ["train", "--config=lih_ferminet", "--config.system.spin=1"],
         ["train", "--config=lih_ferminet", "--config.workdir=/dev/null/run"],
+        ["train", "--config=lih_ferminet", "--config.init_from=absent", "--dry_run"],
+        ["train", "--config=lih_ferminet", "--distributed=localhost:7531,2,2"],
         ["evaluate", "--workdir=."],
         ["evaluate", "--workdir=absent"],
         ["evaluate", "--workdir=.", "--steps=0"],
@@ -98,7 +99,7 @@ def test_ctrl_c_saves_and_a_users_ansatz_is_imported_only_on_request(tmp_path):
     assert process.returncode == 130, log
     assert "Traceback" not in log
     assert "\r" not in log
-    saved = Workdir(tmp_path).newest_checkpoint().header.step
+    saved = newest(tmp_path).header.step
     assert saved == len(read_history(tmp_path / "train.csv")["step"]) >= 3
 
     evaluate = "-m", "nnvmc", "evaluate", f"--workdir={tmp_path}"

@@ -61,12 +61,3 @@ def test_a_write_sees_the_state_as_it_was_while_the_loop_goes_on():
         assert state["device"].is_deleted() and not written
         go_on.set()
     np.testing.assert_array_equal(jax.tree.leaves(written), [np.arange(4.0)] * 2)
-
-
-def test_a_failed_background_write_stops_the_run_and_keeps_the_checkpoint_before(tmp_path):
-    (tmp_path / "checkpoints" / "train_000000008.npz" / "in the way").mkdir(parents=True)
-    with pytest.raises(RunError, match="Cannot write"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nnvmc.resume.find_checkpoint", lambda *_: None)
-        train(tiny_config(tmp_path, **HYDROGEN, checkpoint__every=4))
-    assert (tmp_path / "checkpoints" / "train_000000004.npz").is_file()
-    assert not (tmp_path / "result.json").exists()

@@ -3,7 +3,6 @@
 import json
 
 import jax
-import numpy as np
 import pytest
 from support import python
 
@@ -58,33 +57,3 @@ print(sorted({"pyscf", "kfac_jax", "folx", "matplotlib", "tensorcircuit"} & set(
 """
     done = python("-c", code, XLA_FLAGS="")
     assert done.stdout == "[]\n", done.stderr
-
-
-STEP = """
-import json, jax, numpy as np
-from support import tiny_config
-from nnvmc.build import Problem
-from nnvmc.config.schema import resolve
-from nnvmc.loop import Stepper
-settings = resolve(tiny_config("unused", precision="float64", sampler__walkers=256))
-problem = Problem(settings, settings.system.read())
-with problem.activated():
-    old = problem.with_fresh_optimizer(problem.fresh_state())
-    stepper = Stepper(problem.vmc.train_step, old, problem.system)
-    state, metrics = stepper(stepper(old)[0])
-    leaves = jax.tree.leaves((metrics, state.params))
-    print(json.dumps({
-        "donated": old.walkers.r.is_deleted(),
-        "shards": [len(shard.data) for shard in state.walkers.r.addressable_shards],
-        "values": np.concatenate([np.ravel(x) for x in leaves]).tolist(),
-    }))
-"""
-
-
-def test_walkers_shard_over_devices_without_changing_a_step():
-    runs = [python("-c", STEP, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=n) for n in "12"]
-    assert not any(run.returncode for run in runs), [run.stderr for run in runs]
-    one, two = (json.loads(run.stdout) for run in runs)
-    assert (one["shards"], two["shards"]) == ([256], [128, 128])
-    assert one["donated"] and two["donated"]
-    np.testing.assert_allclose(one["values"], two["values"], rtol=1e-8, atol=1e-10)

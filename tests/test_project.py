@@ -46,7 +46,8 @@ def test_the_example_config_is_valid(tmp_path):
 def test_the_example_ansatz_trains_with_the_forward_laplacian(tmp_path, monkeypatch):
     (tmp_path / "my_net.py").write_text(first_python_block("extending.md"))
     monkeypatch.syspath_prepend(tmp_path)
-    sizes = {"pretrain__steps": 200, "train__steps": 100, "evaluate__steps": 20}
+    sizes = {"pretrain__steps": 200, "pretrain__learning_rate": 0.01}
+    sizes |= {"train__steps": 400, "evaluate__steps": 200}
     result = train(tiny_config(tmp_path / "run", ansatz__name="my_net:MyNet", **sizes))
     assert result.energy == pytest.approx(-7.478, abs=0.3)
     assert not any("MyNet" in warning for warning in result.warnings)

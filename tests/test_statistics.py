@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from nnvmc.evaluation import Tally
 from nnvmc.reblocking import reblock
 from nnvmc.report.result import format_energy
+from nnvmc.tally import Tally
 
 
 def autoregressive(rng, rho, shape):

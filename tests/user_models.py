@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -93,3 +94,28 @@ class Troubled:
         if trouble == "memory":
             np.ones(2**50, np.uint8)
         return Jvp()(key, log_abs, r) * (1.001 if trouble == "bias" else 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reckless:
+    """An optimiser that stands still, except for one step by `change` at step `at`, from 1."""
+
+    at: int = 0
+    change: str = "nan"
+
+    def init(self, scores):
+        return ()
+
+    def update(self, opt_state, scores, weights, step):
+        change = jnp.where(step + 1 == self.at, float(self.change), 0)
+        return jax.tree.map(lambda x: jnp.full_like(x, change), scores.params), opt_state
+
+
+@dataclasses.dataclass(frozen=True)
+class Shifted:
+    """A Laplacian with a bug, which lowers every energy by 10 mHa."""
+
+    exact = True
+
+    def __call__(self, key, log_abs, r):
+        return Jvp()(key, log_abs, r) + 0.02

@@ -9,7 +9,7 @@ from typing import Any
 
 from nnvmc import isolation
 from nnvmc.benchmark.cases import CPU_ROWS, GPU_ROWS, PEERS_ENGINE, row_config
-from nnvmc.benchmark.worker import time_step
+from nnvmc.benchmark.worker import count_exchange, time_step
 from nnvmc.errors import InputError, RunError
 from nnvmc.storage.files import write_json
 
@@ -21,8 +21,7 @@ def run_benchmark(
     rows: str | None, overrides: dict[str, str], n_steps: int, peers: bool, path: Path | None
 ) -> None:
     """Print each row as it comes, and keep `path` up to date. A failed row does not end the run."""
-    if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
-        raise InputError(f"Cannot write {path}. Give --json a file in an existing directory.")
+    _check_writable(path)
     names = rows.split(",") if rows else CPU_ROWS if _backend() == "cpu" else GPU_ROWS
     configs = [row_config(name, overrides) for name in names]
     peer_configs = [row_config(name, overrides | PEERS_ENGINE) if peers else None for name in names]
@@ -43,6 +42,33 @@ def run_benchmark(
     if any("error" in row or "error" in row.get("peers", {}) for row in table):
         raise RunError("Some rows failed; the table says why.")
     print(f"{table[0]['device']}, {table[0]['precision']}, preset {table[0]['preset']}")
+
+
+def run_exchange(
+    rows: str | None, overrides: dict[str, str], n_devices: int, path: Path | None
+) -> None:
+    """Print what each row's step exchanges between `n_devices`, which the CPU stands in for."""
+    _check_writable(path)
+    names = rows.split(",") if rows else GPU_ROWS
+    configs = [row_config(name, overrides) for name in names]
+    simulated = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(n_devices)}
+    print(f"{'row':<18}{'summed MB':>11}{'gathered MB':>13}{'collectives':>13}", flush=True)
+    table = []
+    for name, config in zip(names, configs, strict=True):
+        try:
+            row = isolation.call(count_exchange, {"config": config}, simulated)
+        except isolation.WorkerError as error:
+            raise InputError(str(error)) if error.status == "refused" else error from None
+        table.append(_identity(name, config) | {"devices": n_devices} | row)
+        sizes = f"{row['summed_bytes'] / 1e6:11.3f}{row['gathered_bytes'] / 1e6:13.3f}"
+        print(f"{name:<18}{sizes}{row['collectives']:13d}", flush=True)
+        if path:
+            write_json(path, table)
+
+
+def _check_writable(path: Path | None) -> None:
+    if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
+        raise InputError(f"Cannot write {path}. Give --json a file in an existing directory.")
 
 
 def _identity(name: str, config: dict[str, Any]) -> dict[str, Any]:

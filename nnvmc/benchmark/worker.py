@@ -1,11 +1,14 @@
-"""Times one row, in a process of its own."""
+"""Measures one row, in a process of its own."""
 
+import dataclasses
 import statistics
 import time
 from typing import Any
 
 from nnvmc import memory, parallel
 from nnvmc.build import Problem
+from nnvmc.offload import compile_training
+from nnvmc.profiling.exchange import exchange
 from nnvmc.timing import Rig
 
 
@@ -26,3 +29,10 @@ def time_step(config: dict[str, Any], n_steps: int, launched: float) -> dict[str
             "precision": problem.dtype.name,
             "device": parallel.device_name(),
         }
+
+
+def count_exchange(config: dict[str, Any]) -> dict[str, Any]:
+    problem = Problem.from_config(config)
+    with problem.activated():
+        problem.check_step()
+        return dataclasses.asdict(exchange(compile_training(problem).programs))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import nnvmc
 from nnvmc.cli import benchmark, evaluate, profile, sweep, train
 from nnvmc.cli.arguments import Parser, split_overrides
+from nnvmc.cli.failure import exit_status, report
 from nnvmc.errors import InputError, RunError
 
 _COMMANDS = {
@@ -35,10 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         rest, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
         arguments = parser.parse_args(rest)
         _COMMANDS[arguments.command].run(arguments, overrides)
-    except (InputError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
+    except (InputError, RunError, KeyboardInterrupt) as error:
+        report(error)
+        return exit_status(error)
     return 0

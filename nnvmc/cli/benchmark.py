@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from nnvmc.cli.arguments import at_least
+from nnvmc.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,10 +21,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also time folx with kfac-jax on the same model, and print the ratio",
     )
+    parser.add_argument(
+        "--exchange",
+        type=at_least(2),
+        metavar="N",
+        help="time nothing, but count the bytes that N simulated devices exchange",
+    )
     parser.epilog = "--config.KEY=VALUE changes every row, as in --config.laplacian.name=jvp."
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from nnvmc.benchmark.table import run_benchmark
+    from nnvmc.benchmark.table import run_benchmark, run_exchange
 
-    run_benchmark(arguments.rows, overrides, arguments.steps, arguments.peers, arguments.json)
+    if arguments.exchange:
+        if arguments.peers:
+            raise InputError("--exchange times nothing, so it cannot time the peers. Drop one.")
+        run_exchange(arguments.rows, overrides, arguments.exchange, arguments.json)
+    else:
+        run_benchmark(arguments.rows, overrides, arguments.steps, arguments.peers, arguments.json)

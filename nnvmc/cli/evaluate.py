@@ -2,6 +2,7 @@
 
 import argparse
 
+from nnvmc.cli import distributed
 from nnvmc.cli.arguments import at_least
 from nnvmc.errors import InputError
 
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="import the module of a user's own ansatz, which runs its code",
     )
+    distributed.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
@@ -25,4 +27,5 @@ def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
     from nnvmc.stored_run import evaluate_run
 
     a = arguments
-    evaluate_run(a.workdir, a.steps, a.walkers, a.seed, a.allow_import)
+    with distributed.joined(arguments):
+        evaluate_run(a.workdir, a.steps, a.walkers, a.seed, a.allow_import)

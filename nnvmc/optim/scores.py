@@ -32,8 +32,10 @@ def summed_outer(x: Array, y: Array) -> Array:
     """
     slices = 1
     if jax.default_backend() != "cpu":
-        entries = x.shape[-1] * y.shape[-1]
-        while len(x) % (2 * slices) == 0 and 0 < slices * entries < _ENTRIES_TO_FILL_A_GPU:
+        # No slice may span devices, or its sum would have to cross the network twice.
+        slices = n_devices = math.gcd(len(x), jax.device_count())
+        entries, wanted = x.shape[-1] * y.shape[-1], n_devices * _ENTRIES_TO_FILL_A_GPU
+        while len(x) % (2 * slices) == 0 and 0 < slices * entries < wanted:
             if x.size // x.shape[-1] < 256 * slices:  # shorter slices cost more than they gain
                 break
             slices *= 2

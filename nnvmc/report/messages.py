@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from tqdm import tqdm
 
+from nnvmc import cluster
+
 
 class _Recorder(logging.Handler):
     def __init__(self) -> None:
@@ -16,9 +18,12 @@ class _Recorder(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if record.levelno >= logging.WARNING:
+            if message in self.warnings:
+                return
             self.warnings.append(message)
             message = f"warning: {message}"
-        tqdm.write(message, file=sys.stderr)
+        if cluster.is_leader():
+            tqdm.write(message, file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from tqdm import tqdm
 
+from nnvmc import cluster
+
 _log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 10.0
@@ -21,7 +23,8 @@ class Progress:
         self._done = self._shown = done
         self._started = self._last_shown = time.monotonic()
         self._bar = None
-        if _log.isEnabledFor(logging.INFO) and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        if is_watched and _log.isEnabledFor(logging.INFO) and cluster.is_leader():
             self._bar = tqdm(bar_format="{desc}", dynamic_ncols=True, file=sys.stderr, total=total)
 
     def update(self, done: int) -> None:

@@ -6,7 +6,9 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
+from nnvmc import parallel
 from nnvmc.types import Count, Fraction, LogAbs, Natural, Positive, System, Walkers
 
 # How strongly the step size follows the acceptance: settles in tens of steps, jitters by under 1%.
@@ -41,6 +43,25 @@ class GaussianChain(abc.ABC):
         noise = jax.random.normal(noise_key, (self.moves, *r.shape), r.dtype)
         thresholds = jnp.log(jax.random.uniform(accept_key, (self.moves, len(r)), r.dtype))
 
+        # ln|psi| is stale after an update. A null move from ln|psi| = -inf refreshes it inside
+        # the loop, so that the network is compiled once and not twice.
+        null_move = [(1, 0)] + [(0, 0)] * r.ndim
+        draws = jnp.pad(noise, null_move), jnp.pad(thresholds, null_move[:2])
+        target = log_abs if isinstance(log_abs, Partial) else Partial(log_abs)
+        spread = parallel.on_each_device(self._run, len(r), (None, None, None, 0, 1), (0, 1))
+        r, accepted = spread(target, system, step_size, r, draws)
+        return Walkers(r, step_size), jnp.mean(accepted[1:], dtype=r.dtype)
+
+    def _run(
+        self,
+        log_abs: LogAbs,
+        system: System,
+        step_size: Array,
+        r: Array,
+        draws: tuple[Array, Array],
+    ) -> tuple[Array, Array]:
+        """The walkers after one move for each draw, and which were accepted, (draws, walkers)."""
+
         def probe(r: Array) -> tuple[Array, Array | None]:
             return self.probe(log_abs, system, r, step_size)
 
@@ -58,11 +79,7 @@ class GaussianChain(abc.ABC):
             proposed = (proposal, log_new, drift_back)
             return jax.tree.map(lambda a, b: jnp.where(accept, a, b), proposed, current), accept
 
-        # ln|psi| is stale after an update. A null move from ln|psi| = -inf refreshes it inside
-        # the loop, so that the network is compiled once and not twice.
-        null_move = [(1, 0)] + [(0, 0)] * r.ndim
-        draws = jnp.pad(noise, null_move), jnp.pad(thresholds, null_move[:2])
         no_drift = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(probe), r)[1])
         start = (r, jnp.full(len(r), -jnp.inf, r.dtype), no_drift)
         (r, _, _), accepted = jax.lax.scan(jax.vmap(one_move), start, draws)
-        return Walkers(r, step_size), jnp.mean(accepted[1:], dtype=r.dtype)
+        return r, accepted

@@ -13,7 +13,7 @@ from nnvmc.types import State
 class BackgroundWriter:
     """Runs one write at a time. Leaving the `with` block waits for the last.
 
-    A write's error is raised by the next `submit`, or on leaving.
+    A write's error is raised by the next call of any method, or on leaving.
     """
 
     def __init__(self) -> None:
@@ -24,6 +24,11 @@ class BackgroundWriter:
         """Call `write` on a copy of `state`. The next step may reuse the original at once."""
         self.wait()
         self._pending = self._thread.submit(write, _stage(state))
+
+    def check(self) -> None:
+        """Raise the error of a write that has failed, without waiting for one that has not."""
+        if self._pending and self._pending.done():
+            self.wait()
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None

@@ -18,6 +18,7 @@ Stage = Literal["pretrain", "train"]
 class Header:
     """All that is needed, besides the arrays, to rebuild a wave function."""
 
+    run_id: str  # the same in all files of one run
     stage: Stage
     step: int  # steps done in that stage
     config: dict[str, Any]
@@ -48,11 +49,14 @@ def write_checkpoint(path: Path, header: Header, trees: dict[str, Any]) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    archive = read_archive(path)
+    return as_checkpoint(read_archive(path))
+
+
+def as_checkpoint(archive: Archive) -> Checkpoint:
     try:
         fields = {f.name: archive.manifest[f.name] for f in dataclasses.fields(Header)}
         fields["molecule"] = Molecule.create(**fields["molecule"])
         header = Header(**fields)
     except (KeyError, TypeError, ValueError):
-        raise DamagedArchiveError(f"{path} does not hold a wave function.") from None
+        raise DamagedArchiveError(f"{archive.path} does not hold a wave function.") from None
     return Checkpoint(header, archive)

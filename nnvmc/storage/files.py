@@ -35,6 +35,18 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+    with contextlib.suppress(RunError):  # some file systems cannot do this for a directory
+        flush_to_disk(path.parent)
+
+
+def flush_to_disk(path: Path) -> None:
+    """Make a file's content, or a directory's names, outlast a power cut."""
+    with explain_write_failure(path):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -1,6 +1,7 @@
 """`train.csv`: one row for each training step."""
 
-import csv
+import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,26 @@ import numpy as np
 
 from nnvmc.step import Metrics
 from nnvmc.storage.files import atomic_write, explain_write_failure
+from nnvmc.storage.workdir import Workdir
+
+_log = logging.getLogger(__name__)
 
 COLUMNS = ("step", *Metrics._fields)
 
+_NUMBER = r"-?(?:[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|inf|nan)"
+_ROW = re.compile(rf"^([0-9]{{1,18}})(?:,{_NUMBER}){{{len(Metrics._fields)}}}\n", re.MULTILINE)
 
-def start_history(path: Path, n_steps: int) -> None:
+
+def start_history(workdir: Workdir, n_steps: int) -> None:
     """Keep the rows of steps 1 to `n_steps`; a resumed run will write the later ones again."""
-    rows = [row for row in _whole_rows(path) if int(row[0]) <= n_steps]
+    path = workdir.history
+    rows = {step: row for step, row in _whole_rows(path).items() if 1 <= step <= n_steps}
+    if missing := n_steps - len(rows):
+        _log.warning("%s lacks %d of the %d steps so far.", path, missing, n_steps)
+        if path.exists():  # it may hold them in a form that we cannot read
+            workdir.set_aside(path)
     with atomic_write(path) as file:
-        file.write("".join(",".join(row) + "\n" for row in [COLUMNS, *rows]).encode())
+        file.write("".join([",".join(COLUMNS), "\n", *rows.values()]).encode())
 
 
 def append_history(path: Path, first_step: int, rows: Sequence[Any]) -> None:
@@ -31,13 +43,11 @@ def append_history(path: Path, first_step: int, rows: Sequence[Any]) -> None:
 
 def read_history(path: Path) -> dict[str, np.ndarray]:
     """Each column by name."""
-    table = np.array(_whole_rows(path), float).reshape(-1, len(COLUMNS))
-    return dict(zip(COLUMNS, table.T, strict=True))
+    rows = [row.split(",") for row in _whole_rows(path).values()]
+    return dict(zip(COLUMNS, np.array(rows, float).reshape(-1, len(COLUMNS)).T, strict=True))
 
 
-def _whole_rows(path: Path) -> list[Sequence[str]]:
-    """The data rows, without a last one that a crash cut short."""
-    if not path.exists():
-        return []
-    rows = csv.reader(path.read_text(errors="replace").replace("\0", "").split("\n")[:-1])
-    return [row for row in rows if len(row) == len(COLUMNS) and row[0].isdecimal()]
+def _whole_rows(path: Path) -> dict[int, str]:
+    """The data lines in the order of their steps, without any that a crash cut short."""
+    text = path.read_text(errors="replace") if path.exists() else ""
+    return dict(sorted({int(row[1]): row[0] for row in _ROW.finditer(text)}.items()))

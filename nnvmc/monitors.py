@@ -1,0 +1,75 @@
+"""The host's watch over pre-training and training: record, describe, save, and stop in time."""
+
+import collections
+import math
+from typing import Any
+
+from nnvmc.errors import RunError
+from nnvmc.journal import Journal
+from nnvmc.reblocking import reblock
+from nnvmc.report.result import format_energy
+from nnvmc.step import Metrics
+from nnvmc.types import State
+
+RECENT_STEPS = 256  # behind the energy that is shown while training
+_MOST_SKIPS_IN_A_ROW = 20
+
+
+class PretrainingMonitor:
+    stage = "pretrain"
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._loss = journal, math.nan
+
+    def record(self, first_step: int, outputs: list[Any]) -> None:
+        self._loss = float(outputs[-1])
+        if not math.isfinite(self._loss):
+            raise RunError("Pre-training diverged. Lower pretrain.learning_rate.")
+
+    def describe(self) -> str:
+        return f"loss {self._loss:.2e}"
+
+    def save(self, step: int, state: State, is_last: bool) -> None:
+        self._journal.save("pretrain", step, state, wait=is_last)
+
+
+class TrainingMonitor:
+    stage = "train"
+
+    def __init__(self, journal: Journal, n_steps: int) -> None:
+        self._journal = journal
+        self._most_skips = min(_MOST_SKIPS_IN_A_ROW, max(n_steps, 2))
+        self._recent: collections.deque[float] = collections.deque(maxlen=RECENT_STEPS)
+        self._skipped: list[Metrics] = []  # since the last update that was applied
+
+    def record(self, first_step: int, outputs: list[Any]) -> None:
+        rows = [Metrics(*output.tolist()) for output in outputs]
+        self._journal.record(first_step, rows)
+        for step, row in enumerate(rows, first_step):
+            if row.skipped:
+                self._skipped.append(row)
+            else:
+                self._skipped.clear()
+                self._recent.append(row.energy)
+            if len(self._skipped) == self._most_skips:
+                self._give_up(step - self._most_skips)
+
+    def describe(self) -> str:
+        if not self._recent:
+            return "no finite step yet"
+        blocks = reblock(list(self._recent))
+        return format_energy(blocks.mean, blocks.error)
+
+    def save(self, step: int, state: State, is_last: bool) -> None:
+        # Checkpoints of a run that is failing would push the good ones out.
+        if is_last or not self._skipped:
+            self._journal.save("train", step, state, wait=is_last)
+
+    def _give_up(self, last_update: int) -> None:
+        if self._recent and not any(math.isfinite(row.energy) for row in self._skipped):
+            self._journal.withdraw(last_update)  # that update was finite, but it ruined psi
+        raise RunError(
+            f"{self._most_skips} updates in a row were not finite, from step {last_update + 1}. "
+            "The last good checkpoint is kept. Lower optimizer.learning_rate, or set "
+            "precision=float64, and the run resumes from there."
+        )
