@@ -15,6 +15,8 @@ from nnvmc.types import State
 # Results are read in groups that span about this long, while the next group is already queued.
 _SECONDS_BETWEEN_READS = 0.25
 _LONGEST_GROUP = 64
+# A CPU device queues 32 programs. One more blocks a thread that a collective then waits for.
+_LONGEST_GROUP_ON_CPU = 8
 
 
 class Loop(abc.ABC):
@@ -36,6 +38,7 @@ class Loop(abc.ABC):
         """Take `n_steps`, or fewer on request. `consume` gets every output, in order, in NumPy."""
         pending: collections.deque = collections.deque()
         last_read = time.monotonic()
+        longest = _LONGEST_GROUP_ON_CPU if jax.default_backend() == "cpu" else _LONGEST_GROUP
         for _ in range(n_steps):
             state, output = self(state)
             pending.append(jax.copy_to_host_async(output))
@@ -44,7 +47,7 @@ class Loop(abc.ABC):
                 elapsed, last_read = time.monotonic() - last_read, time.monotonic()
                 fitting = int(self._group * _SECONDS_BETWEEN_READS / max(elapsed, 1e-6))
                 # All processes must ask at the same steps whether to stop.
-                self._group = cluster.largest(max(1, min(fitting, 2 * self._group, _LONGEST_GROUP)))
+                self._group = cluster.largest(max(1, min(fitting, 2 * self._group, longest)))
                 if should_stop():
                     break
         if pending:

@@ -119,14 +119,14 @@ with problem.activated():
     jax.eval_shape(problem.vmc.measure, old, problem.system)
     batches = sorted(seen)
     loop = compile_training(problem)
-    state, _ = loop(old)
+    state = loop.run(old, 5000, len)  # hangs if too many quick steps are queued
     shards = [len(shard.data) for shard in state.walkers.r.addressable_shards]
     print(json.dumps([batches, shards, old.walkers.r.is_deleted(), vars(exchange(loop.programs))]))
 """
 
 
 def test_a_kernel_sees_its_own_devices_walkers_and_little_is_exchanged():
-    done = python("-c", SHARDS, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
+    done = python("-c", SHARDS, timeout=200, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
     assert done.returncode == 0, done.stderr
     batches, shards, donated, exchanged = json.loads(done.stdout)
     assert (batches, shards, donated) == ([8], [8] * 4, True)

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 
 from nnvmc.cli.failure import exit_status, report
+from nnvmc.errors import RunError
 
 _SECONDS_FOR_ALL_TO_FAIL = 10.0
 
@@ -45,9 +46,19 @@ def joined(arguments: argparse.Namespace) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        _leave_after(error)
-        raise SystemExit(exit_status(error)) from None
+        cause = _explained(error)
+        _leave_after(cause)
+        raise SystemExit(exit_status(cause)) from None
     cluster.leave()
+
+
+def _explained(error: BaseException) -> BaseException:
+    if found := re.search(r"(Gloo|NCCL) .*", str(error)):
+        return RunError(
+            f"The connection to another process failed ({found[0][:200]}). See that process's "
+            "log; the same command resumes from the last checkpoint."
+        )
+    return error
 
 
 def _leave_after(error: BaseException) -> None:

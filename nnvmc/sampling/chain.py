@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from nnvmc import parallel
-from nnvmc.types import Count, Fraction, LogAbs, Natural, Positive, System, Walkers
+from nnvmc.types import Bound, Count, Fraction, LogAbs, Natural, Positive, System, Walkers
 
 # How strongly the step size follows the acceptance: settles in tens of steps, jitters by under 1%.
 _ADAPTATION_GAIN = 0.5
@@ -20,7 +21,7 @@ class GaussianChain(abc.ABC):
     """All-electron moves r' = r + drift(r) + step_size * noise. A subclass gives the drift."""
 
     walkers: Count = 1024
-    moves: Count = 10
+    moves: Annotated[Count, Bound("at most a million", lambda x: x <= 10**6)] = 10
     burn_in: Natural = 100
     step_size: Positive = 0.1
     target_acceptance: Fraction = 0.5
