@@ -21,6 +21,13 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    # The quick suite's time goes to compiling, and nearly half of that to optimising machine code.
+    if config.getoption("markexpr") == "not slow":
+        quick = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+        os.environ.setdefault("XLA_FLAGS", quick)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _process_settings():
     from nnvmc import xla

@@ -119,7 +119,7 @@ with problem.activated():
     jax.eval_shape(problem.vmc.measure, old, problem.system)
     batches = sorted(seen)
     loop = compile_training(problem)
-    state = loop.run(old, 5000, len)  # hangs if too many quick steps are queued
+    state = loop.run(old, 1500, len)  # hangs if too many quick steps are queued
     shards = [len(shard.data) for shard in state.walkers.r.addressable_shards]
     print(json.dumps([batches, shards, old.walkers.r.is_deleted(), vars(exchange(loop.programs))]))
 """

@@ -111,10 +111,10 @@ def test_ctrl_c_saves_and_a_users_ansatz_is_imported_only_on_request(tmp_path):
 def test_benchmark_times_both_engines(tmp_path, capsys):
     sizes = ["--config.ansatz.layers=1", "--config.sampler.walkers=8", "--steps=2"]
     assert (
-        main(["benchmark", f"--json={tmp_path}/b.json", "--rows=small:H2", "--peers", *sizes]) == 0
+        main(["benchmark", f"--json={tmp_path}/b.json", "--rows=small:H", "--peers", *sizes]) == 0
     )
     (row,) = json.loads((tmp_path / "b.json").read_text())
-    assert (row["ansatz"], row["molecule"], row["precision"]) == ("ferminet", "H2", "float32")
+    assert (row["ansatz"], row["molecule"], row["precision"]) == ("ferminet", "H", "float32")
     assert row["start_s"] > row["compile_s"] > 0 < row["peak_bytes"]
     assert row["speedup"] == row["peers"]["step_ms"] / row["step_ms"]
     assert f"{row['speedup']:.1f}x" in capsys.readouterr().out

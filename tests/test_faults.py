@@ -1,7 +1,10 @@
 """Runs that are killed, signalled, starved of disk or no longer finite."""
 
 import json
+import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -63,6 +66,20 @@ def test_a_second_process_is_refused(workdir):
         assert main(["evaluate", f"--workdir={workdir}"]) == 2
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1].startswith("error: Another process is running")
+    assert contents(workdir) == before
+
+
+def test_an_unwritable_directory_is_refused(workdir):
+    command = [sys.executable, "-m", "nnvmc.train", *tiny_arguments(workdir, train__steps=99)]
+    if os.geteuid() == 0:  # root would ignore the permissions
+        command = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all", *command]
+    before = contents(workdir)
+    (workdir / "checkpoints").chmod(0o555)
+    done = subprocess.run(command, capture_output=True, text=True)
+    (workdir / "checkpoints").chmod(0o755)
+    if done.stderr.startswith("setpriv"):
+        pytest.skip(done.stderr)
+    assert (done.returncode, "checkpoints is not writable" in done.stderr) == (2, True), done.stderr
     assert contents(workdir) == before
 
 

@@ -1,12 +1,14 @@
 """Gaussian orbitals in JAX against PySCF."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
 from pyscf import scf
 from support import KEY, positions
 
-from nnvmc import ops
+from nnvmc import ops, xla
 from nnvmc.evaluation import Tally
 from nnvmc.hamiltonian import local_energy
 from nnvmc.laplacian.replay import Jvp
@@ -58,7 +60,9 @@ def test_sampling_a_bare_determinant_reproduces_pyscfs_energy(name, pyscf_energy
     r = initial_positions(np.random.default_rng(0), system, 1024)
     start = Walkers(r, np.array(0.25 if name == "LiH" else 0.6))
     tally = Tally(len(r))
-    for energies in np.asarray(jax.lax.scan(step, start, jax.random.split(KEY, 200))[1])[40:]:
+    optimised = xla.compiler_options() | {"xla_backend_optimization_level": 3}  # a long run
+    run = jax.jit(functools.partial(jax.lax.scan, step), compiler_options=optimised)
+    for energies in np.asarray(run(start, jax.random.split(KEY, 200))[1])[40:]:
         tally.add(energies)
     estimate = tally.estimate()
     assert estimate.error < 0.002 * abs(energy)

@@ -27,7 +27,8 @@ presets = ["low_memory"]
 
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("notebooks/*.ipynb"))])
-def test_a_notebook_runs_at_a_reduced_size(name, tmp_path):
+def test_a_notebook_runs_at_a_reduced_size(name, tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # compile as a user does
     changes, n_plots, phrase = REDUCED[name]
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
     (parameters,) = (c for c in notebook.cells if "parameters" in c.metadata.get("tags", []))

@@ -30,7 +30,7 @@ def nothing_declared(instruction):
 @pytest.fixture(scope="module")
 def workdir(tmp_path_factory):
     folder = tmp_path_factory.mktemp("profile")
-    sizes = {"ansatz__width": WIDTH, "ansatz__pair_width": PAIR_WIDTH}
+    sizes = {"ansatz__width": WIDTH, "ansatz__pair_width": PAIR_WIDTH, "ansatz__layers": 2}
     assert main(["profile", *tiny_arguments(folder, system__molecule="LiH", **sizes)]) == 0
     return folder
 

@@ -47,7 +47,7 @@ def test_each_failure_is_a_row_and_an_interrupted_sweep_resumes(tmp_path, monkey
     assert float(good["energy"]) == pytest.approx(-0.5, abs=1e-5)
     assert float(good["energy_float64"]) == pytest.approx(-0.5, abs=1e-12)
     assert all(float(good[key]) > 0 for key in ("step_ms", "peak_bytes", "compile_peak_bytes"))
-    assert good["xla_flags"] == "'--xla_gpu_autotune_level=0"  # not a formula
+    assert good["xla_flags"].startswith("'--xla_gpu_autotune_level=0")  # not a formula
     assert "--xla_no_such_flag" in typo["message"]
     assert (biased["recommended"], bool(biased["step_ms"])) == ("False", True)
     assert "Recommended: low_memory" in capsys.readouterr().out

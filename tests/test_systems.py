@@ -263,13 +263,15 @@ def test_a_pyscf_mole_is_accepted_built_or_not(options):
         assert molecule.nuclear_repulsion == pytest.approx(mole.energy_nuc())
 
 
-def test_a_mole_that_is_not_an_isolated_all_electron_molecule_is_refused():
+def test_a_mole_that_would_be_misread_is_refused():
     from pyscf.pbc.gto import Cell
 
     with pytest.raises(InputError, match="pseudopotential"):
         from_mole(gto.M(atom="C", basis="ccecp-cc-pvdz", ecp="ccecp"))
     with pytest.raises(InputError, match="cannot build"):
         from_mole(gto.Mole(atom="H"))
+    with pytest.raises(InputError, match="its own unit"):
+        from_mole(gto.M(atom=ATOMS), unit="bohr")
     cell = Cell(atom="He 0 0 0", a=4 * np.eye(3))
     with pytest.raises(InputError, match="ignore_cell"):
         from_mole(cell)

@@ -59,11 +59,14 @@ class Workdir:
     def _lock(self, held: contextlib.ExitStack) -> None:
         try:
             self.root.mkdir(parents=True, exist_ok=True)
+            for folder in (self.root, self.checkpoints):
+                if folder.exists() and not os.access(folder, os.W_OK):
+                    raise OSError(0, f"{folder} is not writable")
             lock = held.enter_context((self.root / ".lock").open("w"))
         except OSError as error:
             raise InputError(
-                f"Cannot use {self.root} as a work directory: {error.strerror}. Choose another "
-                "workdir."
+                f"Cannot use {self.root} as a work directory: {error.strerror}. Correct that, or "
+                "choose another workdir."
             ) from None
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -15,8 +15,8 @@ _HYDROGEN_RADIUS = 0.7  # bohr; as in H2, which the tabulated radius makes look 
 _IN_ANGSTROM = {"angstrom": 1.0, "bohr": ANGSTROM_PER_BOHR, "nanometres": 10.0, "picometres": 0.01}
 
 
-def warn_of_wrong_unit(molecule: Molecule, unit: str) -> None:
-    """`unit` is the one in which the coordinates were read."""
+def warn_of_wrong_unit(molecule: Molecule, unit: str, is_stated: bool) -> None:
+    """The coordinates were read in `unit`, which `is_stated` by their file or by the config."""
     if len(molecule.symbols) < 2:
         return
     stretch = _stretch(molecule)
@@ -30,10 +30,8 @@ def warn_of_wrong_unit(molecule: Molecule, unit: str) -> None:
     if not fitting:
         advice = "Check the geometry and its unit."
     elif fitting[0] in ("angstrom", "bohr"):
-        advice = (
-            f"If the coordinates are in {fitting[0]}, set system.unit={fitting[0]}, or correct "
-            "any unit that their source states."
-        )
+        fix = "give the file that unit" if is_stated else f"set system.unit={fitting[0]}"
+        advice = f"If the coordinates are in {fitting[0]}, {fix}."
     else:
         advice = f"If the coordinates are in {fitting[0]}, convert them to {unit}."
     _log.warning(

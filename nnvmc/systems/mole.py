@@ -34,6 +34,8 @@ def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
     # A ghost atom carries basis functions and nothing else.
     real = [i for i in range(mole.natm) if mole.atom_charge(i)]
     unit = "bohr" if str(mole.unit).lower().startswith(("b", "au")) else "angstrom"
+    if system.get("unit") == "bohr" != unit:
+        raise InputError("system.unit is bohr, but a Mole has its own unit. Set it on the Mole.")
     coords = mole.atom_coords(unit=unit).tolist()
     atoms = (" ".join([mole.atom_pure_symbol(i), *map(repr, coords[i])]) for i in real)
     own_charge = int(mole.atom_charges().sum() - mole.nelectron)

@@ -54,7 +54,7 @@ class SystemSettings:
         if follows_source and spin is None and geometry.spin_hint:
             molecule = _with_hinted_spin(molecule, geometry.spin_hint)
         if self.molecule.strip() not in builtins() and not recognise(molecule):
-            warn_of_wrong_unit(molecule, unit)
+            warn_of_wrong_unit(molecule, unit, is_stated=geometry.unit is not None)
         return molecule
 
 
