@@ -10,7 +10,7 @@ import jax
 import scipy.linalg  # noqa: F401  (loads the BLAS that jaxlib will use, so that it can be limited)
 import threadpoolctl
 
-from nnvmc import compat
+from nnvmc import cluster, compat
 from nnvmc.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -64,6 +64,8 @@ class XlaSettings:
         jax.config.update("jax_enable_compilation_cache", self.cache)
         if self.cache:
             _enable_compile_cache()
+        if not cluster.is_alone():
+            _compile_identical_programs()
         # XLA has its own thread pool, and a second one for LAPACK only fights it for the cores.
         threadpoolctl.threadpool_limits(1, user_api="blas")
 
@@ -111,6 +113,15 @@ def guard_against_lapack_deadlock() -> None:
     when as many calls run at once as there are threads. It has no effect once JAX has started.
     """
     os.environ.setdefault("PJRT_NPROC", str(max(16, os.cpu_count() or 1)))
+
+
+def _compile_identical_programs() -> None:
+    """On JAX 0.12, CPU processes hang unless their programs agree even in source locations.
+
+    Those differ with the launcher or the install path, and in a program from the compile cache.
+    """
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_compilation_cache_include_metadata_in_key", True)
 
 
 def _flags_in(environment: dict[str, str]) -> set[str]:

@@ -29,7 +29,7 @@ def pair(leader, follower):
 
     def start(rank, command):
         place = f"--distributed=127.0.0.1:{port},2,{rank}"
-        return python(*command, place, JAX_PLATFORMS="cpu", timeout=400)
+        return python(*command, place, JAX_PLATFORMS="cpu", timeout=240)
 
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         return list(pool.map(start, (0, 1), (leader, follower)))
