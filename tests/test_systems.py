@@ -239,6 +239,11 @@ def test_bonds_in_the_wrong_unit_give_a_warning_that_names_the_right_one(name, c
     assert "nanometres" in warning(0.0529, "angstrom")
 
 
+def test_the_long_bond_of_h2_cation_gives_no_warning(caplog):
+    SystemSettings("H 0 0 0; H 0 0 1.058", charge=1).read()
+    assert not caplog.text
+
+
 def from_mole(mole, **options):
     config = default_config()
     config.system.molecule = mole

@@ -11,7 +11,7 @@ _log = logging.getLogger(__name__)
 # Bond lengths over the sum of covalent radii, from N2's triple bond to F2's weak one. The range
 # is narrower than the factor between bohr and angstrom, so no length fits both.
 _SHORTEST, _LONGEST = 0.72, 1.27
-_HYDROGEN_RADIUS = 0.7  # bohr; as in H2, which the tabulated radius makes look stretched
+_H2_RADIUS, _H2_CATION_RADIUS = 0.7, 1.0  # bohr; the tabulated radius makes both look stretched
 _IN_ANGSTROM = {"angstrom": 1.0, "bohr": ANGSTROM_PER_BOHR, "nanometres": 10.0, "picometres": 0.01}
 
 
@@ -43,7 +43,8 @@ def _stretch(molecule: Molecule) -> float:
     """The median over atoms of the shortest bond, relative to the sum of covalent radii."""
     from pyscf.data.radii import COVALENT
 
-    radii = np.where(molecule.numbers == 1, _HYDROGEN_RADIUS, COVALENT[molecule.numbers])
+    hydrogen = _H2_RADIUS if molecule.n_up + molecule.n_down > 1 else _H2_CATION_RADIUS
+    radii = np.where(molecule.numbers == 1, hydrogen, COVALENT[molecule.numbers])
     relative = molecule.separations / (radii[:, None] + radii)
     np.fill_diagonal(relative, np.inf)
     return float(np.median(relative.min(axis=1)))
