@@ -38,10 +38,8 @@ def advance(loop: Loop, state: State, n_steps: int, every: int, monitor: Monitor
         progress.update(done)
 
     with deferred_signals() as interrupted:
-        progress, is_last = (
-            Progress(monitor.stage, done, n_steps, monitor.describe),
-            done >= n_steps,
-        )
+        progress = Progress(monitor.stage, done, n_steps, monitor.describe)
+        is_last = done >= n_steps
         with contextlib.closing(progress):
             while not is_last:
                 stretch = min(n_steps - done, every - done % every)

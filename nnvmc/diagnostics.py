@@ -11,8 +11,7 @@ from nnvmc.tally import Estimate, Tally
 
 _log = logging.getLogger(__name__)
 
-# A sound run trips a test at this many standard errors less than once in 10,000.
-_SIGNIFICANT = 4.0
+_SIGNIFICANT = 4.0  # standard errors; normal noise goes so far less than once in 10,000
 _NEGLIGIBLE = 1e-4  # Ha
 _STUCK_CORRELATION = 0.5
 _TRAINING_TAIL = 256  # steps at most, and a tenth of the training at most

@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
-import json
 from typing import Any
 
 from nnvmc import cluster, parallel
@@ -13,6 +11,7 @@ from nnvmc.step import Metrics
 from nnvmc.storage.background import BackgroundWriter
 from nnvmc.storage.checkpoint import Checkpoint, Header, Stage, write_checkpoint
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
+from nnvmc.storage.digest import digest
 from nnvmc.storage.files import flush_to_disk, write_json
 from nnvmc.storage.history import append_history, start_history
 from nnvmc.types import State
@@ -77,6 +76,4 @@ class Journal:
 
 def _new_run_id(problem: Problem) -> str:
     """From the first config and the molecule, so that equal runs write equal files."""
-    config = problem.settings.config | {"workdir": None}
-    text = json.dumps([config, dataclasses.asdict(problem.molecule)], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return digest(problem.settings.config | {"workdir": None}, problem.molecule)

@@ -15,7 +15,7 @@ from nnvmc.types import State
 # Results are read in groups that span about this long, while the next group is already queued.
 _SECONDS_BETWEEN_READS = 0.25
 _LONGEST_GROUP = 64
-# A CPU device queues 32 programs. One more blocks a thread that a collective then waits for.
+# With the longer groups, several CPU devices deadlock in a collective.
 _LONGEST_GROUP_ON_CPU = 8
 
 

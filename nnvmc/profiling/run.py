@@ -33,7 +33,7 @@ def profile(cfg: ConfigDict, steps: int = 20, ncu: bool = False) -> dict[str, An
         ncu_program, workdir = nsight.find_ncu() if ncu else None, problem.workdir
         with workdir.locked(), tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
             report = _measure(problem.settings.config, steps, ncu_program, Path(folder))
-            report["warnings"] = list(dict.fromkeys(warnings))
+            report["warnings"] = list(warnings)
             write_json(workdir.profile, report)
             with atomic_write(workdir.profile_trace) as file:
                 file.write(Path(folder, "trace").read_bytes())

@@ -1,6 +1,5 @@
 """`sweep`: one fresh process after another, with each row saved as it comes."""
 
-import hashlib
 import json
 import logging
 import math
@@ -17,6 +16,7 @@ from nnvmc.build import Problem
 from nnvmc.errors import InputError, RunError
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import package_versions
+from nnvmc.storage.digest import digest
 from nnvmc.storage.files import write_json
 from nnvmc.storage.workdir import Workdir
 from nnvmc.sweep import report, verdict, worker
@@ -109,7 +109,7 @@ class _Sweep:
             if name.startswith(("JAX_", "XLA_", "CUDA_VISIBLE"))
         }
         setting = devices | combination.environment, self._n_steps, platform.node()
-        return _digest(config, combination.problem.molecule, setting, package_versions())
+        return digest(config, combination.problem.molecule, setting, package_versions())
 
     def _measure(self, combination: Combination) -> Row:
         config = combination.problem.settings.config
@@ -132,7 +132,7 @@ class _Sweep:
 
     def _reference(self, problem: Problem) -> Path:
         config = problem.settings.config
-        path = self._scratch / f"{_digest(problem.molecule, config['ansatz'], config['seed'])}.npz"
+        path = self._scratch / f"{digest(problem.molecule, config['ansatz'], config['seed'])}.npz"
         if not path.exists():
             arguments = {"config": config, "path": str(path)}
             try:
@@ -141,8 +141,3 @@ class _Sweep:
                 message = f"In the float64 reference: {error}"
                 raise isolation.WorkerError(error.status, message) from None
         return path
-
-
-def _digest(*parts: Any) -> str:
-    text = json.dumps(parts, sort_keys=True, default=vars)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,7 +1,7 @@
 """Geometries as text: xyz files and inline atoms.
 
-Libraries that read xyz reject or misread several common spellings, such as labels, D exponents
-and a column of nuclear charges, and none reads a charge from free text.
+Files in use go well beyond the plain format: labels, D exponents, a column of nuclear charges, and
+a charge in free text.
 """
 
 import dataclasses
