@@ -32,6 +32,7 @@ BUILTIN = {
     "optimizer": {
         "kfac": "nnvmc.optim.kfac:Kfac",
         "kfac_jax": "nnvmc.optim.kfac_library:KfacJax",
+        "spring": "nnvmc.optim.spring:Spring",
         "adam": "nnvmc.optim.adam:Adam",
     },
 }

@@ -1,0 +1,74 @@
+"""The scores as a matrix O (walkers, parameters), which is multiplied but never formed."""
+
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax import Array
+
+from nnvmc.optim.gram import dense_gram, plain_gram
+from nnvmc.optim.scores import Scores
+from nnvmc.optim.taps import Path
+from nnvmc.optim.ties import untied_layers
+from nnvmc.stages import Phase
+from nnvmc.types import Params
+
+
+class Jacobian:
+    """A record for each dense layer that has one to trust, and plain scores for all else."""
+
+    def __init__(self, scores: Scores) -> None:
+        self._params = flatten_dict(scores.params)
+        self._zeros = jnp.zeros(len(scores.r), scores.r.dtype)
+        records, self._plain = scores.factored()
+        self._records = {layer: records[layer] for layer in sorted(untied_layers(scores))}
+        covered = self._plain.keys() | {p for p in self._params if p[:-1] in self._records}
+        if tied := {path: x for path, x in self._params.items() if path not in covered}:
+            self._plain |= _plain_scores(scores, tied)
+
+    def times(self, vector: Params) -> Array:
+        """O v (walkers,): the change of each walker's ln|psi| along `vector`."""
+        flat, total = flatten_dict(vector), self._zeros
+        for path, o in self._plain.items():
+            total += jnp.tensordot(o, flat[path], o.ndim - 1)
+        for layer, (inputs, shared, deltas) in self._records.items():
+            parts = [flat[path].reshape(-1, deltas.shape[-1]) for path in self._paths(layer)]
+            local, common = jnp.split(jnp.concatenate(parts), [inputs.shape[-1]])
+            total += jnp.sum((inputs @ local + (shared @ common)[:, None]) * deltas, (1, 2))
+        return total
+
+    def transposed_times(self, weights: Array) -> Params:
+        """O^T w = sum_b w_b O_b, shaped like the parameters."""
+        flat = {path: jnp.tensordot(weights, o, 1) for path, o in self._plain.items()}
+        for layer, record in self._records.items():
+            paths = self._paths(layer)
+            parts = jnp.split(record.gradient(weights).ravel(), [self._params[paths[0]].size])
+            for path, part in zip(paths, parts, strict=False):
+                flat[path] = part.reshape(self._params[path].shape)
+        return unflatten_dict(flat)
+
+    def shifted_gram(self) -> Array:
+        """(O_b - c) . (O_b' - c) (walkers, walkers), for some vector c near the mean score."""
+        total = jnp.diag(self._zeros)
+        if self._plain:
+            total += plain_gram(jnp.hstack([jax.vmap(jnp.ravel)(o) for o in self._plain.values()]))
+        for record in self._records.values():
+            # One layer after another, or XLA may hold the temporaries of many at once.
+            total, (inputs, shared, deltas) = jax.lax.optimization_barrier((total, record))
+            total += dense_gram(inputs, deltas)
+            if shared.size:
+                total += dense_gram(shared[:, None], deltas.sum(1, keepdims=True))
+        return total
+
+    def _paths(self, layer: Path) -> list[Path]:
+        """The kernel and any bias, in the order of a record's rows."""
+        return [(*layer, name) for name in ("kernel", "bias") if (*layer, name) in self._params]
+
+
+@Phase.GRADIENT.scope()
+def _plain_scores(scores: Scores, chosen: dict[Path, Array]) -> dict[Path, Array]:
+    """The scores (walkers, *shape) of the chosen parameters, from a backward pass of their own."""
+
+    def log_abs(chosen: dict[Path, Array], r: Array) -> Array:
+        return scores.log_abs(unflatten_dict(flatten_dict(scores.params) | chosen), r)
+
+    return jax.vmap(jax.grad(log_abs), (None, 0))(chosen, scores.r)

@@ -1,0 +1,65 @@
+"""SPRING (Goldshlager, Abrahamsen and Lin, arXiv:2401.10190).
+
+With B walkers, S (B, parameters) has the rows (O - <O>) / sqrt(B), and e = (E - <E>) / sqrt(B):
+
+    phi_t = mu phi_{t-1} + S^T (S S^T + lambda)^-1 (e - mu S phi_{t-1}).
+
+At mu = 0 this is MinSR, which is stochastic reconfiguration solved in the space of the walkers.
+"""
+
+import dataclasses
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from nnvmc.optim.jacobian import Jacobian
+from nnvmc.optim.schedule import DecayingRate
+from nnvmc.optim.scores import Scores
+from nnvmc.types import Bound, Params, Positive
+
+# Entries of the Gram matrix that err by n epsilons move its eigenvalues by about 2 n sqrt(B).
+_RIDGE_EPSILONS = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Spring(DecayingRate):
+    """Steps of -min(eta, sqrt(norm_constraint) / |phi|) phi. The state is phi, unscaled."""
+
+    damping: Positive = 1e-3
+    norm_constraint: Positive = 1e-2
+    momentum: Annotated[float, Bound("at least 0 and below 1", lambda x: 0 <= x < 1)] = 0.9
+
+    def init(self, scores: Scores) -> Params:
+        return optax.tree.zeros_like(scores.params)
+
+    def update(
+        self, opt_state: Params, scores: Scores, weights: Array, step: Array
+    ) -> tuple[Params, Params]:
+        jacobian = Jacobian(scores)
+        guess = optax.tree.scale(self.momentum, opt_state)
+        # The solve amplifies any disagreement between the three products, so none may be TF32.
+        with jax.default_matmul_precision("highest"):
+            # `weights` is e / sqrt(B), and the solution is scaled alike.
+            residual = weights - jacobian.times(guess) / len(weights)
+            solution = _solve_centred(
+                jacobian.shifted_gram() / len(weights), residual, self.damping
+            )
+            phi = optax.tree.add(guess, jacobian.transposed_times(solution))
+        length = jnp.minimum(self.rate(step), self.norm_constraint**0.5 / optax.tree.norm(phi))
+        return optax.tree.scale(-length.astype(weights.dtype), phi), phi
+
+
+def _solve_centred(gram: Array, vector: Array, damping: float) -> Array:
+    """C (C gram C + damping)^-1 C vector, where C subtracts the mean over the walkers."""
+    means = gram.mean(1)
+    centred = gram - means - means[:, None] + means.mean()
+    # Rounding can outweigh the damping and break the factorisation. Each walker's ridge covers
+    # the errors of its own row, so that one walker near a node does not damp all the others.
+    sizes = jnp.diag(gram) + jnp.abs(means) + jnp.abs(means.mean())
+    floor = _RIDGE_EPSILONS * len(gram) ** 0.5 * jnp.finfo(gram.dtype).eps * sizes
+    factor = jax.lax.linalg.cholesky(centred + jnp.diag(jnp.maximum(damping, floor)))
+    solution = jax.scipy.linalg.cho_solve((factor, True), vector - vector.mean())
+    return solution - solution.mean()
