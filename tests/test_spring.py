@@ -48,7 +48,7 @@ def stepper(spring, ansatz):
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(
     "ansatz",
-    [*TINY.values(), Awkward(), Reparametrised()],
+    [TINY["ferminet"], TINY["psiformer"].clone(layers=1), Awkward(), Reparametrised()],
     ids=[*TINY, "awkward", "reparametrised"],
 )
 def test_spring_solves_its_least_squares_problem_with_an_explicit_jacobian(ansatz):
@@ -76,6 +76,7 @@ def test_spring_solves_its_least_squares_problem_with_an_explicit_jacobian(ansat
     assert constrained == [False, False, True, True]
 
 
+@pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(
     ("ansatz", "tied"),
     [(TINY["ferminet"], 0), (TINY["psiformer"], 0), (Awkward(), 1), (Reparametrised(), 2)],
@@ -116,15 +117,19 @@ def test_minsr_is_sr_even_if_rounding_outweighs_the_damping(outlier, damping, to
 
 
 SHARDED = """
-import jax, numpy as np
+import flax.linen as nn, jax, numpy as np
 from support import random_params
 from test_spring import B, SYSTEM, Spring, centred, positions, stepper
-from user_models import Stock
 from nnvmc import parallel
 from nnvmc.optim import gram
 
-gram._BLOCK_ENTRIES, gram._TRAFFIC = 1000, 0  # so that small layers take every route
-ansatz, weights = Stock((24, 24)), centred(np.sin(np.arange(B))) / B
+class Model(nn.Module):  # the first layer goes by blocks of gradients, the second by positions
+    @nn.compact
+    def __call__(self, system, r):
+        return 1.0, nn.tanh(nn.Dense(40)(nn.tanh(nn.Dense(40)(r)).mean(0))).sum()
+
+gram._BLOCK_ENTRIES = 1000
+ansatz, weights = Model(), centred(np.sin(np.arange(B))) / B
 params, r = random_params(ansatz, SYSTEM), positions(SYSTEM, B)
 step, by_walker = stepper(Spring(), ansatz), parallel.state_sharding().walkers.r
 alone = step(params, params, r, weights, 0)
