@@ -1,4 +1,7 @@
-"""FermiNet on lithium hydride, sized for a laptop. `:paper` is the full-size network, for a GPU."""
+"""FermiNet on lithium hydride, sized for a laptop.
+
+For a GPU, `:quick` takes the full-size network to chemical accuracy, and `:paper` well beyond it.
+"""
 
 from ml_collections import ConfigDict
 
@@ -25,6 +28,11 @@ def get_config(size: str = "laptop") -> ConfigDict:
         cfg.train.steps = 2000
         cfg.optimizer.decay_steps = 600.0
         cfg.evaluate.steps = 1200
+    elif size == "quick":
+        cfg.pretrain.steps = 0  # on so small a molecule, it takes longer to compile than it saves
+        cfg.train.steps = 2500
+        cfg.optimizer.decay_steps = 500.0
+        cfg.evaluate.steps = 600
     elif size == "paper":
         cfg.sampler.walkers = 1024
         cfg.pretrain.steps = 500
@@ -32,5 +40,7 @@ def get_config(size: str = "laptop") -> ConfigDict:
         cfg.optimizer.decay_steps = 1000.0
         cfg.evaluate.steps = 2000
     else:
-        raise InputError(f"lih_ferminet.py has no size {size!r}. Choose from: laptop, paper.")
+        raise InputError(
+            f"lih_ferminet.py has no size {size!r}. Choose from: laptop, quick, paper."
+        )
     return cfg

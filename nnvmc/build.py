@@ -14,24 +14,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnvmc import cluster, parallel, precision, xla
+from nnvmc.ansatz import contract
+from nnvmc.chunking import Chunking
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import Settings, resolve
 from nnvmc.errors import InputError, OutOfMemoryError
+from nnvmc.kernels import device
 from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
+from nnvmc.ops import fusion
+from nnvmc.precision import Precision
 from nnvmc.sampling.start import initial_positions
 from nnvmc.step import Stream, Vmc
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.hartree_fock import pyscf_molecule
 from nnvmc.systems.molecule import Molecule
-from nnvmc.types import Params, State, System, Walkers
+from nnvmc.types import Laplacian, Params, State, System, Walkers
 
 _log = logging.getLogger(__name__)
-
-# Small chunks stay in a CPU's cache, and spare it fresh pages of memory at every step.
-_CPU_CHUNK = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,30 +67,47 @@ class Problem:
     def dtype(self) -> np.dtype:
         return precision.dtype_of(self.settings.run.precision)
 
+    @property
+    def mode(self) -> str:
+        """The precision mode, with `auto` decided."""
+        mode = self.settings.run.precision
+        if mode == "auto":
+            return "mixed" if jax.default_backend() == "gpu" else "float32"
+        return mode
+
     @functools.cached_property
     def system(self) -> System:
         return parallel.put(self.molecule.system(self.dtype))
 
     @functools.cached_property
-    def vmc(self) -> Vmc:
-        """The components, with `jvp` in place of `forward` if the ansatz cannot take jets."""
+    def laplacian(self) -> Laplacian:
+        """The config's, but `jvp` in place of `forward` if the ansatz cannot take jets."""
         s = self.settings
-        chunk = _CPU_CHUNK if jax.default_backend() == "cpu" else None
-        vmc = Vmc(s.ansatz, s.sampler, s.laplacian, s.optimizer, s.train.clip, chunk)
-        if self._is_users_ansatz and isinstance(s.laplacian, Forward) and not self._takes_jets(vmc):
-            _log.warning(
-                "%s is not written with nnvmc.ops alone, so the forward Laplacian cannot run on "
-                "it. Falling back to laplacian.name=jvp, which is exact but slower.",
-                self._ansatz_name,
-            )
-            return dataclasses.replace(vmc, laplacian=Jvp())
-        return vmc
+        if not (self._is_users_ansatz and isinstance(s.laplacian, Forward)) or contract.takes_jets(
+            s.ansatz, self.param_shapes, self.system, self._walker_shape
+        ):
+            return s.laplacian
+        _log.warning(
+            "%s is not written with nnvmc.ops alone, so the forward Laplacian cannot run on it. "
+            "Falling back to laplacian.name=jvp, which is exact but slower.",
+            self._ansatz_name,
+        )
+        return Jvp()
+
+    @functools.cached_property
+    def vmc(self) -> Vmc:
+        s = self.settings
+        chunking = Chunking(walkers=s.memory.chunk) if s.memory.chunk else Chunking.for_device()
+        components = s.ansatz, s.sampler, self.laplacian, s.optimizer
+        return Vmc(*components, s.train.clip, Precision(self.mode, self._fuses()), chunking)
 
     @functools.cached_property
     def exact_vmc(self) -> Vmc:
-        """`vmc` with an exact Laplacian; `jvp` needs no more memory than an estimator does."""
-        exact = self.vmc.laplacian.exact
-        return self.vmc if exact else dataclasses.replace(self.vmc, laplacian=Jvp())
+        """`vmc` on the master weights, in float32 or better, and with an exact Laplacian."""
+        vmc = self.vmc
+        # `jvp` needs no more memory than an estimator does.
+        laplacian = vmc.laplacian if vmc.laplacian.exact else Jvp()
+        return dataclasses.replace(vmc, laplacian=laplacian, precision=vmc.precision.for_evaluation)
 
     @functools.cached_property
     def param_shapes(self) -> Params:
@@ -168,7 +187,8 @@ class Problem:
         # Hosts with different processors could round differently.
         state = new_state(key, cluster.from_leader(lambda: jax.device_get(params)), walkers)
         if self._is_users_ansatz:
-            self._check_antisymmetry(state.params, walkers.r[:8])
+            ansatz, name = self.settings.ansatz, self._ansatz_name
+            contract.check_antisymmetry(ansatz, name, state.params, self.system, walkers.r[:8])
         return state
 
     def fresh_walkers(self, n_walkers: int, seed: int | None = None) -> Walkers:
@@ -201,33 +221,13 @@ class Problem:
     def _walker_shape(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((self.system.n_electrons, 3), self.dtype)
 
-    def _takes_jets(self, vmc: Vmc) -> bool:
-        def laplacian(params: Params, system: System, key: jax.Array, r: jax.Array) -> jax.Array:
-            return Forward()(key, vmc.log_abs(params, system), r)
-
-        shapes = self.param_shapes, self.system, _KEY_SHAPE, self._walker_shape
-        try:
-            jax.eval_shape(laplacian, *shapes)
-        except Exception:  # the same call works on arrays, so the jet is the cause
+    def _fuses(self) -> bool:
+        if self.settings.run.kernels == "plain" or jax.default_backend() == "cpu":
             return False
-        return True
-
-    def _check_antisymmetry(self, params: Params, r: Any) -> None:
-        """Without the Pauli principle, training would end below the exact energy."""
-        psi = jax.jit(jax.vmap(self.vmc.psi, (None, None, 0)))
-        for spin, rows in self.system.spin_channels.items():
-            if rows.stop - rows.start < 2:
-                continue
-            order = np.arange(self.system.n_electrons)
-            order[[rows.start, rows.stop - 1]] = rows.stop - 1, rows.start
-            a, b = (jax.device_get(psi(params, self.system, x)) for x in (r, r[:, order]))
-            # By majority, because rounding can spoil a walker that lies near a node.
-            if np.mean((a.sign == -b.sign) & np.isclose(a.log_abs, b.log_abs, atol=0.01)) <= 0.5:
-                raise InputError(
-                    f"The ansatz {self._ansatz_name} is not antisymmetric: swapping two "
-                    f"spin-{spin} electrons must flip psi's sign and keep its finite size. Feed "
-                    "permutation-equivariant features into determinants."
-                )
+        reason = "they do not compute in float64" if self.mode == "float64" else device.obstacle()
+        if reason:
+            fusion.note_fallback("this run", reason)
+        return not cluster.largest(int(bool(reason)))  # all processes must compile one program
 
 
 _KEY_SHAPE: Any = jax.ShapeDtypeStruct((2,), jnp.uint32)
@@ -254,5 +254,5 @@ def _explain_out_of_memory() -> Iterator[None]:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise OutOfMemoryError(
-            "The device ran out of memory. Lower sampler.walkers, or set laplacian.name=jvp."
+            "The device ran out of memory. Lower memory.chunk or sampler.walkers."
         ) from error

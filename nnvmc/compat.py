@@ -5,6 +5,8 @@ import importlib
 import types
 from typing import Any
 
+import numpy as np
+
 
 def backend_has_started() -> bool:
     """Whether JAX has read XLA_FLAGS, after which changes to them are silently ignored."""
@@ -18,6 +20,21 @@ def process_place() -> tuple[int, int]:
     from jax._src.distributed import global_state
 
     return global_state.process_id, global_state.num_processes
+
+
+def lower_ptx_call(context: Any, operands: Any, code: Any, programs: int, flops: float) -> Any:
+    """XLA's own launch of a PTX kernel on its operands and results, which CUDA graphs can hold."""
+    import jax.ffi
+
+    grid = {"grid_x": programs, "grid_y": 1, "grid_z": 1}
+    block = {"block_x": code.threads, "block_y": 1, "block_z": 1}
+    sizes = grid | block | {"shared_mem_bytes": code.shared_bytes}
+    attributes: dict[str, Any] = {name: np.int32(size) for name, size in sizes.items()}
+    attributes["flops"] = np.int64(flops)  # XLA ignores this, and the profiler reads it
+    rule = jax.ffi.ffi_lowering("__gpu$xla.gpu.ptx")
+    return rule(
+        context, *operands, name=code.name, kernel_type="ptx", kernel_data=code.ptx, **attributes
+    )
 
 
 @functools.cache

@@ -57,7 +57,7 @@ def conclude(
         reference=dataclasses.asdict(reference) if reference else None,
         steps=steps,
         warnings=list(warnings),
-        precision=problem.dtype.name,
+        precision=problem.dtype.name if problem.settings.evaluate.steps else problem.mode,
         device=parallel.device_name(),
         xla_flags=os.environ.get("XLA_FLAGS", ""),
         versions=package_versions(),

@@ -76,7 +76,7 @@ def check_fits(problem: Problem, loop: TrainingLoop) -> None:
     if needed > limit:
         walkers = int(0.9 * problem.settings.sampler.walkers * (limit - fixed) / (needed - fixed))
         walkers -= walkers % jax.device_count()
-        advice = f"Lower sampler.walkers to about {walkers}, or set laplacian.name=jvp."
+        advice = f"Lower sampler.walkers to about {walkers}, or set a smaller memory.chunk."
         # The optimiser's temporaries are a few times its state.
         if walkers < 2 or 4 * fixed > limit:
             advice = _smaller_ansatz(problem)

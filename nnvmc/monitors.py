@@ -70,6 +70,6 @@ class TrainingMonitor:
             self._journal.withdraw(last_update)  # that update was finite, but it ruined psi
         raise RunError(
             f"{self._most_skips} updates in a row were not finite, from step {last_update + 1}. "
-            "The last good checkpoint is kept. Lower optimizer.learning_rate, or set "
-            "precision=float64, and the run resumes from there."
+            "The last good checkpoint is kept. Lower optimizer.learning_rate, or raise precision "
+            "(to float32 if mixed overflows, else to float64), and the run resumes from there."
         )

@@ -118,17 +118,6 @@ def on_each_device(
     )
 
 
-def map_walkers(function: Callable[..., jax.Array], chunk: int | None, *batches: Any) -> jax.Array:
-    """`vmap(function)(*batches)`, in equal chunks of at most `chunk` walkers."""
-    n_walkers = len(batches[0])
-    if chunk is None or n_walkers <= chunk:
-        return jax.vmap(function)(*batches)
-    n_chunks = next(n for n in range(-(-n_walkers // chunk), n_walkers + 1) if n_walkers % n == 0)
-    chunks = [x.reshape(n_chunks, -1, *x.shape[1:]) for x in batches]
-    results = jax.lax.map(lambda xs: jax.vmap(function)(*xs), chunks)
-    return results.reshape(n_walkers, *results.shape[2:])
-
-
 def check_walkers_divide(n_walkers: int) -> None:
     n_devices = jax.device_count()
     if n_walkers % n_devices:

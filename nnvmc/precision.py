@@ -1,10 +1,62 @@
-"""Precision modes. They hold inside a `with` block and leave the process as it was."""
+"""Precision modes: what each part of a step computes in, and on which weights."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
+from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from nnvmc.layers.dense import ROUNDED
+from nnvmc.ops.arithmetic import Arithmetic
+from nnvmc.ops.products import SPLITS, to_half
+from nnvmc.types import Params
+
+Mode = Literal["float64", "float32", "mixed", "tf32", "tf32x3", "bf16x3", "bf16x6", "bf16x9"]
+MODES: tuple[str, ...] = get_args(Mode)
+
+
+@dataclasses.dataclass(frozen=True)
+class Precision:
+    """A mode other than `auto`, and whether fused kernels may serve it."""
+
+    mode: str = "float32"
+    fused: bool = False
+    rounded: bool = False  # to compute on the weights of `mixed` in another mode, as a reference
+
+    @property
+    def sampling(self) -> Arithmetic:
+        if self.mode == "mixed":
+            return Arithmetic("half", fused=self.fused)
+        return self.forward_laplacian
+
+    @property
+    def forward_laplacian(self) -> Arithmetic:
+        products = self.mode if self.mode in SPLITS else "full"
+        return Arithmetic(products, self.mode == "mixed", self.fused)
+
+    @property
+    def has_coarse_scores(self) -> bool:
+        """Whether the gradient and curvature may carry errors far below their sampling noise."""
+        return self.mode in ("mixed", "tf32")
+
+    @property
+    def for_evaluation(self) -> "Precision":
+        return self if self.mode == "float64" else dataclasses.replace(self, mode="float32")
+
+    def variables(self, params: Params) -> dict[str, Any]:
+        """What the ansatz is applied to.
+
+        Under `mixed` the weight matrices are rounded here, once. Were they rounded in the tangents'
+        products alone, the Laplacian would be that of another function, and the energy biased.
+        """
+        if self.mode != "mixed" and not self.rounded:
+            return {"params": params}
+        flat = flatten_dict(params)
+        rounded = {path: to_half(x) for path, x in flat.items() if path[-1] == "kernel"}
+        return {"params": params, ROUNDED: unflatten_dict(rounded)}
 
 
 def dtype_of(mode: str) -> np.dtype:

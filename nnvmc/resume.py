@@ -26,7 +26,10 @@ _IDENTITY = ("ansatz.", "seed", "init_from")
 # These shape the training, and so do nothing once it is over.
 _TRAINING = ("optimizer.", "pretrain.", "train.clip")
 # These do not alter a finished run's result. The molecule is compared as read, not as spelt.
-_NEUTRAL = ("workdir", "init_from", "system.", "train.steps", "checkpoint.", "memory.", "xla.")
+_NEUTRAL = (
+    *("workdir", "init_from", "system.", "train.steps"),
+    *("checkpoint.", "memory.", "xla.", "kernels"),
+)
 
 
 def find_checkpoint(problem: Problem) -> Checkpoint | None:

@@ -38,8 +38,10 @@ class Part(_Label):
 
 
 class Algorithm(_Label):
-    """Work whose kernels belong together, although they look like any others."""
+    """The family of work whose kernels do not show it."""
 
+    GEMM = enum.auto()
+    REDUCTION = enum.auto()
     ATTENTION = enum.auto()
     LINEAR_ALGEBRA = enum.auto()
 

@@ -12,7 +12,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from nnvmc import hamiltonian, objective, parallel
+from nnvmc.chunking import Chunking
+from nnvmc.laplacian.forward import Forward
+from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.optim.scores import Scores
+from nnvmc.precision import Precision
 from nnvmc.stages import Part, Phase
 from nnvmc.types import Laplacian, LogAbs, Optimizer, Params, Psi, Sampler, State, System, Walkers
 
@@ -56,24 +60,33 @@ class Vmc:
     laplacian: Laplacian
     optimizer: Optimizer
     clip: float = 5.0
-    chunk: int | None = None  # walkers on a device whose local energies are computed at once
+    precision: Precision = dataclasses.field(default_factory=Precision)
+    chunking: Chunking = dataclasses.field(default_factory=Chunking)  # of the local energies
 
-    @Part.INTERACTION.scope()
     def psi(self, params: Params, system: System, r: Any) -> Psi:
-        """The wave function at one walker (electrons, 3)."""
+        """The wave function at one walker (electrons, 3), by plain operations."""
         return Psi(*self.ansatz.apply({"params": params}, system, r))
 
-    def log_abs(self, params: Params, system: System) -> LogAbs:
+    def log_abs(self, params: Params, system: System, arithmetic: Arithmetic) -> LogAbs:
         """As a pytree of its arrays, so that it can be passed to `parallel.on_each_device`."""
-        return Partial(lambda p, s, r: self.psi(p, s, r).log_abs, params, system)
+
+        def log_abs(variables: Any, system: System, r: Any) -> Any:
+            with arithmetic.scope(), Part.INTERACTION.scope():
+                return Psi(*self.ansatz.apply(variables, system, r)).log_abs
+
+        return Partial(log_abs, self.precision.variables(params), system)
+
+    def scores(self, state: State, system: System) -> Scores:
+        return Scores(self.ansatz, state.params, system, state.walkers.r, self.precision)
 
     def init_optimizer(self, state: State, system: System) -> Any:
-        return self.optimizer.init(Scores(self.ansatz, state.params, system, state.walkers.r))
+        return self.optimizer.init(self.scores(state, system))
 
     @Phase.SAMPLING.scope()
     def sample(self, key: Array, state: State, system: System) -> tuple[Walkers, Array]:
         """The moved walkers and the acceptance."""
-        return self.sampler.move(key, self.log_abs(state.params, system), system, state.walkers)
+        log_abs = self.log_abs(state.params, system, self.precision.sampling)
+        return self.sampler.move(key, log_abs, system, state.walkers)
 
     @Phase.LOCAL_ENERGY.scope()
     def local_energies(self, key: Array, params: Params, system: System, r: Array) -> Array:
@@ -83,12 +96,14 @@ class Vmc:
 
     def batch_energies(self, params: Params, system: System, keys: Array, r: Array) -> Array:
         """`local_energies` on one device, with a key for each walker."""
-        log_abs = self.log_abs(params, system)
+        takes_jets = isinstance(self.laplacian, Forward)
+        arithmetic = self.precision.forward_laplacian if takes_jets else Arithmetic()
+        log_abs = self.log_abs(params, system, arithmetic)
 
         def one_walker(key: Array, r: Array) -> Array:
             return hamiltonian.local_energy(self.laplacian, key, log_abs, system, r)
 
-        return parallel.map_walkers(one_walker, self.chunk, keys, r)
+        return self.chunking.map(one_walker, keys, r)
 
     def measure(self, state: State, system: System) -> tuple[State, Measurement]:
         """The first half of a training step, which leaves the optimiser's state alone."""
@@ -105,7 +120,7 @@ class Vmc:
         """
         energies, acceptance = measured
         weights = objective.gradient_weights(energies, self.clip)
-        scores = Scores(self.ansatz, state.params, system, state.walkers.r)
+        scores = self.scores(state, system)
         change, opt_state = self.optimizer.update(state.opt_state, scores, weights, state.step)
         new = optax.apply_updates(state.params, change), opt_state
         # A NaN or an infinity anywhere survives the sum.

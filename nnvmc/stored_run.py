@@ -14,6 +14,7 @@ from nnvmc.burn_in import burn_in, steps_for_trained
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import resolve
 from nnvmc.errors import InputError
+from nnvmc.precision import dtype_of
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import Result
 from nnvmc.storage.checkpoint import Checkpoint
@@ -28,7 +29,10 @@ _DEFAULT_STEPS = 1000
 
 
 def open_run(
-    path: str | os.PathLike, allow_import: bool, walkers: int | None = None
+    path: str | os.PathLike,
+    allow_import: bool,
+    walkers: int | None = None,
+    precision: str | None = None,
 ) -> tuple[Problem, Checkpoint]:
     """A stored run's newest parameters, and the problem that they belong to."""
     checkpoint = newest_parameters(path)
@@ -36,6 +40,8 @@ def open_run(
     config: dict[str, Any] = checkpoint.header.config | {"optimizer": {}}
     if config["laplacian"]["name"] == "folx":
         config["laplacian"] = {}
+    # The cheaper modes are for training alone.
+    config["precision"] = precision or dtype_of(config["precision"]).name
     if walkers is not None:
         config["sampler"] = config["sampler"] | {"walkers": walkers}
     for kind in BUILTIN:

@@ -42,7 +42,7 @@ def dry_run(cfg: ConfigDict) -> dict[str, Any]:
         with problem.activated():
             problem.check_trainable()
             initial_params(problem)
-            laplacian = type(problem.vmc.laplacian).__name__.lower()
+            laplacian = type(problem.laplacian).__name__.lower()
             return problem.molecule.summary() | {
                 "n_params": problem.n_params,
                 "laplacian": laplacian,

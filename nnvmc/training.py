@@ -41,7 +41,7 @@ def start_run(problem: Problem, warnings: list[str]) -> Result:
         _log.info(
             "%s, %d up and %d down electrons: %s with %s parameters, %d walkers, %s on %s, in %s",
             *(display_name(molecule), molecule.n_up, molecule.n_down, config["ansatz"]["name"]),
-            *(f"{problem.n_params:,}", config["sampler"]["walkers"], problem.dtype),
+            *(f"{problem.n_params:,}", config["sampler"]["walkers"], problem.mode),
             *(parallel.device_name(), workdir.root),
         )
         if result := resume.finished_result(problem, checkpoint):

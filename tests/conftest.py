@@ -11,6 +11,7 @@ import pytest
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="nnvmc-tests-")
     os.environ["XDG_CACHE_HOME"] = _cache.name
+    os.environ["TRITON_CACHE_DIR"] = f"{_cache.name}/triton"
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
@@ -23,7 +24,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     # The quick suite's time goes to compiling, and nearly half of that to optimising machine code.
-    if config.getoption("markexpr") == "not slow":
+    if config.getoption("markexpr") == "not slow and not gpu":
         quick = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
         os.environ.setdefault("XLA_FLAGS", quick)
 

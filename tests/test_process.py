@@ -50,10 +50,12 @@ import importlib, os, pkgutil, sys
 import nnvmc
 assert "jax" not in sys.modules
 for module in pkgutil.walk_packages(nnvmc.__path__, "nnvmc."):
-    importlib.import_module(module.name)
+    if not module.name.startswith("nnvmc.kernels."):  # those are Triton programs
+        importlib.import_module(module.name)
 assert not nnvmc.compat.backend_has_started()
 assert not os.environ["XLA_FLAGS"]
-print(sorted({"pyscf", "kfac_jax", "folx", "matplotlib", "tensorcircuit"} & set(sys.modules)))
+heavy = {"pyscf", "kfac_jax", "folx", "matplotlib", "tensorcircuit", "triton"}
+print(sorted(heavy & set(sys.modules)))
 """
     done = python("-c", code, XLA_FLAGS="")
     assert done.stdout == "[]\n", done.stderr

@@ -86,15 +86,18 @@ def test_only_tied_layers_lose_their_factored_form(ansatz, tied):
     assert len(scores.sites) - len(untied_layers(scores)) == tied
 
 
-@pytest.mark.parametrize(("n_positions", "width"), [(1, 200), (2, 200), (3, 200), (9, 25)])
-def test_both_routes_to_the_gram_matrix_keep_their_digits(n_positions, width, monkeypatch):
+@pytest.mark.parametrize(
+    ("n_positions", "width", "split"),
+    [(1, 200, False), (2, 200, False), (3, 200, True), (9, 25, False), (9, 25, True)],
+)
+def test_both_routes_to_the_gram_matrix_keep_their_digits(n_positions, width, split, monkeypatch):
     monkeypatch.setattr(gram, "_BLOCK_ENTRIES", 3000)  # four blocks, the last one padded
     rng = np.random.default_rng(0)
     # Centring only the finished matrix would lose four of float32's seven digits to this mean.
     x, d = (100 + rng.normal(size=(2, B, n_positions, width))).astype("f")
     rows = centred(np.einsum("bti,btj->bij", x, d, dtype=float).reshape(B, -1))
     with jax.default_matmul_precision("highest"):
-        shifted = np.asarray(jax.jit(gram.dense_gram)(x, d), float)
+        shifted = np.asarray(jax.jit(gram.dense_gram, static_argnums=2)(x, d, split), float)
     expected = rows @ rows.T
     np.testing.assert_allclose(centred(centred(shifted).T), expected, atol=2e-5 * expected.max())
 

@@ -1,1 +1,1 @@
-"""The built-in wave functions."""
+"""The built-in wave functions, and the checks of a user's own."""

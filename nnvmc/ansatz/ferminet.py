@@ -34,11 +34,9 @@ class FermiNet(nn.Module):
         for layer in range(self.layers):
             pair_means = ops.concatenate([ops.mean(pairs[:, rows], 1) for rows in channels], -1)
             spin_means = ops.concatenate([ops.mean(h[rows], 0) for rows in channels], -1)
-            update = Dense(self.width, name=f"electron_{layer}")(h, pair_means, shared=spin_means)
-            h = _residual(h, ops.tanh(update))
+            h = _layer(f"electron_{layer}", self.width, h, pair_means, shared=spin_means)
             if layer < self.layers - 1:
-                update = Dense(self.pair_width, name=f"pair_{layer}")(pairs)
-                pairs = _residual(pairs, ops.tanh(update))
+                pairs = _layer(f"pair_{layer}", self.pair_width, pairs)
 
         return OrbitalHead(self.determinants, name="head")(system, h, distances)
 
@@ -48,5 +46,9 @@ def _features(displacements: Value, distances: Value) -> Value:
     return ops.concatenate([distances[..., None], displacements], -1)
 
 
-def _residual(old: Value, new: Value) -> Value:
-    return (old + new) * math.sqrt(0.5) if old.shape == new.shape else new
+def _layer(name: str, width: int, x: Value, *others: Value, shared: Value | None = None) -> Value:
+    """A tanh layer, with `x` as its residual if the widths agree."""
+    dense = Dense(width, activation=ops.tanh, name=name)
+    if x.shape[-1] != width:
+        return dense(x, *others, shared=shared)
+    return dense(x, *others, shared=shared, residual=x, scale=math.sqrt(0.5))

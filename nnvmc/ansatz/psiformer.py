@@ -63,8 +63,8 @@ class _Block(nn.Module):
             for name in ("query", "key", "value")
         )
         attended = ops.attention(query, key, value).reshape(n, width)
-        h = h + Dense(width, use_bias=False, name="output")(attended)
+        h = Dense(width, use_bias=False, name="output")(attended, residual=h)
 
         x = LayerNorm(name="mlp_norm")(h) if self.layer_norm else h
-        x = ops.tanh(Dense(self.mlp_width, name="mlp_0")(x))
-        return h + ops.tanh(Dense(width, name="mlp_1")(x))
+        x = Dense(self.mlp_width, activation=ops.tanh, name="mlp_0")(x)
+        return Dense(width, activation=ops.tanh, name="mlp_1")(x, residual=h)

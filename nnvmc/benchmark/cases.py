@@ -14,7 +14,6 @@ _STANDARD_STEP = {
     "sampler.moves": "10",
     "laplacian.name": "forward",
     "optimizer.name": "kfac",
-    "precision": "float32",
     "xla.cache": "false",
 }
 _FERMINET = {"name": "ferminet", "layers": 4, "width": 256, "pair_width": 32, "determinants": 16}
@@ -29,6 +28,7 @@ _WALKERS = {"small": {"sampler.walkers": "512"}}
 GPU_ROWS = [f"{a}:{m}" for a in ("ferminet", "psiformer") for m in ("LiH", "CH4", "C2H6", "C4H4")]
 CPU_ROWS = ["small:LiH"]
 PEERS_ENGINE = {"laplacian.name": "folx", "optimizer.name": "kfac_jax"}
+PEERS_ENGINE |= {"precision": "float32", "kernels": "plain"}
 
 
 def row_config(row: str, overrides: dict[str, str]) -> dict[str, Any]:

@@ -26,7 +26,8 @@ def time_step(config: dict[str, Any], n_steps: int, launched: float) -> dict[str
             "peak_bytes": memory.peak_bytes(),
             "compile_s": rig.compile_s,
             "start_s": start_s,
-            "precision": problem.dtype.name,
+            "precision": problem.mode,
+            "kernels": "fused" if problem.vmc.precision.fused else "plain",
             "device": parallel.device_name(),
         }
 

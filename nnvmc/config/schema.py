@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from nnvmc.config import components
 from nnvmc.config.options import Option, defaults, instantiate, options, unknown_key
 from nnvmc.errors import InputError
+from nnvmc.precision import Mode
 from nnvmc.systems import mole
 from nnvmc.systems.reading import SystemSettings
 from nnvmc.types import Bound, Count, Natural, Positive
@@ -24,7 +25,8 @@ class RunSettings:
     workdir: str | None = None
     seed: Seed = 0
     init_from: str | None = None
-    precision: Literal["auto", "float32", "float64"] = "auto"
+    precision: Literal["auto", Mode] = "auto"
+    kernels: Literal["auto", "plain"] = "auto"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +56,7 @@ class CheckpointSettings:
 @dataclasses.dataclass(frozen=True)
 class MemorySettings:
     offload: Literal["none", "host", "disk"] = "none"
+    chunk: Count | None = None
 
 
 SECTIONS: dict[str, type] = {

@@ -2,8 +2,8 @@
 
 import flax.linen as nn
 
-from nnvmc import ops
 from nnvmc.ops import Value
+from nnvmc.ops.norm import layer_norm
 
 
 class LayerNorm(nn.Module):
@@ -15,6 +15,4 @@ class LayerNorm(nn.Module):
     def __call__(self, x: Value) -> Value:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:], x.dtype)
         offset = self.param("offset", nn.initializers.zeros, x.shape[-1:], x.dtype)
-        centred = x - ops.mean(x, -1, keepdims=True)
-        variance = ops.mean(ops.square(centred), -1, keepdims=True)
-        return centred * ops.rsqrt(variance + self.epsilon) * scale + offset
+        return layer_norm(x, scale, offset, self.epsilon)

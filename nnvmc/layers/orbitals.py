@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from nnvmc import ops
 from nnvmc.layers.dense import Dense
 from nnvmc.ops import Value
+from nnvmc.ops.orbitals import orbital_matrices
 from nnvmc.stages import Part
 from nnvmc.types import System
 
@@ -35,11 +36,9 @@ class OrbitalHead(nn.Module):
     @nn.compact
     @Part.ORBITALS.scope()
     def __call__(self, system: System, h: Value, distances: Value) -> Value:
-        n = system.n_electrons
-        features = self.determinants * n
-        blocks = [
-            Dense(features, use_bias=False, name=spin)(h[rows])
-            * Envelope(features, name=f"envelope_{spin}")(distances[rows])
-            for spin, rows in system.spin_channels.items()
-        ]
-        return ops.concatenate(blocks, 0).reshape(n, self.determinants, n).transpose(1, 0, 2)
+        features = self.determinants * system.n_electrons
+        blocks, envelopes = [], []
+        for spin, rows in system.spin_channels.items():
+            blocks.append(Dense(features, use_bias=False, name=spin)(h, rows=rows))
+            envelopes.append(Envelope(features, name=f"envelope_{spin}")(distances[rows]))
+        return orbital_matrices(blocks, envelopes)

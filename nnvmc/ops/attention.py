@@ -1,20 +1,59 @@
 """Multi-head attention over electrons, with its forward-Laplacian rule."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc.ops.jet import Jet, Value
+from nnvmc.ops import arithmetic, fusion
+from nnvmc.ops.jet import Jet, Support, Value
 from nnvmc.stages import Algorithm
+
+# For each arithmetic, the kernel's cheapest products that are as accurate; otherwise float32.
+_KERNEL_PRODUCTS = {"half": "half", "tf32": "tf32x3", "tf32x3": "tf32x3", "bf16x3": "tf32x3"}
 
 
 @Algorithm.ATTENTION.scope()
 def attention(query: Value, key: Value, value: Value) -> Value:
     """sum_j softmax_j(q_i . k_j / sqrt(width)) v_j; all shapes are (electrons, heads, width)."""
+    mode = arithmetic.current()
+    # Without tensor cores, the kernel's loop over the tangents runs out of registers.
+    gains = mode.half_tangents or mode.products in _KERNEL_PRODUCTS or not isinstance(query, Jet)
+    if mode.fused and gains and query.dtype == jnp.float32:
+        from nnvmc.kernels.attention import MOST_ELECTRONS, WIDEST_HEAD
+
+        n, _, width = query.shape
+        alike = len({(isinstance(x, Jet), x.shape) for x in (query, key, value)}) == 1
+        is_square = not isinstance(query, Jet) or query.support.n_electrons == n
+        if alike and is_square and n <= MOST_ELECTRONS and width <= WIDEST_HEAD:
+            return fusion.fused(_kernel, _twin, query, key, value)
+        limits = f"{MOST_ELECTRONS} electrons and heads of {WIDEST_HEAD}"
+        fusion.note_fallback("attention", f"the kernel takes operands of one shape, up to {limits}")
+    return _twin(query, key, value)
+
+
+def _kernel(*operands: Any) -> Value:
+    from nnvmc.kernels import attention
+    from nnvmc.kernels.call import call
+
+    mode, support = arithmetic.current(), fusion.support_of(operands[0])
+    if support and not all(x.support.is_one_electron for x in operands):
+        operands = tuple(x.dense() for x in operands)
+    products = _KERNEL_PRODUCTS.get(mode.products, "ieee")
+    arrays = call(
+        attention.launch,
+        (),
+        tuple(map(fusion.narrow_parts, operands)),
+        products=("tf32x3", "half") if mode.half_tangents else (products, products),
+    )
+    return fusion.assemble(arrays, support and Support(support.n_electrons))
+
+
+def _twin(query: Value, key: Value, value: Value) -> Value:
     if isinstance(query, Jet) and isinstance(key, Jet) and isinstance(value, Jet):
-        return _attention_jet(query.dense(), key.dense(), value.dense())
+        return _attention_jet(*(x.dense().widened() for x in (query, key, value))).narrowed()
     q, k, v = (jnp.asarray(x) for x in (query, key, value))
     return _mix(jax.nn.softmax(_logits(q, k)), v)
 

@@ -3,16 +3,18 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc.ops import linear
-from nnvmc.ops.elimination import slogdet, slogdet_and_inverse
-from nnvmc.ops.jet import Jet, Value
+from nnvmc.ops import fusion, linear
+from nnvmc.ops.elimination import has_kernel, slogdet, slogdet_and_inverse
+from nnvmc.ops.jet import Jet, Support, Value
+from nnvmc.ops.orbitals import Orbitals, orbital_matrices
 from nnvmc.ops.pointwise import exp, log
-from nnvmc.stages import Part
+from nnvmc.stages import Algorithm, Part
 from nnvmc.types import Psi
 
 _stock_slogdet = contextvars.ContextVar("stock_slogdet", default=False)
@@ -50,10 +52,32 @@ def _slogdet(matrices: Value) -> tuple[Array, Value]:
             signs, logs = jnp.linalg.slogdet(matrices)
             return signs, logs
         return slogdet(matrices)
-    a = matrices.dense()
-    signs, logs, inverse = slogdet_and_inverse(a.value)
-    ratios = jnp.einsum("tkij,kjl->ktil", a.tangents, inverse)
-    tangents = jnp.trace(ratios, axis1=2, axis2=3).T
-    laplacian = jnp.sum(a.laplacian * inverse.mT, (1, 2))
+    signs, logs, inverse = slogdet_and_inverse(matrices.value)
+    if isinstance(matrices, Orbitals) and has_kernel(matrices.value):
+        factors = matrices.blocks, matrices.envelopes
+        derivatives = fusion.fused(_kernel, _twin, *factors, inverse)
+    else:
+        derivatives = _derivatives(matrices, inverse)
+    tangents, laplacian = derivatives
+    return signs, Jet(logs, tangents, laplacian, Support(matrices.support.n_electrons))
+
+
+def _derivatives(matrices: Jet, inverse: Array) -> tuple[Array, Array]:
+    ratios = jnp.einsum("tkij,kjl->ktil", matrices.dense().tangents, inverse)
+    laplacian = jnp.sum(matrices.laplacian * inverse.mT, (1, 2))
     laplacian -= jnp.sum(ratios * ratios.mT, (1, 2, 3))
-    return signs, Jet(logs, tangents, laplacian, a.support)
+    return jnp.trace(ratios, axis1=2, axis2=3).T, laplacian
+
+
+def _twin(blocks: list[Jet], envelopes: list[Jet], inverse: Array) -> tuple[Array, Array]:
+    matrices: Any = orbital_matrices(blocks, envelopes)
+    return _derivatives(matrices, inverse)
+
+
+@Algorithm.LINEAR_ALGEBRA.scope()
+def _kernel(blocks: list[Jet], envelopes: list[Jet], inverse: Array) -> tuple[Array, Array]:
+    from nnvmc.kernels import traces
+    from nnvmc.kernels.call import call
+
+    dense = tuple(fusion.narrow_parts(y.dense()) for y in blocks)
+    return call(traces.launch, (), (dense, tuple(map(fusion.parts, envelopes)), inverse))

@@ -1,16 +1,51 @@
 """Determinants and inverses of many small matrices."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import custom_vmap
 
+from nnvmc.ops import arithmetic, fusion
 from nnvmc.stages import Algorithm
 
 
-@jax.custom_jvp
 def slogdet(matrices: Array) -> tuple[Array, Array]:
     """Signs and ln|det| of (..., N, N) matrices."""
+    if has_kernel(matrices):
+        return fusion.fused(functools.partial(_kernel, inverse=False), _slogdet, matrices)
+    return _slogdet(matrices)
+
+
+def slogdet_and_inverse(matrices: Array) -> tuple[Array, Array, Array]:
+    """Signs, ln|det| and inverses of (..., N, N) matrices, from one factorisation."""
+    if has_kernel(matrices):
+        kernel = functools.partial(_kernel, inverse=True)
+        return fusion.fused(kernel, _slogdet_and_inverse, matrices)
+    return _slogdet_and_inverse(matrices)
+
+
+def has_kernel(matrices: Array) -> bool:
+    if not arithmetic.current().fused or matrices.dtype != jnp.float32:
+        return False
+    from nnvmc.kernels.elimination import LARGEST
+
+    if matrices.shape[-1] > LARGEST:
+        fusion.note_fallback("determinants", f"they have more than {LARGEST} rows")
+    return matrices.shape[-1] <= LARGEST
+
+
+@Algorithm.LINEAR_ALGEBRA.scope()
+def _kernel(matrices: Array, inverse: bool) -> tuple[Array, ...]:
+    from nnvmc.kernels import elimination
+    from nnvmc.kernels.call import call
+
+    return call(elimination.launch, (), (matrices,), inverse=inverse)
+
+
+@jax.custom_jvp
+def _slogdet(matrices: Array) -> tuple[Array, Array]:
     if _use_library():
         signs, logs = jnp.linalg.slogdet(matrices)
         return signs, logs
@@ -19,8 +54,7 @@ def slogdet(matrices: Array) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
-def slogdet_and_inverse(matrices: Array) -> tuple[Array, Array, Array]:
-    """Signs, ln|det| and inverses of (..., N, N) matrices, from one factorisation."""
+def _slogdet_and_inverse(matrices: Array) -> tuple[Array, Array, Array]:
     if _use_library():
         signs, logs = jnp.linalg.slogdet(matrices)
         return signs, logs, jnp.linalg.inv(matrices)
@@ -28,15 +62,15 @@ def slogdet_and_inverse(matrices: Array) -> tuple[Array, Array, Array]:
     return _eliminate(jnp.concatenate([matrices, identity], -1))
 
 
-@slogdet_and_inverse.defjvp
+@_slogdet_and_inverse.defjvp
 def _slogdet_and_inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
-    signs, logs, inverse = slogdet_and_inverse(*primals)
+    signs, logs, inverse = _slogdet_and_inverse(*primals)
     (change,) = tangents
     d_logs = jnp.sum(inverse.mT * change, (-1, -2))
     return (signs, logs, inverse), (jnp.zeros_like(signs), d_logs, -inverse @ change @ inverse)
 
 
-@slogdet.defjvp
+@_slogdet.defjvp
 def _slogdet_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
     values, changes = _slogdet_and_inverse_jvp(primals, tangents)
     return values[:2], changes[:2]

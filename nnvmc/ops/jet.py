@@ -16,6 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nnvmc.ops import arithmetic
+
 
 @dataclasses.dataclass(frozen=True)
 class Support:
@@ -35,6 +37,15 @@ class Support:
     def rank(self) -> int:
         return len(self.axes)
 
+    @property
+    def is_one_electron(self) -> bool:
+        return self.axes == (range(self.n_electrons),)
+
+    @property
+    def multiplicity(self) -> int:
+        """How many electrons move each tangent: two move r_i - r_j."""
+        return 2 if self.rank == 2 else 1
+
     def indicator(self, axis: int, ndim: int) -> np.ndarray:
         """True where electron k is the one on `axis`; broadcasts against (N, 3, *shape)."""
         hit = np.arange(self.n_electrons)[:, None] == np.asarray(self.axes[axis])
@@ -45,7 +56,11 @@ class Support:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Jet:
-    """A value of shape S with tangents (3 or 3N, *S) and the Laplacian (S) over all electrons."""
+    """A value of shape S with tangents (3 or 3N, *S) and the Laplacian (S) over all electrons.
+
+    The tangents may be stored in float16, but all arithmetic on them is in the value's type: a
+    constant that was rounded for the tangents alone would bias the energy.
+    """
 
     value: Array
     tangents: Array
@@ -69,6 +84,14 @@ class Jet:
     def dtype(self) -> np.dtype:
         return self.value.dtype
 
+    def narrowed(self) -> Jet:
+        """The same jet, with its tangents as the current arithmetic stores them."""
+        tangents = self.tangents.astype(arithmetic.current().tangent_type(self.dtype))
+        return Jet(self.value, tangents, self.laplacian, self.support)
+
+    def widened(self) -> Jet:
+        return Jet(self.value, self.tangents.astype(self.dtype), self.laplacian, self.support)
+
     def dense(self) -> Jet:
         """The same jet with all 3N tangents."""
         support = self.support
@@ -82,8 +105,12 @@ class Jet:
 
     def map_linear(self, linear: Callable[[Array], Array]) -> Jet:
         """Apply a linear map that leaves the support's axes as they are."""
-        tangents = jax.vmap(linear)(self.tangents)
-        return Jet(linear(self.value), tangents, linear(self.laplacian), self.support)
+        return self.widened().rearrange(linear)
+
+    def rearrange(self, move: Callable[[Array], Array]) -> Jet:
+        """`map_linear` for a map that only moves entries, and so can keep the tangents' type."""
+        tangents = jax.vmap(move)(self.tangents)
+        return Jet(move(self.value), tangents, move(self.laplacian), self.support)
 
     def chain(self, value: Array, slope: Array, curvature: Array) -> Jet:
         """The jet of f(self), from f, f' and f'' at each entry."""
@@ -95,25 +122,25 @@ class Jet:
         if shape == self.shape:
             return self
         keeps_axes = len(shape) == self.ndim and shape[:rank] == self.shape[:rank]
-        return (self if keeps_axes else self.dense()).map_linear(
+        return (self if keeps_axes else self.dense()).rearrange(
             lambda x: jnp.broadcast_to(x, shape)
         )
 
     def reshape(self, *shape: Any) -> Jet:
         shape, rank = self.value.reshape(*shape).shape, self.support.rank
         jet = self if shape[:rank] == self.shape[:rank] else self.dense()
-        return jet.map_linear(lambda x: x.reshape(shape))
+        return jet.rearrange(lambda x: x.reshape(shape))
 
     def transpose(self, *axes: int) -> Jet:
         rank = self.support.rank
         jet = self if axes[:rank] == tuple(range(rank)) else self.dense()
-        return jet.map_linear(lambda x: x.transpose(*axes))
+        return jet.rearrange(lambda x: x.transpose(*axes))
 
     def __getitem__(self, index: Any) -> Jet:
         axes = _sliced_axes(self.support.axes, index, self.ndim)
         if axes is None:
-            return self.dense().map_linear(lambda x: x[index])
-        sliced = self.map_linear(lambda x: x[index])
+            return self.dense().rearrange(lambda x: x[index])
+        sliced = self.rearrange(lambda x: x[index])
         return dataclasses.replace(sliced, support=Support(self.support.n_electrons, axes))
 
     def __iter__(self) -> NoReturn:
@@ -125,12 +152,12 @@ class Jet:
         a = self.broadcast_to(shape)
         if not isinstance(other, Jet):
             return Jet(a.value + other, a.tangents, a.laplacian, a.support)
-        a, b = common_support([a, other.broadcast_to(shape)])
+        a, b = common_support([a.widened(), other.broadcast_to(shape)])
         return Jet(a.value + b.value, a.tangents + b.tangents, a.laplacian + b.laplacian, a.support)
 
     def __mul__(self, other: Any) -> Jet:
         shape = jnp.broadcast_shapes(self.shape, _shape(other))
-        a = self.broadcast_to(shape)
+        a = self.broadcast_to(shape).widened()
         if not isinstance(other, Jet):
             return Jet(a.value * other, a.tangents * other, a.laplacian * other, a.support)
         b = other.broadcast_to(shape)
@@ -198,11 +225,11 @@ def gradient_dot(a: Jet, b: Jet) -> Array:
         by_electron = a.tangents.reshape(-1, 3, *a.shape)
         own = jnp.moveaxis(by_electron[np.asarray(rows), :, np.arange(len(rows))], 1, 0)
         a = Jet(a.value, own, a.laplacian, b.support)
-    a, b = common_support([a, b])
+    a, b = common_support([a.widened(), b.widened()])
     # Electrons first, then components: on a GPU, XLA transposes the whole array to sum over an
     # axis of 32 or more. The last sum is spelt out so that it fuses with whatever uses it.
     x, y, z = jnp.sum((a.tangents * b.tangents).reshape(-1, 3, *a.shape), axis=0)
-    return 2 * (x + y + z) if a.support.rank == 2 else x + y + z  # two electrons move r_i - r_j
+    return a.support.multiplicity * (x + y + z)
 
 
 def _shape(x: Any) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ def sum(x: Value, axis: int, keepdims: bool = False) -> Value:
         return jnp.sum(x, axis, keepdims=keepdims)
     axis = range(x.ndim)[axis]
     if axis == x.support.rank - 1:
-        total = _sum_over_electrons(x)
+        total = _sum_over_electrons(x.widened())
         return total.map_linear(lambda y: jnp.expand_dims(y, axis)) if keepdims else total
     jet = x if axis >= x.support.rank else x.dense()
     return jet.map_linear(lambda y: jnp.sum(y, axis, keepdims=keepdims))

@@ -1,12 +1,15 @@
 """Gram matrices K[b, b'] = O_b . O_b' (walkers, walkers) of one group of scores.
 
 Each function first subtracts a vector that is common to all walkers, as near their mean as it
-cheaply can. Centring K afterwards removes the rest, and then has few digits to cancel.
+cheaply can. Centring K afterwards removes the rest, and then has few digits to cancel. With
+`split`, the long products run on tensor cores, as BF16x3.
 """
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from nnvmc.ops.products import SPLITS, pieces_of
 
 # The most entries of per-walker gradients that exist at once: 134 MB in float32.
 _BLOCK_ENTRIES = 2**25
@@ -14,37 +17,50 @@ _BLOCK_ENTRIES = 2**25
 _TRAFFIC = 128
 
 
-def plain_gram(scores: Array) -> Array:
+def plain_gram(scores: Array, split: bool) -> Array:
     """Of scores (walkers, *shape)."""
     rows = jax.vmap(jnp.ravel)(scores - scores.mean(0))
-    return rows @ rows.T
+    return _inner(*_factors(rows, split))
 
 
-def dense_gram(x: Array, d: Array) -> Array:
+def dense_gram(x: Array, d: Array, split: bool) -> Array:
     """Of O_b = sum_t x_bt (x) d_bt, by the cheaper route. Both are (walkers, positions, width)."""
     n_positions, fan_in, features = x.shape[1] + 1, x.shape[2], d.shape[2]
     pairs = n_positions * (n_positions // 2 + 1)
-    if pairs * (fan_in + features + _TRAFFIC) < fan_in * features:
-        return _by_positions(x, d)
-    return _by_gradients(x, d)
+    by_positions = pairs * (fan_in + features + _TRAFFIC) < fan_in * features
+    return (_by_positions if by_positions else _by_gradients)(x, d, split)
 
 
-def _by_gradients(x: Array, d: Array) -> Array:
+def _factors(x: Array, split: bool) -> tuple[Array, Array]:
+    """Two arrays whose rows have the inner products of the rows of `x`."""
+    if not split:
+        return x, x
+    high, low = pieces_of(x, SPLITS["bf16x3"])
+    return jnp.concatenate([low, high, high], -1), jnp.concatenate([high, low, high], -1)
+
+
+def _inner(left: Array, right: Array) -> Array:
+    if left.dtype != jnp.bfloat16:
+        return left @ right.mT
+    return jnp.matmul(left, right.mT, precision="default", preferred_element_type=jnp.float32)
+
+
+def _by_gradients(x: Array, d: Array, split: bool) -> Array:
     """Forms each walker's gradient, for a block of output features at a time."""
     (n_walkers, n_positions, fan_in), features = x.shape, d.shape[2]
     n_blocks = min(features, -(-n_walkers * fan_in * features // _BLOCK_ENTRIES))
     if n_blocks <= 1:
-        return plain_gram(x.mT @ d)
+        return plain_gram(x.mT @ d, split)
     d = jnp.pad(d, [(0, 0), (0, 0), (0, -features % n_blocks)])
     blocks = jnp.moveaxis(d.reshape(n_walkers, n_positions, n_blocks, -1), 2, 0)
 
     def add(total: Array, block: Array) -> tuple[Array, None]:
-        return total + plain_gram(x.mT @ block), None
+        return total + plain_gram(x.mT @ block, split), None
 
     return jax.lax.scan(add, jnp.zeros((n_walkers, n_walkers), x.dtype), blocks)[0]
 
 
-def _by_positions(x: Array, d: Array) -> Array:
+def _by_positions(x: Array, d: Array, split: bool) -> Array:
     """K[b, b'] = sum over t, t' of (x_bt . x_b't') (d_bt . d_b't'), one offset t' - t at a time.
 
     Opposite offsets give transposed terms, so only half of them are computed.
@@ -56,9 +72,10 @@ def _by_positions(x: Array, d: Array) -> Array:
     d = jnp.concatenate([d, summed - summed.mean(0)], 1)
     x, d = x.swapaxes(0, 1), d.swapaxes(0, 1)
     n_positions, n_walkers, _ = x.shape
+    factors = _factors(x, split), _factors(d, split)
 
     def add(offset: Array, total: Array) -> Array:
-        inputs, outputs = (z @ jnp.roll(z, offset, 0).mT for z in (x, d))
+        inputs, outputs = (_inner(left, jnp.roll(right, offset, 0)) for left, right in factors)
         term = jnp.sum(inputs * outputs, 0)
         is_own_opposite = 2 * offset % n_positions == 0
         return total + jnp.where(is_own_opposite, term / 2, term)

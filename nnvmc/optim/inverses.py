@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+from nnvmc.stages import Algorithm
 
 # A factorisation's time on a GPU is mostly latency, so a batch costs little more than one
 # matrix. Matrices join a batch that is at most this much wider than they are.
@@ -12,9 +15,9 @@ _MAX_PADDING = 2.0
 _ALWAYS_PAD_TO = 64
 
 
-def invert_all(stacks: Sequence[Array]) -> list[Array]:
+def invert_all(stacks: Sequence[Array], fused: bool = False) -> list[Array]:
     """The inverse of each stack (count, size, size) of symmetric positive-definite matrices."""
-    if jax.default_backend() == "cpu":
+    if jax.default_backend() == "cpu" and not fused:
         # Batching gains nothing here, and jaxlib's batched LAPACK calls deadlock when as many
         # run at once as there are threads.
         return [jax.lax.map(_invert, stack) for stack in stacks]
@@ -26,9 +29,9 @@ def invert_all(stacks: Sequence[Array]) -> list[Array]:
             width = stacks[i].shape[-1]
         batches.setdefault(width, []).append(i)
 
-    inverses = {}
+    inverses, invert = {}, _invert_by_sweeps if fused else _invert
     for width, members in batches.items():
-        batch = _invert(jnp.concatenate([_pad_with_identity(stacks[i], width) for i in members]))
+        batch = invert(jnp.concatenate([_pad_with_identity(stacks[i], width) for i in members]))
         start = 0
         for i in members:
             count, size, _ = stacks[i].shape
@@ -41,6 +44,23 @@ def _pad_with_identity(stack: Array, width: int) -> Array:
     size = stack.shape[-1]
     padded = jnp.pad(stack, [(0, 0), (0, width - size), (0, width - size)])
     return padded + jnp.diag(jnp.arange(width) >= size)
+
+
+@Algorithm.LINEAR_ALGEBRA.scope()
+def _invert_by_sweeps(stack: Array) -> Array:
+    from nnvmc.kernels import sweep
+    from nnvmc.kernels.call import call
+
+    size = stack.shape[-1]
+    n_blocks = -(-size // sweep.BLOCK)
+
+    def invert(matrix: Array) -> Array:
+        for block in range(n_blocks):
+            step = (np.array([block], np.int32),)
+            matrix = call(sweep.update, step, (matrix, call(sweep.panel, step, (matrix,))))
+        return -matrix[:size, :size]
+
+    return jax.vmap(invert)(_pad_with_identity(stack, n_blocks * sweep.BLOCK))
 
 
 def _invert(stack: Array) -> Array:

@@ -18,6 +18,7 @@ from nnvmc.optim.inverses import invert_all
 from nnvmc.optim.schedule import NaturalGradient
 from nnvmc.optim.scores import DenseRecord, Scores, summed_outer
 from nnvmc.optim.taps import Path
+from nnvmc.optim.ties import untied_layers
 from nnvmc.types import Params
 
 
@@ -59,6 +60,8 @@ class Kfac(NaturalGradient):
         self, opt_state: KfacState, scores: Scores, weights: Array, step: Array
     ) -> tuple[Params, KfacState]:
         records, others = scores.factored()
+        if scores.precision.has_coarse_scores:
+            records = {path: record.in_bfloat16() for path, record in records.items()}
         stacks = _stack_by_shape(records)
         weight = self.curvature_decay * opt_state.weight + 1
         curvature = jax.tree.map(
@@ -74,7 +77,7 @@ class Kfac(NaturalGradient):
             path: g / (curvature.diagonals[_name(path)] + self.damping)
             for path, g in gradient.items()
         }
-        solved = self._precondition(stacks, curvature.factors, matrices)
+        solved = self._precondition(stacks, curvature.factors, matrices, scores.precision.fused)
         solved, direction = self.constrained_step((solved, direction), (matrices, gradient), step)
         for name, stack in stacks.items():
             for path, matrix in zip(stack.paths, solved[name], strict=True):
@@ -82,7 +85,11 @@ class Kfac(NaturalGradient):
         return unflatten_dict(direction), KfacState(weight, curvature)
 
     def _precondition(
-        self, stacks: dict[str, _Stack], factors: dict[str, Factors], gradients: dict[str, Array]
+        self,
+        stacks: dict[str, _Stack],
+        factors: dict[str, Factors],
+        gradients: dict[str, Array],
+        fused: bool,
     ) -> dict[str, Array]:
         """U = (A + damping_A)^-1 V (G + damping_G)^-1 / T for each layer's gradient V."""
         positions = {name: stack.record.inputs.shape[2] for name, stack in stacks.items()}
@@ -91,7 +98,7 @@ class Kfac(NaturalGradient):
             for name in stacks
         }
         leaves, structure = jax.tree.flatten(damped)
-        inverses = jax.tree.unflatten(structure, invert_all(leaves))
+        inverses = jax.tree.unflatten(structure, invert_all(leaves, fused))
         return {
             name: inverse.inputs @ gradients[name] @ inverse.outputs / positions[name]
             for name, inverse in inverses.items()
@@ -126,7 +133,7 @@ def _batch_factors(record: DenseRecord) -> Factors:
     inputs, shared, deltas = record
     n_walkers, n_positions, _ = inputs.shape
     local = summed_outer(inputs, inputs) / n_positions
-    cross = summed_outer(inputs.mean(1), shared)
+    cross = summed_outer(inputs.mean(1, dtype=local.dtype), shared)
     a = jnp.block([[local, cross], [cross.T, summed_outer(shared, shared)]]) / n_walkers
     g = summed_outer(deltas, deltas) * (2 / (n_walkers * n_positions))
     return Factors(a, g)
@@ -155,10 +162,10 @@ def _add_ridge(matrix: Array, ridge: Array | float) -> Array:
 
 def _dense_gradients(scores: Scores, stacks: dict[str, _Stack], weights: Array) -> dict[str, Array]:
     """Each stack's gradients (layers, fan_in, features), with the bias as the last row."""
-    if all(site.native for site in scores.sites.values()):
+    if untied_layers(scores) == scores.sites.keys():
         batched = jax.vmap(DenseRecord.gradient, (0, None))
         return {name: batched(stack.record, weights) for name, stack in stacks.items()}
-    # Stock Flax models may also use a layer's weights outside the layer, which no record shows.
+    # A model may also use a layer's weights outside the layer, which no record shows.
     flat = flatten_dict(scores.gradient(weights))
     return {
         name: jnp.stack([_join_bias(flat, path, stack.record) for path in stack.paths])

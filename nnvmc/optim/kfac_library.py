@@ -63,8 +63,8 @@ def _estimator(scores: Scores) -> Any:
     # A tag needs the weight matrix as it is stored, and may use it only once.
     dense = {
         path
-        for path, site in scores.sites.items()
-        if len(site.outputs) == 1 and len(shapes[(*path, "kernel")]) == 2
+        for path, outputs in scores.sites.items()
+        if len(outputs) == 1 and len(shapes[(*path, "kernel")]) == 2
     }
 
     def one_walker(flat: dict, units: dict, r: Array) -> Array:

@@ -4,6 +4,7 @@ A dense layer's score is sum over positions of (input) x (output gradient). One 
 gives both, and so both the energy gradient and KFAC's factors.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -15,8 +16,8 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
-from nnvmc.layers import Dense
 from nnvmc.optim.taps import DenseCall, Path, tap_dense_layers
+from nnvmc.precision import Precision
 from nnvmc.stages import Part, Phase
 from nnvmc.types import Params, Psi, System
 
@@ -41,7 +42,10 @@ def summed_outer(x: Array, y: Array) -> Array:
             slices *= 2
     rows = math.prod(x.shape[:-1]) // slices
     x, y = (z.reshape(slices, rows, z.shape[-1]) for z in (x, y))
-    return jnp.sum(x.mT @ y, 0)
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    # Products of bfloat16 numbers are exact in float32, even on tensor cores.
+    precision = "default" if x.dtype == y.dtype == jnp.bfloat16 else None
+    return jnp.sum(jnp.matmul(x.mT, y, precision=precision, preferred_element_type=wide), 0)
 
 
 class DenseRecord(NamedTuple):
@@ -55,15 +59,13 @@ class DenseRecord(NamedTuple):
     def gradient(self, weights: Array) -> Array:
         """sum_b weights_b O_b as a matrix, with the bias as its last row."""
         weighted = self.output_gradients * weights[:, None, None]
-        local = summed_outer(self.inputs, weighted)
-        return jnp.concatenate([local, summed_outer(self.shared, weighted.sum(1))])
+        local = summed_outer(self.inputs, weighted.astype(self.inputs.dtype))
+        pooled = weighted.sum(1).astype(self.shared.dtype)
+        return jnp.concatenate([local, summed_outer(self.shared, pooled)])
 
-
-class DenseSite(NamedTuple):
-    """Where and how a dense layer is called for one walker."""
-
-    outputs: list[jax.ShapeDtypeStruct]  # one for each call
-    native: bool
+    def in_bfloat16(self) -> "DenseRecord":
+        """Rounded for good, so that all blocks of a Gram matrix come from the same numbers."""
+        return DenseRecord(*(jax.lax.reduce_precision(x, 8, 7).astype(jnp.bfloat16) for x in self))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,10 +76,14 @@ class Scores:
     params: Params
     system: System
     r: Array
+    precision: Precision = dataclasses.field(default_factory=Precision)
 
     @Part.INTERACTION.scope()
     def log_abs(self, params: Params, r: Array) -> Array:
-        return Psi(*self.ansatz.apply({"params": params}, self.system, r)).log_abs
+        """By plain operations on the master weights, which TF32 rounds just as float16 does."""
+        coarse = self.precision.has_coarse_scores
+        with jax.default_matmul_precision("tensorfloat32") if coarse else contextlib.nullcontext():
+            return Psi(*self.ansatz.apply({"params": params}, self.system, r)).log_abs
 
     @Phase.GRADIENT.scope()
     def gradient(self, weights: Array) -> Params:
@@ -86,13 +92,13 @@ class Scores:
         return jax.grad(lambda params: jnp.sum(weights * batch(params, self.r)))(self.params)
 
     @functools.cached_property
-    def sites(self) -> dict[Path, DenseSite]:
-        """The model's dense layers, found by tracing it."""
-        sites: dict[Path, DenseSite] = {}
+    def sites(self) -> dict[Path, list[jax.ShapeDtypeStruct]]:
+        """The model's dense layers, found by tracing it, with the output of each of their calls."""
+        sites: dict[Path, list[jax.ShapeDtypeStruct]] = {}
 
         def note(call: DenseCall) -> Array:
-            site = sites.setdefault(call.path, DenseSite([], isinstance(call.module, Dense)))
-            site.outputs.append(jax.ShapeDtypeStruct(call.output.shape, call.output.dtype))
+            output = jax.ShapeDtypeStruct(call.output.shape, call.output.dtype)
+            sites.setdefault(call.path, []).append(output)
             return call.output
 
         def trace(r: Array) -> Array:
@@ -107,10 +113,7 @@ class Scores:
         """Each dense layer's record, and the scores (walkers, *shape) of all other parameters."""
         flat = flatten_dict(self.params)
         others = {path: x for path, x in flat.items() if path[:-1] not in self.sites}
-        zeros = {
-            path: [jnp.zeros_like(output) for output in site.outputs]
-            for path, site in self.sites.items()
-        }
+        zeros = jax.tree.map(jnp.zeros_like, self.sites)
 
         def perturbed(zeros: dict, others: dict, r: Array) -> tuple[Array, dict]:
             calls: dict[Path, list[DenseCall]] = {path: [] for path in zeros}

@@ -23,7 +23,7 @@ class DenseCall:
     module: nn.Module
     inputs: Array  # (positions, width)
     shared: Array  # (width,), the same at every position; may be empty
-    output: Array  # as the layer returned it
+    output: Array  # before any activation
 
     @property
     def path(self) -> Path:
@@ -37,7 +37,7 @@ class DenseCall:
 
 @contextlib.contextmanager
 def tap_dense_layers(replace_output: Callable[[DenseCall], Array]) -> Iterator[None]:
-    """Within this context, each dense layer returns `replace_output(call)`.
+    """Within this context, each dense layer goes on with `replace_output(call)`.
 
     A layer under the model's own `vmap`, `scan` or `jit` is left alone, because its values
     cannot leave that transformation.
@@ -46,13 +46,14 @@ def tap_dense_layers(replace_output: Callable[[DenseCall], Array]) -> Iterator[N
 
     def intercept(method: Callable, args: tuple, kwargs: dict[str, Any], context: Any) -> Any:
         output = method(*args, **kwargs)
-        if context.method_name != "__call__":
+        is_native = type(context.module) is Dense
+        if context.method_name != ("affine" if is_native else "__call__"):
             return output
         n_axes = _contracted_axes(context.module)
         if not n_axes or jax.extend.core.get_opaque_trace_state() != outer_trace:
             return output
-        x = jnp.concatenate(args or [kwargs["inputs"]], -1)
-        shared = kwargs.get("shared")
+        _, parts, shared = args if is_native else (None, args or [kwargs["inputs"]], None)
+        x = jnp.concatenate(parts, -1)
         if shared is None:
             shared = jnp.zeros(0, x.dtype)
         inputs = x.reshape(-1, math.prod(x.shape[-n_axes:]))

@@ -7,22 +7,29 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
 
 from nnvmc import xla
+from nnvmc.precision import dtype_of
 
 _REPEATS = 5
 
 
-def measure_ceilings(dtype: DTypeLike) -> dict[str, float]:
-    """The best rates of a large square product, and of a pass over an array that no cache holds."""
-    side, length, chain = (1024, 2**26, 2) if jax.default_backend() == "cpu" else (4096, 2**28, 32)
+def measure_ceilings(mode: str) -> dict[str, float]:
+    """The best rates of a large square product, and of a pass over an array that no cache holds.
+
+    The product is the fastest that `mode` uses: on a GPU, one in 16 bits or in TF32 if it has any.
+    """
+    dtype, on_cpu = dtype_of(mode), jax.default_backend() == "cpu"
+    kind = "float16" if mode in ("mixed", "bf16x3", "bf16x6", "bf16x9") and not on_cpu else dtype
+    product = functools.partial(jnp.matmul, precision="default" if "tf32" in mode else None)
+    side, length, chain = (1024, 2**26, 2) if on_cpu else (4096, 2**28, 32)
     # A constant matrix would draw less power than real data, and so run at a higher clock.
     matrix = jnp.sin(jnp.arange(side**2, dtype=dtype) ** 2).reshape(side, side) / side**0.5
+    matrix = matrix.astype(kind)
     vector = jnp.ones(length, dtype)
     size = vector.nbytes
     return {
-        "flops_per_s": 2 * side**3 / _best_seconds(jnp.matmul, chain, matrix.copy(), matrix),
+        "flops_per_s": 2 * side**3 / _best_seconds(product, chain, matrix.copy(), matrix),
         "bytes_per_s": 2 * size / _best_seconds(jnp.negative, chain, vector),
     }
 

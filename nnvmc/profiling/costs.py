@@ -56,6 +56,8 @@ def own_flops(instruction: Instruction, declared: Declared) -> float | None:
     opcode, result = instruction.opcode, instruction.shape
     if _is_product(instruction):
         return _product_flops(instruction)
+    if instruction.target.endswith(".ptx") and (stated := instruction.find(r"flops = (\d+)")):
+        return int(stated)
     if opcode in ("custom-call", "cholesky", "triangular-solve", "convolution", "fft"):
         known = _solver_flops(instruction.target or opcode, instruction)
         return declared(instruction) if known is None else known

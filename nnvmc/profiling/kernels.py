@@ -18,7 +18,10 @@ _Key = tuple[str, str]  # module, instruction
 
 _TOLERATED_STRAYS = 0.02
 # A line in these says less than the line that called it.
-_BUILDING_BLOCKS = "ops/jet.py", "ops/linear.py", "ops/pointwise.py", "layers/dense.py"
+_BUILDING_BLOCKS = (
+    *(f"ops/{name}.py" for name in ("dense", "fusion", "jet", "linear", "pointwise", "products")),
+    *("layers/dense.py", "kernels/call.py"),
+)
 _NO_LAYER = re.compile(r"nnvmc_.*|body|cond|closed_call|eval_jaxpr|while|[A-Z_].*|.*->.*|")
 
 

@@ -40,7 +40,7 @@ def measure(config: dict[str, Any], n_steps: int, folder: str) -> dict[str, Any]
         rig.loop = training
         # Timing on both sides of the trace evens out a machine whose speed drifts.
         times += rig.queued_ms(n_steps // 2) if n_steps > 1 else []
-        ceilings = measure_ceilings(problem.dtype)
+        ceilings = measure_ceilings(problem.mode)
         jaxpr = jax.make_jaxpr(problem.vmc.train_step)(problem.state_shapes, problem.system)
 
     for_perfetto.replace(Path(folder, "trace"))
@@ -54,7 +54,7 @@ def measure(config: dict[str, Any], n_steps: int, folder: str) -> dict[str, Any]
     return {
         "molecule": display_name(problem.molecule),
         "laplacian": type(problem.vmc.laplacian).__name__.lower(),
-        "precision": problem.dtype.name,
+        "precision": problem.mode,
         "device": parallel.device_name(),
         "step_ms": statistics.median(times),
         "compile_s": rig.compile_s,

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from nnvmc.precision import dtype_of
 from nnvmc.sweep.grid import Combination
 
 # True float32 errs alike on any device, within a factor of two, and TF32 a thousand times more.
 _TIMES_PLAIN_ROUNDING = 10
 _FEWEST_EPSILONS = 30
 _STANDARD_ERRORS = 4
-_SPEED_ONLY = ("memory.", "checkpoint.")
+_COARSE_EPSILONS = {"mixed": 2**-10, "tf32": 2**-10, "bf16x3": 2**-15, "tf32x3": 2**-21}
+_SPEED_ONLY = ("memory.", "checkpoint.", "kernels")
 
 
 def judge(energies: Any, noise: Any, float32: Any, float64: Any, precision: str) -> dict[str, Any]:
@@ -21,10 +23,11 @@ def judge(energies: Any, noise: Any, float32: Any, float64: Any, precision: str)
     `float32` energies set the scale. `noise` is each energy's standard error under a stochastic
     Laplacian. All figures are medians, because rounding alone spoils a walker near a node.
     """
-    errors, epsilon = np.abs(np.subtract(energies, float64)), np.finfo(precision).eps
+    errors, epsilon = np.abs(np.subtract(energies, float64)), np.finfo(dtype_of(precision)).eps
     rounding = np.median(np.abs(np.subtract(float32, float64))) / np.finfo(np.float32).eps
     floor = _FEWEST_EPSILONS * max(1, np.median(np.abs(float64)))
     allowed = epsilon * (_TIMES_PLAIN_ROUNDING * rounding + floor)
+    allowed += _COARSE_EPSILONS.get(precision, 0) * rounding
     figures = {
         "energy": float(np.median(energies)),
         "energy_float64": float(np.median(float64)),

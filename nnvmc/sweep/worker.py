@@ -21,7 +21,7 @@ _KEY = np.zeros(2, np.uint32)
 
 def write_reference(config: dict[str, Any], path: str) -> None:
     """Store random parameters and walkers, with their exact local energies in two precisions."""
-    config = config | {"laplacian": {}, "sampler": {"walkers": _FIXED_WALKERS}}
+    config = config | {"laplacian": {}, "kernels": "plain", "sampler": {"walkers": _FIXED_WALKERS}}
     stored: dict[str, Any] = {}
     for precision in ("float32", "float64"):
         problem = Problem.from_config(config | {"precision": precision})
@@ -84,4 +84,4 @@ def _fixed_energies(rig: Rig, stored: Archive) -> dict[str, Any] | None:
         energies.append(metrics.energy)
         noise.append(0 if problem.vmc.laplacian.exact else (metrics.variance / n_walkers) ** 0.5)
     references = {name: stored.arrays[name].tolist() for name in ("float32", "float64")}
-    return references | {"energies": energies, "noise": noise, "precision": problem.dtype.name}
+    return references | {"energies": energies, "noise": noise, "precision": problem.mode}

@@ -1,0 +1,157 @@
+"""Attention over electrons. A program takes one head of one walker, or of a few small ones.
+
+It walks through the tangents with the Laplacian's sums in registers, so no tangent of the
+attention weights reaches memory. Names are as in `nnvmc.ops.attention`.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from nnvmc.kernels import device
+from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
+
+MOST_ELECTRONS = 64
+WIDEST_HEAD = 64
+
+
+@triton.jit
+def _dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PRODUCTS: tl.constexpr) -> tl.tensor:
+    if PRODUCTS == "half":
+        return tl.dot(a.to(tl.float16), b.to(tl.float16), total)
+    else:
+        return tl.dot(a.to(tl.float32), b.to(tl.float32), total, input_precision=PRODUCTS)
+
+
+@triton.jit
+def _tangent_places(
+    place: tl.tuple, t: tl.tensor, STRIDE: tl.constexpr, TANGENTS: tl.constexpr
+) -> tl.tensor:
+    first_walker, members, within = place
+    return (first_walker * TANGENTS + t) * STRIDE + (members * (TANGENTS * STRIDE) + within)
+
+
+@triton.jit
+def _tangent(
+    jet: tl.tuple,
+    place: tl.tuple,
+    live: tl.tensor,
+    electrons: tl.tensor,
+    t: tl.tensor,
+    STRIDE: tl.constexpr,
+    TANGENTS: tl.constexpr,
+    SPARSE: tl.constexpr,
+) -> tl.tensor:
+    if SPARSE:
+        own = live & (electrons == t // 3)
+        return tl.load(jet[1] + _tangent_places(place, t % 3, STRIDE, 3), own, 0.0)
+    else:
+        return tl.load(jet[1] + _tangent_places(place, t, STRIDE, TANGENTS), live, 0.0)
+
+
+@triton.jit
+def attention_kernel(
+    query: tl.tuple,
+    key: tl.tuple,
+    value: tl.tuple,
+    out: tl.tuple,
+    WALKERS: tl.constexpr,
+    ELECTRONS: tl.constexpr,
+    HEADS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    SCALE: tl.constexpr,
+    TANGENTS: tl.constexpr,
+    SPARSE: tl.constexpr,
+    VALUE_PRODUCTS: tl.constexpr,
+    TANGENT_PRODUCTS: tl.constexpr,
+    ROW_TILE: tl.constexpr,
+    COLUMN_TILE: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> None:
+    GROUP: tl.constexpr = ROW_TILE // ELECTRONS
+    STRIDE: tl.constexpr = ELECTRONS * HEADS * WIDTH
+    index, columns = tl.arange(0, ROW_TILE), tl.arange(0, COLUMN_TILE)[None, :]
+    members, electrons = index // ELECTRONS, (index % ELECTRONS)[:, None]
+    first_walker = (tl.program_id(0) // HEADS * GROUP).to(tl.int64)
+    live = (members[:, None] < GROUP) & (first_walker + members[:, None] < WALKERS)
+    if WIDTH < COLUMN_TILE:
+        live &= columns < WIDTH
+    within = (electrons * HEADS + tl.program_id(0) % HEADS) * WIDTH + columns
+    place = first_walker, members[:, None], within
+    places = _tangent_places(place, 0, STRIDE, 1)
+    by_pair = tl.zeros((ROW_TILE, ROW_TILE), tl.float32)
+    by_feature = tl.zeros((ROW_TILE, COLUMN_TILE), tl.float32)
+
+    q = tl.load(query[0] + places, live, 0.0)
+    k = tl.load(key[0] + places, live, 0.0)
+    v = tl.load(value[0] + places, live, 0.0)
+    s = SCALE * _dot(q, k.T, by_pair, VALUE_PRODUCTS)
+    s = tl.where(members[:, None] == members[None, :], s, -float("inf"))
+    p = tl.exp(s - tl.max(s, 1, keep_dims=True))
+    p /= tl.sum(p, 1, keep_dims=True)
+    tl.store(out[0] + places, _dot(p, v, by_feature, VALUE_PRODUCTS), live)
+
+    if TANGENTS:
+        # Everything in `curvature` still lacks the factor 2 SCALE, and `crossed` the factor 2.
+        curvature, crossed = by_pair, by_feature
+        for t in tl.range(TANGENTS, num_stages=STAGES):
+            dq = _tangent(query, place, live, electrons, t, STRIDE, TANGENTS, SPARSE)
+            dk = _tangent(key, place, live, electrons, t, STRIDE, TANGENTS, SPARSE)
+            dv = _tangent(value, place, live, electrons, t, STRIDE, TANGENTS, SPARSE)
+            ds = _dot(q, dk.T, _dot(dq, k.T, by_pair, TANGENT_PRODUCTS), TANGENT_PRODUCTS)
+            d_log_p = SCALE * (ds - tl.sum(p * ds, 1, keep_dims=True))
+            dp = p * d_log_p
+            curvature += d_log_p * d_log_p * (0.5 / SCALE)
+            curvature = _dot(dq, dk.T, curvature, TANGENT_PRODUCTS)
+            crossed = _dot(dp, dv, crossed, TANGENT_PRODUCTS)
+            tangent = _dot(dp, v, _dot(p, dv, by_feature, TANGENT_PRODUCTS), TANGENT_PRODUCTS)
+            tl.store(out[1] + _tangent_places(place, t, STRIDE, TANGENTS), tangent, live)
+
+        # Loaded afresh, because holding them through the loop would take most of the registers.
+        lq, k = tl.load(query[2] + places, live, 0.0), tl.load(key[0] + places, live, 0.0)
+        curvature = _dot(lq, k.T, 2 * curvature, VALUE_PRODUCTS)
+        q, lk = tl.load(query[0] + places, live, 0.0), tl.load(key[2] + places, live, 0.0)
+        curvature = SCALE * _dot(q, lk.T, curvature, VALUE_PRODUCTS)
+        lp = p * (curvature - tl.sum(p * curvature, 1, keep_dims=True))
+        laplacian = _dot(lp, tl.load(value[0] + places, live, 0.0), 2 * crossed, VALUE_PRODUCTS)
+        laplacian = _dot(p, tl.load(value[2] + places, live, 0.0), laplacian, VALUE_PRODUCTS)
+        tl.store(out[2] + places, laplacian, live)
+
+
+def launch(query: Any, key: Any, value: Any, *, products: tuple[str, str]) -> Launch:
+    """`products` names those of the values, and those of the tangents."""
+    walkers, n, heads, width = query[0].shape
+    tangents = 3 * n if len(query) > 1 else 0
+    tiling = _tiling(n, width, tangents, products[1])
+    constants = {
+        "WALKERS": walkers,
+        "ELECTRONS": n,
+        "HEADS": heads,
+        "WIDTH": width,
+        "SCALE": width**-0.5,
+        "TANGENTS": tangents,
+        "SPARSE": tangents > 0 and query[1].shape[1] < tangents,
+        "VALUE_PRODUCTS": products[0],
+        "TANGENT_PRODUCTS": products[1],
+        "ROW_TILE": tiling.rows,
+        "COLUMN_TILE": tiling.columns,
+        "STAGES": tiling.stages,
+    }
+    derivative = tangents and query[1].update(shape=(walkers, tangents, n, heads, width))
+    return Launch(
+        attention_kernel,
+        (query[0], derivative, query[0]) if tangents else query,
+        tiles(walkers, tiling.rows // n) * heads,
+        tiling.warps,
+        2 * n * query[0].size * (6 * tangents + 6 if tangents else 2),
+        constants,
+    )
+
+
+def _tiling(n: int, width: int, tangents: int, products: str) -> Tiling:
+    rows, is_hopper = tile_size(n), device.capability() == 90
+    if tangents and n > 16 and products == "half" and is_hopper:
+        rows = 64  # from which it multiplies straight out of shared memory
+    warps = rows // (4 if products == "ieee" else 16)
+    return Tiling(rows, tile_size(width), warps, 3 if is_hopper and products == "half" else 2)

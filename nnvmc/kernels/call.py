@@ -1,0 +1,93 @@
+"""A Triton kernel as a JAX operation, which `vmap` turns into one launch for all walkers."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+from jax.interpreters import batching, mlir
+
+from nnvmc import compat
+from nnvmc.kernels import ptx
+from nnvmc.kernels.launch import Launch
+
+kernel_p = jax.extend.core.Primitive("nnvmc_kernel")
+kernel_p.multiple_results = True
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Plan:
+    """How to launch a kernel, whatever the number of walkers turns out to be."""
+
+    launch: Callable[..., Launch]
+    options: tuple[tuple[str, Any], ...]
+    structure: Any  # of the arguments
+    n_weights: int  # the first so many arrays have no walker axis
+
+    def __repr__(self) -> str:
+        return self.launch.__module__
+
+    def __call__(self, arrays: Any) -> Launch:
+        shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
+        arguments = jax.tree.unflatten(self.structure, shapes)
+        launch = self.launch(*arguments, **dict(self.options))
+        return dataclasses.replace(launch, inputs=arguments)
+
+
+def call(launch: Callable[..., Launch], weights: tuple, operands: tuple, **options: Any) -> Any:
+    """Run a kernel on one walker's `operands`, and on `weights` that all walkers share.
+
+    `launch(*weights, *operands, **options)` gets their shapes, with a leading walker axis on each
+    operand. Each argument is an array, a tuple of arrays, or None.
+    """
+    arrays, structure = jax.tree.flatten((*weights, *jax.tree.map(lambda x: x[None], operands)))
+    plan = Plan(launch, tuple(options.items()), structure, len(jax.tree.leaves(weights)))
+    results = [x.reshape(x.shape[1:]) for x in kernel_p.bind(*arrays, plan=plan)]
+    return jax.tree.unflatten(jax.tree.structure(plan(arrays).outputs), results)
+
+
+@kernel_p.def_abstract_eval
+def _result_types(*arrays: Any, plan: Plan) -> list[Any]:
+    return [jax.core.ShapedArray(x.shape, x.dtype) for x in jax.tree.leaves(plan(arrays).outputs)]
+
+
+@kernel_p.def_impl
+def _run_eagerly(*arrays: Any, plan: Plan) -> list[Any]:
+    with jax.disable_jit(False):
+        return _jitted(plan)(*arrays)
+
+
+@functools.cache
+def _jitted(plan: Plan) -> Any:
+    return jax.jit(functools.partial(kernel_p.bind, plan=plan))
+
+
+def _batch(arrays: Any, axes: Any, *, plan: Plan) -> tuple[list[Any], list[int]]:
+    pairs = list(zip(arrays, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+
+    def leading(x: Any, axis: int | None) -> Any:
+        return jnp.broadcast_to(x, (size, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
+
+    if any(axis is not None for axis in axes[: plan.n_weights]):  # an ensemble of networks
+        members = [leading(*pair) for pair in pairs]
+        results = jax.lax.map(lambda member: kernel_p.bind(*member, plan=plan), members)
+    else:
+        operands = [leading(*pair) for pair in pairs[plan.n_weights :]]
+        merged = [*arrays[: plan.n_weights], *(x.reshape(-1, *x.shape[2:]) for x in operands)]
+        ptx.start_compiling(plan(merged))  # in the background, while the tracing goes on
+        results = [x.reshape(size, -1, *x.shape[1:]) for x in kernel_p.bind(*merged, plan=plan)]
+    return results, [0] * len(results)
+
+
+def _lower(context: Any, *operands: Any, plan: Plan) -> Any:
+    launch = plan(context.avals_in)
+    code = ptx.compiled(launch)
+    return compat.lower_ptx_call(context, operands, code, launch.programs, launch.flops)
+
+
+batching.primitive_batchers[kernel_p] = _batch
+mlir.register_lowering(kernel_p, _lower, platform="cuda")

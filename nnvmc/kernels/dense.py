@@ -1,0 +1,257 @@
+"""A dense layer with its activation and residual, on float16 weights.
+
+A program keeps its columns of the weights in shared memory and walks through the tangents of its
+rows. So each tangent is read once and written once, and the sum of their squares, which the
+activation's Laplacian needs, never leaves the registers.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import triton
+import triton.language as tl
+
+from nnvmc.kernels import device
+from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
+from nnvmc.kernels.tiles import load, load_tangent, row_range, store, tangent_rows
+
+WIDEST_INPUTS = 512  # both inputs together, each padded to its tile
+_DEPTH = 64
+_FEW_ROWS = 2048  # which large tiles would not spread over the whole GPU
+
+
+@triton.jit
+def _weight_tile(
+    weights: tl.tensor,
+    inputs: tl.tensor,
+    columns: tl.tensor,
+    FIRST: tl.constexpr,
+    WIDTH: tl.constexpr,
+    FEATURES: tl.constexpr,
+) -> tl.tensor:
+    if WIDTH % inputs.shape[0]:  # rows beyond the last repeat it, and meet zeros in the input
+        inputs = tl.minimum(inputs, WIDTH - 1)
+    return load(weights, FIRST + inputs, columns, FEATURES)
+
+
+@triton.jit
+def _add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Triton turns a + b of two products into a chain, in which warps repeat each other's work."""
+    return tl.fma(a, 1.0, b)
+
+
+@triton.jit
+def _tanh(x: tl.tensor) -> tl.tensor:
+    """To 5e-7, in six instructions."""
+    root = tl.rsqrt(1 + tl.exp2(2.8853900817779268 * x))  # the constant is 2 / ln 2
+    return 1 - 2 * root * root
+
+
+@triton.jit
+def _product(
+    array: tl.tensor,
+    rows: tl.tensor,
+    weights: tl.tensor,
+    columns: tl.tensor,
+    FIRST: tl.constexpr,
+    WIDTH: tl.constexpr,
+    FEATURES: tl.constexpr,
+    DEPTH: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> tl.tensor:
+    """x W, for DEPTH inputs at a time.
+
+    A float32 x is multiplied as two float16 parts, scaled so that neither overflows.
+    """
+    total = tl.zeros((rows.shape[0], columns.shape[0]), tl.float32)
+    for start in tl.range(0, WIDTH, DEPTH, num_stages=STAGES):
+        inputs = start + tl.arange(0, DEPTH)
+        x = load(array, rows, inputs, WIDTH)
+        w = _weight_tile(weights, inputs, columns, FIRST, WIDTH, FEATURES)
+        if x.dtype == tl.float16:
+            total = tl.dot(x, w, total)
+        else:
+            unit = tl.maximum(tl.max(tl.abs(x), 1, keep_dims=True), 1e-30) * (1 / 1024)
+            x *= 1 / unit
+            high = x.to(tl.float16)
+            total += _add(tl.dot(high, w), tl.dot((x - high).to(tl.float16), w)) * unit
+    return total
+
+
+@triton.jit
+def dense_kernel(
+    weights: tl.tensor,
+    bias: tl.tensor,
+    first: tl.tuple,
+    second: tl.tuple,
+    shared: tl.tuple,
+    residual: tl.tuple,
+    out: tl.tuple,
+    ROWS: tl.constexpr,
+    POSITIONS: tl.constexpr,
+    FIRST_POSITION: tl.constexpr,
+    INPUT_POSITIONS: tl.constexpr,
+    TANGENTS: tl.constexpr,
+    MULTIPLICITY: tl.constexpr,
+    SPARSE: tl.constexpr,
+    STARTS: tl.constexpr,
+    WIDTHS: tl.constexpr,
+    WIDTH_TILES: tl.constexpr,
+    DEPTHS: tl.constexpr,
+    FEATURES: tl.constexpr,
+    TANH: tl.constexpr,
+    SCALE: tl.constexpr,
+    ROW_TILE: tl.constexpr,
+    COLUMN_TILE: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> None:
+    # Programs that read the same rows run side by side, and share them through the L2 cache.
+    ACROSS: tl.constexpr = (FEATURES + COLUMN_TILE - 1) // COLUMN_TILE
+    rows = row_range(tl.program_id(0) // ACROSS * ROW_TILE, ROW_TILE, ROWS)
+    columns = tl.program_id(0) % ACROSS * COLUMN_TILE + tl.arange(0, COLUMN_TILE)
+    walkers = (rows.to(tl.int32) // POSITIONS).to(tl.int64)
+    sources = rows + walkers * (INPUT_POSITIONS - POSITIONS) + FIRST_POSITION
+
+    y = _product(
+        first[0], sources, weights, columns, STARTS[0], WIDTHS[0], FEATURES, DEPTHS[0], STAGES
+    )
+    if second is not None:
+        y = _add(
+            y,
+            _product(
+                second[0], sources, weights, columns, STARTS[1], WIDTHS[1], FEATURES, DEPTHS[1], 1
+            ),
+        )
+    if shared is not None:
+        y += load(shared[0], walkers, columns, FEATURES)
+    if bias is not None:
+        y += tl.load(bias + columns, columns < FEATURES, 0.0)[None, :]
+    if TANH:
+        y = _tanh(y)
+    value = y
+    if residual is not None:
+        value += load(residual[0], rows, columns, FEATURES)
+    store(out[0], rows, columns, FEATURES, SCALE * value)
+
+    if TANGENTS:
+        k1 = tl.arange(0, WIDTH_TILES[0])
+        w1 = _weight_tile(weights, k1, columns, STARTS[0], WIDTHS[0], FEATURES)
+        if second is not None:
+            k2 = tl.arange(0, WIDTH_TILES[1])
+            w2 = _weight_tile(weights, k2, columns, STARTS[1], WIDTHS[1], FEATURES)
+        slope, squares = 1 - y * y, tl.zeros_like(y)
+        for t in tl.range(TANGENTS, num_stages=STAGES):
+            dx = load_tangent(
+                first, sources, t, k1, WIDTHS[0], INPUT_POSITIONS, TANGENTS, SPARSE[0]
+            )
+            dy = tl.dot(dx, w1)
+            if second is not None:
+                dx2 = load_tangent(
+                    second, sources, t, k2, WIDTHS[1], INPUT_POSITIONS, TANGENTS, SPARSE[1]
+                )
+                dy = _add(dy, tl.dot(dx2, w2))
+            if shared is not None:
+                dy += load(shared[1], walkers * TANGENTS + t, columns, FEATURES)
+            if TANH:
+                squares += dy * dy
+                dy *= slope
+            if residual is not None:
+                dy += load_tangent(
+                    residual, rows, t, columns, FEATURES, POSITIONS, TANGENTS, SPARSE[2]
+                )
+            store(out[1], tangent_rows(rows, t, POSITIONS, TANGENTS), columns, FEATURES, SCALE * dy)
+
+        lap = _product(
+            first[2], sources, weights, columns, STARTS[0], WIDTHS[0], FEATURES, DEPTHS[0], STAGES
+        )
+        if second is not None:
+            lap += _product(
+                second[2], sources, weights, columns, STARTS[1], WIDTHS[1], FEATURES, DEPTHS[1], 1
+            )
+        if shared is not None:
+            lap += load(shared[2], walkers, columns, FEATURES)
+        if TANH:
+            lap = slope * (lap - 2 * MULTIPLICITY * y * squares)
+        if residual is not None:
+            lap += load(residual[2], rows, columns, FEATURES)
+        store(out[2], rows, columns, FEATURES, SCALE * lap)
+
+
+def launch(
+    weights: Any,
+    bias: Any,
+    first: Any,
+    second: Any,
+    shared: Any,
+    residual: Any,
+    *,
+    first_weight: int = 0,
+    positions: range | None = None,
+    tanh: bool = False,
+    scale: float = 1.0,
+    multiplicity: int = 1,
+) -> Launch:
+    """scale * (tanh([first; second] W + shared + bias) + residual), in the types of `first`.
+
+    W starts at row `first_weight` of `weights`. The layer runs at the inputs' `positions`, or at
+    all of them, and `shared` is the same at each. `multiplicity` electrons move each tangent.
+    """
+    walkers, *all_positions, _ = first[0].shape
+    shape = (*([len(positions)] if positions else all_positions), weights.shape[1])
+    rows, features = walkers * math.prod(shape[:-1]), shape[-1]
+    widths = tuple(x[0].shape[-1] for x in (first, second) if x)
+    counts = [x[1].shape[1] if x and len(x) > 1 else 0 for x in (first, second, residual, shared)]
+    tangents = max(counts)
+    value = jax.ShapeDtypeStruct((walkers, *shape), first[0].dtype)
+    derivative = jax.ShapeDtypeStruct((walkers, tangents, *shape), jnp.float16)
+    width_tiles = tuple(map(tile_size, widths))
+    extras = bool(shared) + bool(residual)
+    tiling = _tiling(rows, sum(width_tiles), features, tangents, extras)
+    constants = {
+        "ROWS": rows,
+        "POSITIONS": rows // walkers,
+        "FIRST_POSITION": positions.start if positions else 0,
+        "INPUT_POSITIONS": math.prod(all_positions),
+        "TANGENTS": tangents,
+        "MULTIPLICITY": multiplicity,
+        "SPARSE": tuple(0 < count < tangents for count in counts[:3]),
+        "STARTS": (first_weight, first_weight + widths[0]),
+        "WIDTHS": widths,
+        "WIDTH_TILES": width_tiles,
+        "DEPTHS": tuple(min(tile, _DEPTH) for tile in width_tiles),
+        "FEATURES": features,
+        "TANH": tanh,
+        "SCALE": scale,
+        "ROW_TILE": tiling.rows,
+        "COLUMN_TILE": tiling.columns,
+        "STAGES": tiling.stages,
+    }
+    return Launch(
+        dense_kernel,
+        (value, derivative, value) if tangents else (value,),
+        tiles(rows, tiling.rows) * tiles(features, tiling.columns),
+        tiling.warps,
+        value.size * (tangents + 2 if tangents else 1) * (2 * sum(widths) + 3 * tanh + extras),
+        constants,
+    )
+
+
+def _tiling(rows: int, width: int, features: int, tangents: int, extras: int) -> Tiling:
+    """The fastest on an H100 that fits. `extras` counts the operands added to the product."""
+    columns = min(tile_size(features), 128)
+    if columns <= 32 and width <= 64:
+        return Tiling(32, columns, 2, 3)
+    if not tangents:
+        return Tiling(64, columns, 4, 3) if rows > _FEW_ROWS else Tiling(64, min(columns, 32), 4, 5)
+
+    def shared_bytes(t: Tiling) -> int:
+        """The weights, each stage's operands, and the result, all in float16."""
+        results = t.rows * t.columns * (1 + extras * (t.stages - 1))
+        return 2 * (width * (t.columns + t.stages * t.rows) + results)
+
+    large = [Tiling(64, columns, 8, stages) for stages in (3, 2)] if rows > _FEW_ROWS else []
+    small = [Tiling(32, min(columns, 64), 4, stages) for stages in (3, 2)]
+    fitting = (t for t in large + small if shared_bytes(t) <= device.shared_bytes())
+    return next(fitting, Tiling(16, min(columns, 32), 2, 2))

@@ -1,0 +1,37 @@
+"""What this process's GPU offers a kernel."""
+
+import functools
+import importlib.util
+
+import jax
+
+_AMPERE = 80
+# The shared memory that one program may use, by compute capability (CUDA programming guide).
+_SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
+_LEAST_SHARED_KIB = 99
+
+
+def capability() -> int | None:
+    """90 for an H100, and None for anything but an NVIDIA GPU."""
+    version = str(getattr(jax.local_devices()[0], "compute_capability", ""))
+    digits = version.replace(".", "")
+    return int(digits) if "." in version and digits.isdigit() else None
+
+
+def shared_bytes() -> int:
+    return 1024 * _SHARED_KIB.get(capability() or 0, _LEAST_SHARED_KIB)
+
+
+@functools.cache
+def obstacle() -> str | None:
+    """Why no kernel can run here, or None if they can."""
+    if (capability() or 0) < _AMPERE:
+        return "they need an NVIDIA GPU from the A100's generation on"
+    if not importlib.util.find_spec("triton"):
+        return "Triton is not installed; nnvmc's cuda12 and cuda13 extras bring it"
+    try:
+        from nnvmc.kernels import probe
+
+        return None if probe.gives_right_answer() else "a trial kernel gave a wrong answer"
+    except Exception as error:  # whatever Triton, XLA or the driver object to
+        return f"a trial kernel failed with {type(error).__name__}: {error}".splitlines()[0]

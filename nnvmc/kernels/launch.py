@@ -1,0 +1,36 @@
+"""Everything that one launch of a kernel needs, apart from its arrays."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+
+class Tiling(NamedTuple):
+    """How much work one program takes on. Each kernel says what its rows and columns are."""
+
+    rows: int
+    columns: int
+    warps: int
+    stages: int = 1  # of the software pipeline in the kernel's loop
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """The kernel is called as `kernel(*inputs, outputs, **constants)` by `programs` programs."""
+
+    kernel: Any
+    outputs: Any  # a shape, or a tuple of shapes
+    programs: int
+    warps: int
+    flops: float  # of the mathematics, without padding or split products
+    constants: Mapping[str, Any]
+    inputs: Sequence[Any] = ()
+
+
+def tile_size(n: int, least: int = 16) -> int:
+    """The power of two that holds `n`. A matrix product in Triton needs at least 16."""
+    return max(least, 1 << (n - 1).bit_length())
+
+
+def tiles(n: int, size: int) -> int:
+    return -(-n // size)

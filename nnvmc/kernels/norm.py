@@ -1,0 +1,96 @@
+"""Layer normalisation. A program walks through the tangents of its rows, as a dense layer does."""
+
+import math
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
+from nnvmc.kernels.tiles import load, row_range, store, tangent_rows
+
+WIDEST = 2048
+
+
+@triton.jit
+def _mean(x: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    return tl.sum(x, 1, keep_dims=True) * (1.0 / WIDTH)
+
+
+@triton.jit
+def _centred(x: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    x = x.to(tl.float32)
+    x -= _mean(x, WIDTH)
+    if WIDTH % columns.shape[0]:
+        x = tl.where(columns[None, :] < WIDTH, x, 0.0)
+    return x
+
+
+@triton.jit
+def norm_kernel(
+    scale: tl.tensor,
+    offset: tl.tensor,
+    x: tl.tuple,
+    out: tl.tuple,
+    ROWS: tl.constexpr,
+    POSITIONS: tl.constexpr,
+    TANGENTS: tl.constexpr,
+    MULTIPLICITY: tl.constexpr,
+    WIDTH: tl.constexpr,
+    EPSILON: tl.constexpr,
+    ROW_TILE: tl.constexpr,
+    COLUMN_TILE: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> None:
+    """With c the centred input, r = (<c^2> + epsilon)^(-1/2), u = r c and m = <u dc>:
+
+    du = r (dc - m u), and
+    lap u = r (lap c - <u lap c> u) - r^2 sum over tangents of (2 m dc + (<dc^2> - 3 m^2) u).
+    """
+    rows = row_range(tl.program_id(0) * ROW_TILE, ROW_TILE, ROWS)
+    columns = tl.arange(0, COLUMN_TILE)
+    gain = tl.load(scale + columns, columns < WIDTH, 0.0)[None, :]
+    shift = tl.load(offset + columns, columns < WIDTH, 0.0)[None, :]
+    c = _centred(load(x[0], rows, columns, WIDTH), columns, WIDTH)
+    r = 1 / tl.sqrt_rn(_mean(c * c, WIDTH) + EPSILON)
+    u = r * c
+    store(out[0], rows, columns, WIDTH, gain * u + shift)
+
+    if TANGENTS:
+        gain *= r
+        weighted, squares, m_squares = tl.zeros_like(u), tl.zeros_like(u), tl.zeros_like(r)
+        for t in tl.range(TANGENTS, num_stages=STAGES):
+            places = tangent_rows(rows, t, POSITIONS, TANGENTS)
+            dx = load(x[1], places, columns, WIDTH).to(tl.float32)
+            dc, m = _centred(dx, columns, WIDTH), _mean(u * dx, WIDTH)
+            store(out[1], places, columns, WIDTH, gain * (dc - m * u))
+            weighted += m * dc
+            squares += dc * dc
+            m_squares += m * m
+        lc = _centred(load(x[2], rows, columns, WIDTH), columns, WIDTH)
+        second_order = 2 * weighted + (_mean(squares, WIDTH) - 3 * m_squares) * u
+        laplacian = lc - _mean(u * lc, WIDTH) * u - MULTIPLICITY * r * second_order
+        store(out[2], rows, columns, WIDTH, gain * laplacian)
+
+
+def launch(scale: Any, offset: Any, x: Any, *, epsilon: float, multiplicity: int) -> Launch:
+    *leading, width = x[0].shape
+    rows, tangents = math.prod(leading), x[1].shape[1] if len(x) > 1 else 0
+    tiling = _tiling(tile_size(width), tangents)
+    constants = {
+        "ROWS": rows,
+        "POSITIONS": rows // leading[0],
+        "TANGENTS": tangents,
+        "MULTIPLICITY": multiplicity,
+        "WIDTH": width,
+        "EPSILON": epsilon,
+        "ROW_TILE": tiling.rows,
+        "COLUMN_TILE": tiling.columns,
+        "STAGES": tiling.stages,
+    }
+    flops = x[0].size * (11 * tangents + 19 if tangents else 7)
+    return Launch(norm_kernel, x, tiles(rows, tiling.rows), tiling.warps, flops, constants)
+
+
+def _tiling(columns: int, tangents: int) -> Tiling:
+    return Tiling(max(1, 1024 // columns), columns, 4, 3)

@@ -1,0 +1,94 @@
+"""Compiling a launch to PTX. Triton keeps the results on disk; here they are made in parallel."""
+
+import concurrent.futures
+import functools
+import os
+import re
+from typing import Any, NamedTuple
+
+import jax
+
+from nnvmc.errors import RunError
+from nnvmc.kernels import device
+from nnvmc.kernels.launch import Launch
+
+_POINTER_TYPES = {"float32": "*fp32", "float16": "*fp16", "int32": "*i32"}
+_XLA_ALIGNS_BUFFERS_TO = 16
+_SCRATCH_PARAMETERS = 2  # that Triton appends to every kernel, and that none of ours reads
+
+
+class Code(NamedTuple):
+    name: str
+    ptx: str
+    threads: int
+    shared_bytes: int
+
+
+_jobs: dict[tuple, concurrent.futures.Future] = {}
+
+
+def compiled(launch: Launch) -> Code:
+    code = _job(launch).result()
+    if code.shared_bytes > device.shared_bytes():
+        raise RunError(
+            f"The {code.name} needs {code.shared_bytes} bytes of shared memory, and this GPU has "
+            f"{device.shared_bytes()}. Set kernels=plain."
+        )
+    return code
+
+
+def start_compiling(launch: Launch) -> None:
+    if device.capability():
+        _job(launch)
+
+
+def _job(launch: Launch) -> concurrent.futures.Future:
+    types = jax.tree.map(lambda x: _POINTER_TYPES[x.dtype.name], (*launch.inputs, launch.outputs))
+    key: Any = (
+        launch.kernel,
+        types,
+        tuple(launch.constants.items()),
+        launch.warps,
+        device.capability(),
+    )
+    if key not in _jobs:
+        _jobs[key] = _pool().submit(_compile, *key)
+    return _jobs[key]
+
+
+@functools.cache
+def _pool() -> concurrent.futures.Executor:
+    return concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+
+
+def _compile(kernel: Any, types: tuple, constants: tuple, warps: int, capability: int) -> Code:
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    pointers = dict(zip(kernel.arg_names, types, strict=False))
+    fixed = dict(constants) | {name: None for name, kind in pointers.items() if kind is None}
+    aligned = {
+        tuple(key.idx for key in path): [["tt.divisibility", _XLA_ALIGNS_BUFFERS_TO]]
+        for path, _ in jax.tree.leaves_with_path(types)
+    }
+    signature = {name: pointers.get(name) or "constexpr" for name in kernel.arg_names}
+    source = triton.compiler.ASTSource(kernel, signature, fixed, aligned)
+    options = {"num_warps": warps, "num_stages": 1}  # a loop that gains from stages asks for them
+    result = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    text = _without_scratch(_without_debugging(result.asm["ptx"]), len(aligned))
+    return Code(result.metadata.name, text, 32 * warps, result.metadata.shared)
+
+
+def _without_debugging(text: str) -> str:
+    """Source paths would make the same kernel differ between installations, and so its cache."""
+    text = re.split(r"^\s*\.(?:file|section)\b", text, maxsplit=1, flags=re.MULTILINE)[0]
+    return re.sub(r"//.*|^\s*\.loc\b.*", "", text, flags=re.MULTILINE)
+
+
+def _without_scratch(text: str, n_arrays: int) -> str:
+    """XLA passes a kernel its arrays and nothing else."""
+    for i in range(n_arrays, n_arrays + _SCRATCH_PARAMETERS):
+        text, count = re.subn(rf",\s*\.param [^,]*_param_{i}\b", "", text)
+        if count != 1 or re.search(rf"_param_{i}\b", text):
+            raise RunError("This version of Triton is not supported. Set kernels=plain.")
+    return text

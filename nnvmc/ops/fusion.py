@@ -1,0 +1,87 @@
+"""Choosing between a fused kernel and its plain twin."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from nnvmc.ops import arithmetic
+from nnvmc.ops.jet import Jet, Support, Value
+
+_log = logging.getLogger(__name__)
+
+
+@functools.cache
+def note_fallback(operation: str, reason: str) -> None:
+    _log.info("No fused kernel for %s: %s. Plain operations take over.", operation, reason)
+
+
+def fused(kernel: Callable[..., Any], twin: Callable[..., Any], *operands: Any) -> Any:
+    """`kernel(*operands)`, unless it is differentiated: then `twin` gives value and derivative."""
+    plain = dataclasses.replace(arithmetic.current(), fused=False)
+
+    @jax.custom_jvp
+    def run(packed: Any) -> Any:
+        return _pack(kernel(*_unpack(packed)))
+
+    @run.defjvp
+    def differentiate(primals: tuple, tangents: tuple) -> tuple:
+        with plain.scope():
+            return jax.jvp(lambda packed: _pack(twin(*_unpack(packed))), primals, tangents)
+
+    return _unpack(run(_pack(operands)))
+
+
+def parts(x: Value | None) -> tuple | None:
+    """The arrays that stand for `x` in a kernel."""
+    if isinstance(x, Jet):
+        return x.value, x.tangents, x.laplacian
+    return None if x is None else (x,)
+
+
+def narrow_parts(x: Value | None) -> tuple | None:
+    """`parts`, in the types in which the current arithmetic stores them between kernels.
+
+    A model only ever sees float32 values. Where one kernel feeds another, XLA cancels the
+    conversions, and so the values of a pass with half products travel in 16 bits.
+    """
+    if isinstance(x, Jet):
+        return parts(x.narrowed())
+    is_half = x is not None and arithmetic.current().products == "half"
+    return parts(jnp.asarray(x, jnp.float16) if is_half else x)
+
+
+def assemble(arrays: tuple, support: Support | None) -> Value:
+    """The inverse of `parts`."""
+    value = arrays[0].astype(jnp.promote_types(arrays[0].dtype, jnp.float32))
+    return value if support is None else Jet(value, arrays[1], arrays[2], support)
+
+
+def support_of(x: Value) -> Support | None:
+    return x.support if isinstance(x, Jet) else None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Packed:
+    """A jet as a pytree, for as long as JAX has to see its arrays."""
+
+    arrays: Any
+    support: Support = dataclasses.field(metadata={"static": True})
+
+
+def _pack(tree: Any) -> Any:
+    return jax.tree.map(lambda x: _Packed(parts(x), x.support) if isinstance(x, Jet) else x, tree)
+
+
+def _unpack(tree: Any) -> Any:
+    def is_packed(x: Any) -> bool:
+        return isinstance(x, _Packed)
+
+    return jax.tree.map(
+        lambda x: assemble(x.arrays, x.support) if is_packed(x) else x, tree, is_leaf=is_packed
+    )

@@ -1,0 +1,55 @@
+"""Runs the kernels on a CPU, in Triton's interpreter, in the place of their PTX launch."""
+
+import os
+import threading
+
+import jax
+import numpy as np
+from jax.interpreters import mlir
+
+from nnvmc.kernels.call import kernel_p
+
+_one_at_a_time = threading.Lock()  # the interpreter patches Triton's modules while it runs
+_MARGIN = 4096
+
+
+def install():
+    """Call before Triton is first imported."""
+    os.environ["TRITON_INTERPRET"] = "1"
+    import triton.language as tl
+
+    # Constants stay plain numbers here, while the sizes of a tile are `constexpr`.
+    tl.constexpr.__rmod__ = lambda self, other: other % self.value
+    mlir.register_lowering(kernel_p, mlir.lower_fun(_interpret), platform="cpu")
+
+
+def _interpret(*arrays, plan):
+    launch = plan(arrays)
+    shapes, structure = jax.tree.flatten(launch.outputs)
+
+    def run(*arrays):
+        # NaN in and around each array shows up a read out of bounds, or an entry never written.
+        inputs = [_fenced(np.asarray(x)) for x in arrays]
+        outputs = [_fenced(np.full(x.shape, np.nan, x.dtype)) for x in shapes]
+        arguments = jax.tree.unflatten(plan.structure, map(_pointer, inputs))
+        results = jax.tree.unflatten(structure, map(_pointer, outputs))
+        with _one_at_a_time, np.errstate(all="ignore"):
+            launch.kernel[(launch.programs,)](*arguments, results, **launch.constants)
+        for x in outputs:
+            assert np.isnan(x.base[:_MARGIN]).all() and np.isnan(x.base[-_MARGIN:]).all()
+        return outputs
+
+    return jax.pure_callback(run, shapes, *arrays)
+
+
+def _fenced(x):
+    fence = np.full(_MARGIN, np.nan if x.dtype.kind == "f" else -1, x.dtype)
+    return np.concatenate([fence, x.ravel(), fence])[_MARGIN:-_MARGIN].reshape(x.shape)
+
+
+def _pointer(x):
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+
+    kind = tl.pointer_type(getattr(tl, x.dtype.name))
+    return tl.tensor(TensorHandle(np.array([x.ctypes.data], np.uint64), kind), kind)

@@ -1,0 +1,317 @@
+"""Each fused kernel against its twin in float64: on a GPU if there is one, else interpreted."""
+
+import dataclasses
+import importlib.util
+import logging
+
+import interpreter
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import KEY, TINY, positions, python, random_params, system_of
+
+from nnvmc import ops
+from nnvmc.benchmark.cases import row_config
+from nnvmc.build import Problem
+from nnvmc.chunking import Chunking
+from nnvmc.laplacian.forward import Forward
+from nnvmc.ops import elimination, fusion
+from nnvmc.ops.arithmetic import Arithmetic
+from nnvmc.ops.dense import DenseOp
+from nnvmc.ops.jet import Jet, Support
+from nnvmc.ops.norm import layer_norm
+from nnvmc.ops.orbitals import orbital_matrices
+from nnvmc.optim.inverses import invert_all
+from nnvmc.precision import Precision
+from nnvmc.step import Vmc
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+
+WALKERS, N = 3, 5
+DENSE, ONE, PAIR = Support(N), Support(N, (range(N),)), Support(N, (range(N), range(N)))
+MIXED, FLOAT32, SPLIT = (Precision(mode, True) for mode in ("mixed", "float32", "tf32x3"))
+HALF, SINGLE = 2e-3, 1e-5  # tolerances, relative to an array's largest entry
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _kernels_can_run():
+    if jax.default_backend() == "cpu":
+        interpreter.install()
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+@dataclasses.dataclass
+class Random:
+    """An operand: a batch of arrays, or of jets if there is a support."""
+
+    shape: tuple
+    support: Support | None = None
+    tangent_type: str = "float16"
+    laplacian_scale: float = 1.0
+
+    def arrays(self, rng):
+        value, laplacian = rng.normal(size=(2, WALKERS, *self.shape)).astype(np.float32)
+        if self.support is None:
+            return (value,)
+        count = 3 if self.support.rank else 3 * self.support.n_electrons
+        tangents = rng.normal(size=(WALKERS, count, *self.shape)).astype(self.tangent_type)
+        if self.support.rank == 2:  # r_i - r_i does not move
+            tangents[:, :, range(N), range(N)] = 0
+        return value, tangents, np.float32(self.laplacian_scale) * laplacian
+
+
+def compare(operation, arithmetic, operands, tolerances, kernel):
+    """`operation` fused against plain in float64. `tolerances` has one for each array of a jet."""
+    rng = np.random.default_rng(0)
+    arrays = [x and x.arrays(rng) for x in operands]
+
+    def one_walker(arithmetic, arrays):
+        pairs = zip(arrays, operands, strict=True)
+        with arithmetic.scope():
+            return fusion.parts(operation(*(x and fusion.assemble(a, x.support) for a, x in pairs)))
+
+    traced = jax.jit(jax.vmap(lambda a: one_walker(arithmetic, a))).trace(arrays)
+    assert f"nnvmc.kernels.{kernel}" in str(traced.jaxpr)
+    ours = traced.lower().compile()(arrays)
+    with jax.enable_x64(True):
+        wide = jax.tree.map(np.float64, arrays)
+        expected = jax.device_get(jax.jit(jax.vmap(lambda a: one_walker(Arithmetic(), a)))(wide))
+    for x, y, tolerance in zip(ours, expected, tolerances, strict=True):
+        np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * np.abs(y).max())
+
+
+def dense_layer(fan_in, features, activation=ops.tanh, scale=0.7):
+    rng = np.random.default_rng(1)
+    weights = (rng.normal(size=(fan_in, features)) / fan_in**0.5).astype(np.float16)
+    bias = rng.normal(size=features).astype(np.float32)
+
+    def layer(first, second, shared, residual):
+        inputs = [x for x in (first, second) if x is not None]
+        op = DenseOp(activation, scale, lambda y: y)
+        return op(jnp.asarray(weights), bias, inputs, shared, residual)
+
+    return layer
+
+
+DENSE_CASES = {
+    "all parts": [((N, 20), DENSE), ((N, 6), DENSE), ((9,), DENSE), ((N, 70), DENSE)],
+    "sparse among dense": [((N, 16), ONE), ((N, 6), DENSE), None, ((N, 70), ONE)],
+    "one electron": [((N, 7), ONE), None, None, None],
+    "pairs": [((N, N, 4), PAIR), None, None, ((N, N, 70), PAIR)],
+    "pairs made dense": [((N, N, 4), PAIR), None, None, ((N, N, 70), DENSE)],
+}
+
+
+@pytest.mark.parametrize("case", DENSE_CASES.values(), ids=DENSE_CASES)
+def test_dense_layers(case):
+    layer = dense_layer(sum(x[0][-1] for x in case[:3] if x), 70)
+    jets = [x and Random(*x) for x in case]
+    # Only the shared input's tangents are rounded on their way to the Laplacian.
+    tolerances = SINGLE, HALF, HALF if case[2] else SINGLE
+    compare(layer, MIXED.forward_laplacian, jets, tolerances, "dense")
+
+
+def test_dense_layers_in_sampling_and_with_another_activation():
+    arrays = [Random(x[0]) for x in DENSE_CASES["all parts"]]
+    for activation in (ops.tanh, ops.pointwise(jax.nn.silu), None):
+        compare(dense_layer(35, 70, activation), MIXED.sampling, arrays, [HALF], "dense")
+
+
+def test_a_laplacian_far_beyond_float16_passes_through_a_dense_layer():
+    jets = [Random((N, 16), DENSE, laplacian_scale=1e12), None, None, None]
+    compare(dense_layer(16, 8), MIXED.forward_laplacian, jets, (SINGLE, HALF, SINGLE), "dense")
+
+
+@pytest.mark.parametrize(
+    ("precision", "x", "tolerances"),
+    [
+        (MIXED, Random((N, 24), DENSE), (SINGLE, HALF, SINGLE)),
+        (FLOAT32, Random((N, N, 16), PAIR, "float32"), [SINGLE] * 3),
+        (FLOAT32, Random((N, 24)), [SINGLE]),
+    ],
+)
+def test_layer_norm(precision, x, tolerances):
+    scale, offset = np.random.default_rng(1).normal(size=(2, x.shape[-1])).astype(np.float32)
+
+    def norm(x):
+        return layer_norm(x, scale, offset, 1e-2)
+
+    compare(norm, precision.forward_laplacian, [x], tolerances, "norm")
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "x", "tolerances"),
+    [
+        (MIXED.forward_laplacian, Random((N, 2, 6), DENSE), (SINGLE, HALF, HALF)),
+        (SPLIT.forward_laplacian, Random((N, 2, 16), ONE, "float32"), [SINGLE] * 3),
+        (SPLIT.forward_laplacian, Random((7, 1, 6), Support(7), "float32"), [SINGLE] * 3),
+        (FLOAT32.sampling, Random((N, 2, 6)), [SINGLE]),
+        (MIXED.sampling, Random((18, 2, 6)), [HALF]),
+    ],
+)
+def test_attention(arithmetic, x, tolerances):
+    compare(ops.attention, arithmetic, [x] * 3, tolerances, "attention")
+
+
+@pytest.mark.parametrize("n", [1, 4, 5, 18])
+def test_elimination(n):
+    matrices = np.random.default_rng(n).normal(size=(7, n, n)).astype(np.float32)
+    matrices[0] = np.eye(n)[::-1]  # fails without pivoting
+    matrices[1, 0] = 0
+    with FLOAT32.sampling.scope():
+        signs, logs, inverses = jax.jit(elimination.slogdet_and_inverse)(matrices)
+        alone = jax.jit(elimination.slogdet)(matrices)
+    expected = np.linalg.slogdet(np.float64(matrices))
+    for ours in (signs, logs), alone:
+        np.testing.assert_array_equal(ours[0], expected.sign)
+        np.testing.assert_allclose(ours[1], expected.logabsdet, atol=1e-4)
+    regular = np.flatnonzero(expected.sign)
+    products = np.float64(inverses)[regular] @ matrices[regular]
+    np.testing.assert_allclose(products - np.eye(n), 0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("precision", "n_up"), [(MIXED, 3), (FLOAT32, N)])
+def test_determinants_with_their_envelopes(precision, n_up):
+    spins = [rows for rows in (range(n_up), range(n_up, N)) if rows]
+    kind = precision.forward_laplacian.tangent_type("float32")
+    blocks = [Random((len(rows), 2 * N), DENSE, kind) for rows in spins]
+    envelopes = [Random((len(rows), 2 * N), Support(N, (rows,)), "float32") for rows in spins]
+
+    def log_abs(*factors):
+        matrices = orbital_matrices(factors[: len(spins)], factors[len(spins) :])
+        return ops.determinant_sum(matrices).log_abs
+
+    compare(log_abs, precision.forward_laplacian, blocks + envelopes, [1e-4] * 3, "traces")
+
+
+def test_kfacs_inverses_are_as_good_as_choleskys_on_ill_conditioned_factors():
+    rng = np.random.default_rng(0)
+    stacks = []
+    for size in (3, 70):
+        rotation = np.linalg.qr(rng.normal(size=(2, size, size))).Q
+        stacks.append(np.float32(rotation * np.logspace(-5, 0, size) @ rotation.mT))
+    ours, twins = (jax.jit(invert_all, static_argnums=1)(stacks, fused) for fused in (True, False))
+    for stack, inverse, twin in zip(stacks, ours, twins, strict=True):
+        exact = np.linalg.inv(np.float64(stack))
+        assert np.linalg.norm(inverse - exact) < 4 * np.linalg.norm(twin - exact)
+
+
+def vmc_of(name, precision):
+    return Vmc(TINY[name], None, Forward(), None, precision=precision)
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_a_fused_model_has_the_energies_of_float64_on_the_same_rounded_weights(name):
+    system = system_of("LiH", charge=-1)
+    params, r = random_params(TINY[name], system), positions(system, 4)
+    r[0, 0] = system.coords[0] + [1e-6, 0, 0]  # the Laplacians here are far beyond float16
+    arguments = jax.tree.map(np.float32, (params, system, r))
+    ours = jax.jit(vmc_of(name, MIXED).local_energies)(KEY, *arguments)
+    rounded = jax.tree.map_with_path(
+        lambda path, x: np.float16(x) if path[-1].key == "kernel" else x, arguments[0]
+    )
+    with jax.enable_x64(True):
+        wide = jax.tree.map(np.float64, (rounded, *arguments[1:]))
+        expected = jax.jit(vmc_of(name, Precision("float64")).local_energies)(KEY, *wide)
+    np.testing.assert_allclose(ours, expected, rtol=5e-3, atol=0.02)
+
+
+def test_autodiff_and_ensembles_work_through_kernels():
+    system = jax.tree.map(np.float32, system_of("Li"))
+    params = jax.tree.map(np.float32, random_params(TINY["psiformer"], system))
+    r = np.float32(positions(system, 1)[0])
+
+    def log_abs(precision, params):
+        return vmc_of("psiformer", precision).log_abs(params, system, precision.sampling)
+
+    fused, plain = (jax.jit(jax.grad(log_abs(p, params)))(r) for p in (MIXED, Precision("mixed")))
+    np.testing.assert_allclose(fused, plain, rtol=1e-3)
+    ensemble = jax.tree.map(lambda x: np.stack([x, 0.9 * x]), params)
+    fused, plain = (
+        jax.jit(jax.vmap(lambda member, p=p: log_abs(p, member)(r)))(ensemble)
+        for p in (FLOAT32, Precision())
+    )
+    np.testing.assert_allclose(fused, plain, rtol=1e-4)
+
+
+def test_a_layer_too_wide_for_its_kernel_says_so_once(caplog):
+    layer, x = (
+        dense_layer(600, 4),
+        Jet(*(a[0] for a in Random((N, 600), ONE).arrays(np.random.default_rng(0))), ONE),
+    )
+    with MIXED.forward_laplacian.scope(), caplog.at_level(logging.INFO, "nnvmc"):
+        for _ in range(2):
+            assert "nnvmc_kernel" not in str(
+                jax.make_jaxpr(lambda: layer(x, None, None, None).value)()
+            )
+    assert ["wider than 512" in line for line in caplog.messages] == [True]
+
+
+COMPILE = """
+import jax
+from nnvmc.benchmark.cases import row_config
+from nnvmc.build import Problem
+from nnvmc.kernels import device, ptx
+
+device.capability, device.obstacle, jax.default_backend = lambda: %d, lambda: None, lambda: "gpu"
+options = {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"}
+problem = Problem.from_config(row_config("psiformer:H2", options | {"sampler.walkers": "8"}))
+with problem.activated():
+    step = jax.jit(problem.vmc.train_step).trace(problem.state_shapes, problem.system)
+    text = step.lower(lowering_platforms=("cuda",)).as_text()
+print(*{job.result().name for job in ptx._jobs.values() if job.result().name in text})
+"""
+
+
+@pytest.mark.parametrize("capability", [pytest.param(80, marks=pytest.mark.slow), 90])
+def test_every_kernel_compiles_without_a_gpu(capability):
+    done = python("-c", COMPILE % capability, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
+    assert done.returncode == 0, done.stderr
+    names = {"dense", "norm", "attention", "elimination", "traces", "panel", "update"}
+    assert set(done.stdout.split()) == {f"{name}_kernel" for name in names}
+
+
+SHARDED = """
+import jax, numpy as np, interpreter
+from support import KEY, TINY, positions, random_params, system_of
+from nnvmc.laplacian.forward import Forward
+from nnvmc.precision import Precision
+from nnvmc.step import Vmc
+
+interpreter.install()
+system = system_of("Li")
+arguments = random_params(TINY["ferminet"], system), system, positions(system, 6)
+arguments = jax.tree.map(np.float32, arguments)
+vmc = Vmc(TINY["ferminet"], None, Forward(), None, precision=Precision("mixed", True))
+spread = jax.jit(vmc.local_energies).trace(KEY, *arguments)
+assert "f16[3,9,3,6]" in str(spread.jaxpr) and "f16[6,9,3,6]" not in str(spread.jaxpr)
+alone = jax.jit(vmc.batch_energies)(*arguments[:2], np.zeros((6, 2), np.uint32), arguments[2])
+np.testing.assert_allclose(spread.lower().compile()(KEY, *arguments), alone, rtol=1e-3)
+"""
+
+
+def test_each_device_launches_the_kernels_on_its_own_walkers():
+    done = python("-c", SHARDED, timeout=200, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("row", ["ferminet:C2H6", "psiformer:C2H6"])
+def test_full_size_models_equal_their_twins_on_a_gpu(row):
+    if jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+    problem = Problem.from_config(row_config(row, {"sampler.walkers": "250"}))
+    with problem.activated():
+        assert problem.vmc.precision == MIXED
+        state, system = problem.fresh_state(), problem.system
+
+        def energies(precision, chunking):
+            vmc = dataclasses.replace(problem.vmc, precision=precision, chunking=chunking)
+            return jax.jit(vmc.local_energies)(KEY, state.params, system, state.walkers.r)
+
+        fused, chunked = (energies(MIXED, Chunking(walkers)) for walkers in (None, 100))
+        exact = energies(Precision("float32", rounded=True), Chunking())
+    assert np.median(np.abs(fused - exact) / np.abs(exact)) < 1e-3
+    assert np.median(np.abs(fused - chunked) / np.abs(exact)) < 1e-4
