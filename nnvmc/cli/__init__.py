@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import nnvmc
-from nnvmc.cli import benchmark, evaluate, profile, sweep, train
+from nnvmc.cli import audit, benchmark, evaluate, profile, sweep, train
 from nnvmc.cli.arguments import Parser, split_overrides
 from nnvmc.cli.failure import exit_status, report
 from nnvmc.errors import InputError, RunError
@@ -13,6 +13,7 @@ from nnvmc.errors import InputError, RunError
 _COMMANDS = {
     "train": train,
     "evaluate": evaluate,
+    "audit": audit,
     "profile": profile,
     "sweep": sweep,
     "benchmark": benchmark,

@@ -36,6 +36,18 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "--config.KEY=VALUE overrides any key, as in --config.system.molecule=H2."
 
 
+def add_stored_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="the run's work directory")
+    parser.add_argument(
+        "--walkers", type=at_least(1), metavar="N", help="Markov chains (default: the run's own)"
+    )
+    parser.add_argument(
+        "--allow_import",
+        action="store_true",
+        help="import the module of a user's own ansatz, which runs its code",
+    )
+
+
 def read_config(spec: str, overrides: dict[str, str]) -> Any:
     from nnvmc.config import load_config
     from nnvmc.config.overrides import apply_overrides

@@ -3,21 +3,15 @@
 import argparse
 
 from nnvmc.cli import distributed
-from nnvmc.cli.arguments import at_least
+from nnvmc.cli.arguments import add_stored_run, at_least
 from nnvmc.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workdir", required=True, metavar="DIR", help="the run's work directory")
+    add_stored_run(parser)
     own = "(default: the run's own)"
     parser.add_argument("--steps", type=at_least(1), metavar="N", help=f"measurements {own}")
-    parser.add_argument("--walkers", type=at_least(1), metavar="N", help=f"Markov chains {own}")
     parser.add_argument("--seed", type=at_least(0), metavar="N", help=f"random seed {own}")
-    parser.add_argument(
-        "--allow_import",
-        action="store_true",
-        help="import the module of a user's own ansatz, which runs its code",
-    )
     distributed.add_arguments(parser)
 
 

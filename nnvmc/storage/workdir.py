@@ -28,6 +28,7 @@ class Workdir:
         self.unfinished_evaluation = self.root / "evaluation.unfinished.npz"
         self.hartree_fock = self.root / "hartree_fock.npz"
         self.checkpoints = self.root / "checkpoints"
+        self.audit = self.root / "audit.json"
         self.profile = self.root / "profile.json"
         self.profile_page = self.root / "profile.html"
         self.profile_trace = self.root / "profile.trace.json.gz"

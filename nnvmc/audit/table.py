@@ -1,0 +1,41 @@
+"""An audit for the terminal."""
+
+from typing import Any
+
+from nnvmc.report.table import Table
+
+_HEADING = (
+    *("mode", "bias", "noise", "variance", "sampling bias"),
+    *("roughness", "of ln|psi|", "E_L ms", "psi ms"),
+)
+
+
+def as_text(report: dict[str, Any]) -> str:
+    rows = [
+        [
+            mode,
+            f"{row['bias_mha']:.3f} ± {row['bias_error_mha']:.3f}",
+            f"{row['noise_mha']:.3f}",
+            f"+{row['added_variance']:.3%}",
+            f"{row['sampling_bias_mha']:.3f} ± {row['sampling_bias_error_mha']:.3f}",
+            f"{row['roughness_mha']:.4f}",
+            f"{row['roughness_log_psi']:.1e}",
+            f"{row['local_energy_ms']:.2f}",
+            f"{row['log_psi_ms']:.2f}",
+        ]
+        for mode, row in report["modes"].items()
+    ]
+    lines = [
+        f"{report['molecule']}, {report['ansatz']} after {report['training_steps']:,} steps: "
+        f"{report['samples']:,} samples on {report['device']}, {report['kernels']} kernels.",
+        f"Errors against float64 in mHa; times for {report['walkers']:,} walkers.",
+        Table(_HEADING, rows).as_text(),
+    ]
+    return "\n".join(
+        lines
+        + [
+            f"{mode} gave {row['not_finite']:,} values that are not finite, which are left out."
+            for mode, row in report["modes"].items()
+            if row["not_finite"]
+        ]
+    )
