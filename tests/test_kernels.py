@@ -119,6 +119,11 @@ def test_dense_layers_in_sampling_and_with_another_activation():
         compare(dense_layer(35, 70, activation), MIXED.sampling, arrays, [HALF], "dense")
 
 
+def test_the_tangents_of_input_features_are_not_rounded():
+    jets = [Random((N, 8), ONE, "float32"), Random((N, 6), DENSE, "float32"), None, None]
+    compare(dense_layer(14, 8), MIXED.forward_laplacian, jets, (SINGLE, HALF, SINGLE), "dense")
+
+
 def test_a_laplacian_far_beyond_float16_passes_through_a_dense_layer():
     jets = [Random((N, 16), DENSE, laplacian_scale=1e12), None, None, None]
     compare(dense_layer(16, 8), MIXED.forward_laplacian, jets, (SINGLE, HALF, SINGLE), "dense")

@@ -11,6 +11,7 @@ import triton.language as tl
 
 from nnvmc.kernels import device
 from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
+from nnvmc.kernels.tiles import add
 
 MOST_ELECTRONS = 64
 WIDEST_HEAD = 64
@@ -93,7 +94,7 @@ def attention_kernel(
     tl.store(out[0] + places, _dot(p, v, by_feature, VALUE_PRODUCTS), live)
 
     if TANGENTS:
-        # Everything in `curvature` still lacks the factor 2 SCALE, and `crossed` the factor 2.
+        # `curvature` still lacks the factor 2 SCALE, and `crossed` the factor 2.
         curvature, crossed = by_pair, by_feature
         for t in tl.range(TANGENTS, num_stages=STAGES):
             dq = _tangent(query, place, live, electrons, t, STRIDE, TANGENTS, SPARSE)
@@ -103,16 +104,16 @@ def attention_kernel(
             d_log_p = SCALE * (ds - tl.sum(p * ds, 1, keep_dims=True))
             dp = p * d_log_p
             curvature += d_log_p * d_log_p * (0.5 / SCALE)
-            curvature = _dot(dq, dk.T, curvature, TANGENT_PRODUCTS)
-            crossed = _dot(dp, dv, crossed, TANGENT_PRODUCTS)
+            curvature = add(_dot(dq, dk.T, by_pair, TANGENT_PRODUCTS), curvature)
+            crossed = add(_dot(dp, dv, by_feature, TANGENT_PRODUCTS), crossed)
             tangent = _dot(dp, v, _dot(p, dv, by_feature, TANGENT_PRODUCTS), TANGENT_PRODUCTS)
             tl.store(out[1] + _tangent_places(place, t, STRIDE, TANGENTS), tangent, live)
 
         # Loaded afresh, because holding them through the loop would take most of the registers.
         lq, k = tl.load(query[2] + places, live, 0.0), tl.load(key[0] + places, live, 0.0)
-        curvature = _dot(lq, k.T, 2 * curvature, VALUE_PRODUCTS)
+        curvature = add(_dot(lq, k.T, by_pair, VALUE_PRODUCTS), 2 * curvature)
         q, lk = tl.load(query[0] + places, live, 0.0), tl.load(key[2] + places, live, 0.0)
-        curvature = SCALE * _dot(q, lk.T, curvature, VALUE_PRODUCTS)
+        curvature = SCALE * add(_dot(q, lk.T, by_pair, VALUE_PRODUCTS), curvature)
         lp = p * (curvature - tl.sum(p * curvature, 1, keep_dims=True))
         laplacian = _dot(lp, tl.load(value[0] + places, live, 0.0), 2 * crossed, VALUE_PRODUCTS)
         laplacian = _dot(p, tl.load(value[2] + places, live, 0.0), laplacian, VALUE_PRODUCTS)

@@ -15,7 +15,7 @@ import triton.language as tl
 
 from nnvmc.kernels import device
 from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
-from nnvmc.kernels.tiles import load, load_tangent, row_range, store, tangent_rows
+from nnvmc.kernels.tiles import add, load, load_tangent, row_range, store, tangent_rows
 
 WIDEST_INPUTS = 512  # both inputs together, each padded to its tile
 _DEPTH = 64
@@ -37,16 +37,20 @@ def _weight_tile(
 
 
 @triton.jit
-def _add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Triton turns a + b of two products into a chain, in which warps repeat each other's work."""
-    return tl.fma(a, 1.0, b)
-
-
-@triton.jit
 def _tanh(x: tl.tensor) -> tl.tensor:
     """To 5e-7, in six instructions."""
     root = tl.rsqrt(1 + tl.exp2(2.8853900817779268 * x))  # the constant is 2 / ln 2
     return 1 - 2 * root * root
+
+
+@triton.jit
+def _dot(x: tl.tensor, w: tl.tensor) -> tl.tensor:
+    """A float32 x is multiplied as two float16 parts."""
+    high = x.to(tl.float16)
+    if x.dtype == tl.float16:
+        return tl.dot(x, w)
+    else:
+        return add(tl.dot(high, w), tl.dot((x - high).to(tl.float16), w))
 
 
 @triton.jit
@@ -63,9 +67,12 @@ def _product(
 ) -> tl.tensor:
     """x W, for DEPTH inputs at a time.
 
-    A float32 x is multiplied as two float16 parts, scaled so that neither overflows.
+    A float32 x is multiplied as two float16 parts, in a unit that lets neither overflow. The high
+    parts are summed inside the tensor cores, as the tangents are. Those round towards zero, which
+    does no harm only if it shrinks values, tangents and Laplacians alike.
     """
     total = tl.zeros((rows.shape[0], columns.shape[0]), tl.float32)
+    rest, unit = tl.zeros_like(total), tl.full((rows.shape[0], 1), 1e-30, tl.float32)
     for start in tl.range(0, WIDTH, DEPTH, num_stages=STAGES):
         inputs = start + tl.arange(0, DEPTH)
         x = load(array, rows, inputs, WIDTH)
@@ -73,10 +80,14 @@ def _product(
         if x.dtype == tl.float16:
             total = tl.dot(x, w, total)
         else:
-            unit = tl.maximum(tl.max(tl.abs(x), 1, keep_dims=True), 1e-30) * (1 / 1024)
-            x *= 1 / unit
+            larger = tl.maximum(tl.max(tl.abs(x), 1, keep_dims=True) * (1 / 1024), unit)
+            x *= 1 / larger
             high = x.to(tl.float16)
-            total += _add(tl.dot(high, w), tl.dot((x - high).to(tl.float16), w)) * unit
+            total = tl.dot(high, w, total * (unit / larger))
+            rest = tl.dot((x - high).to(tl.float16), w, rest * (unit / larger))
+            unit = larger
+    if array.dtype.element_ty == tl.float32:
+        total = add(total, rest) * unit
     return total
 
 
@@ -118,7 +129,7 @@ def dense_kernel(
         first[0], sources, weights, columns, STARTS[0], WIDTHS[0], FEATURES, DEPTHS[0], STAGES
     )
     if second is not None:
-        y = _add(
+        y = add(
             y,
             _product(
                 second[0], sources, weights, columns, STARTS[1], WIDTHS[1], FEATURES, DEPTHS[1], 1
@@ -146,12 +157,12 @@ def dense_kernel(
             dx = load_tangent(
                 first, sources, t, k1, WIDTHS[0], INPUT_POSITIONS, TANGENTS, SPARSE[0]
             )
-            dy = tl.dot(dx, w1)
+            dy = _dot(dx, w1)
             if second is not None:
                 dx2 = load_tangent(
                     second, sources, t, k2, WIDTHS[1], INPUT_POSITIONS, TANGENTS, SPARSE[1]
                 )
-                dy = _add(dy, tl.dot(dx2, w2))
+                dy = add(dy, _dot(dx2, w2))
             if shared is not None:
                 dy += load(shared[1], walkers * TANGENTS + t, columns, FEATURES)
             if TANH:
@@ -208,7 +219,8 @@ def launch(
     derivative = jax.ShapeDtypeStruct((walkers, tangents, *shape), jnp.float16)
     width_tiles = tuple(map(tile_size, widths))
     extras = bool(shared) + bool(residual)
-    tiling = _tiling(rows, sum(width_tiles), features, tangents, extras)
+    is_wide = bool(tangents) and first[1].dtype == jnp.float32
+    tiling = _tiling(rows, sum(width_tiles) * (1 + is_wide), features, tangents, extras)
     constants = {
         "ROWS": rows,
         "POSITIONS": rows // walkers,

@@ -1,4 +1,4 @@
-"""Loading and storing tiles of arrays and jets.
+"""Loading, storing and adding tiles of arrays and jets.
 
 A kernel sees an array as the tuple (values,), and a jet as (values, tangents, Laplacians), of
 shapes (walkers, positions, width) and (walkers, tangents, positions, width). Rows count walkers
@@ -7,6 +7,15 @@ and positions together, and are 64-bit, since one array of tangents can outgrow 
 
 import triton
 import triton.language as tl
+
+
+@triton.jit
+def add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """a + b, which Triton would fold into a matrix product that made one of them.
+
+    The sum would then be rounded towards zero, and warps might repeat each other's products.
+    """
+    return tl.fma(a, 1.0, b)
 
 
 @triton.jit

@@ -10,7 +10,7 @@ from jax import Array
 from nnvmc.ops import arithmetic, fusion, linear
 from nnvmc.ops.jet import Jet, Support, Value
 from nnvmc.ops.pointwise import tanh
-from nnvmc.ops.products import product
+from nnvmc.ops.products import is_input_layer, product
 from nnvmc.stages import Algorithm
 
 
@@ -90,20 +90,22 @@ class DenseOp:
         from nnvmc.kernels.call import call
 
         first, second = (*inputs, None)[:2]
-        support = None
+        support, parts = None, fusion.narrow_parts
         if isinstance(first, Jet):
             support = _common_support(first, second, shared, residual)
             first, second, residual = (_readable(x, support) for x in (first, second, residual))
             shared = shared and shared.dense()
+            if is_input_layer([x for x in (first, second, shared) if x]):
+                parts = fusion.parts
         pooled = None
         if shared is not None:
-            operands: tuple = fusion.narrow_parts(shared), None, None, None
+            operands: tuple = parts(shared), None, None, None
             below = sum(x.shape[-1] for x in inputs)
             pooled = call(dense.launch, (weights, None), operands, first_weight=below)
         arrays = call(
             dense.launch,
             (weights, bias),
-            (*map(fusion.narrow_parts, (first, second)), pooled, fusion.narrow_parts(residual)),
+            (parts(first), parts(second), pooled, fusion.narrow_parts(residual)),
             positions=self.rows and range(inputs[0].shape[0])[self.rows],
             tanh=bool(self.activation),
             scale=self.scale,

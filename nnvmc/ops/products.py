@@ -5,6 +5,7 @@ presets of the same names, but may put a cheaper one in their place without a wo
 """
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -24,6 +25,7 @@ class Split(NamedTuple):
 
 
 _TF32_BITS, _BFLOAT16_BITS = 10, 7
+_FEW_FEATURES = 128
 SPLITS = {
     "tf32": Split(_TF32_BITS, 1, 0),
     "tf32x3": Split(_TF32_BITS, 2, 1),
@@ -47,8 +49,18 @@ def product(x: Value, matrix: Array) -> Value:
         return _product(mode.products, x, matrix.astype(x.dtype))
     jet, matrix = x if x.ndim > x.support.rank else x.dense(), matrix.astype(x.dtype)
     value, laplacian = (_product(mode.products, y, matrix) for y in (jet.value, jet.laplacian))
-    tangents = _product("half" if mode.half_tangents else mode.products, jet.tangents, matrix)
+    is_half = mode.half_tangents and not is_input_layer([jet])
+    tangents = _product("half" if is_half else mode.products, jet.tangents, matrix)
     return Jet(value, tangents, laplacian, jet.support)
+
+
+def is_input_layer(inputs: Sequence[Jet]) -> bool:
+    """Whether these look like geometric features, whose tangents are never rounded.
+
+    Many of those are the same for every walker, such as the 1/5 of a mean over five electrons,
+    and so would be their rounding errors. That is a bias, not noise.
+    """
+    return all(x.tangents.dtype != jnp.float16 and x.shape[-1] <= _FEW_FEATURES for x in inputs)
 
 
 def _product(kind: str, x: Array, matrix: Array) -> Array:
