@@ -13,7 +13,6 @@ def get_config(size: str = "laptop") -> ConfigDict:
     cfg = default_config()
     cfg.system.molecule = "LiH"
     cfg.ansatz.name = "ferminet"
-    # Longer and less damped steps than the defaults, which are set for large molecules.
     cfg.optimizer.learning_rate = 0.15
     cfg.optimizer.damping = 3e-4
 

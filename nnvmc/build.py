@@ -254,5 +254,5 @@ def _explain_out_of_memory() -> Iterator[None]:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise OutOfMemoryError(
-            "The device ran out of memory. Lower memory.chunk or sampler.walkers."
+            "The device ran out of memory. Lower sampler.walkers or memory.chunk."
         ) from error

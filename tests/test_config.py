@@ -99,7 +99,7 @@ def test_a_users_class_gets_its_options_and_survives_json():
         ("optimizer.damping=nan", "a finite number"),
         ("optimizer.curvature_decay=1", "between 0 and 1"),
         ("xla.cache=maybe", "true or false"),
-        ("precision=float16", "Choose from: auto, float32, float64"),
+        ("precision=float16", "Choose from: auto, float64, float32, mixed"),
     ],
 )
 def test_bad_values_are_refused_by_name(flag, message):

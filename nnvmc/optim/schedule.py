@@ -24,7 +24,9 @@ class DecayingRate:
 class NaturalGradient(DecayingRate):
     """The options and the step rule that both KFAC back ends share."""
 
-    damping: Positive = 1e-3
+    learning_rate: Positive = 0.1
+    decay_steps: Positive = 1000.0
+    damping: Positive = 1e-4
     norm_constraint: Positive = 1e-3
     curvature_decay: Fraction = 0.95
 
