@@ -12,9 +12,10 @@ from user_models import Awkward, Stock
 from nnvmc.objective import gradient_weights
 from nnvmc.optim.adam import Adam
 from nnvmc.optim.inverses import invert_all
-from nnvmc.optim.kfac import Kfac
+from nnvmc.optim.kfac import Factors, Kfac, _Stack
 from nnvmc.optim.kfac_library import KfacJax
-from nnvmc.optim.scores import Scores, summed_outer
+from nnvmc.optim.scores import DenseRecord, Scores, summed_outer
+from nnvmc.precision import Precision
 
 pytestmark = pytest.mark.usefixtures("float64")
 SYSTEM = system_of("LiH", charge=-1)
@@ -104,3 +105,18 @@ def test_gradient_weights_sum_to_zero_and_ignore_a_shift(energies, shift):
 def test_an_outlier_is_clipped_to_five_mean_deviations_from_the_median():
     weights = gradient_weights(jnp.array([0.0] * 99 + [1000.0]), 5.0)
     assert 100 * (weights[-1] - weights[0]) == pytest.approx(50)
+
+
+def test_kfac_survives_the_rounding_of_tensor_cores_on_a_singular_factor():
+    # A walker near a node has made G huge, so A's own ridge is next to nothing.
+    direction = np.full(32, 32**-0.5)
+    a = np.outer(direction, direction) - 4 * np.finfo(np.float32).eps * np.eye(32)
+    factors = {"layer": Factors(np.float32(a)[None], np.float32(1e12 * np.eye(2))[None])}
+    stacks = {"layer": _Stack([], DenseRecord(np.zeros((1, 1, 1, 32)), None, None))}
+    gradients = {"layer": np.ones((1, 32, 2), np.float32)}
+
+    def is_finite(mode):
+        solved = jax.jit(lambda: Kfac()._precondition(stacks, factors, gradients, Precision(mode)))
+        return np.isfinite(solved()["layer"]).all()
+
+    assert is_finite("mixed") and not is_finite("float32")

@@ -7,6 +7,7 @@ are stacked and treated as one batch.
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -19,7 +20,12 @@ from nnvmc.optim.schedule import NaturalGradient
 from nnvmc.optim.scores import DenseRecord, Scores, summed_outer
 from nnvmc.optim.taps import Path
 from nnvmc.optim.ties import untied_layers
+from nnvmc.precision import Precision
 from nnvmc.types import Params
+
+# Tensor cores round each partial sum towards zero. Over 10,000 rows, that moves a factor's
+# smallest eigenvalue down by up to 4 epsilons of its trace.
+_TENSOR_CORE_EPSILONS = 16
 
 
 class Factors(NamedTuple):
@@ -77,7 +83,7 @@ class Kfac(NaturalGradient):
             path: g / (curvature.diagonals[_name(path)] + self.damping)
             for path, g in gradient.items()
         }
-        solved = self._precondition(stacks, curvature.factors, matrices, scores.precision.fused)
+        solved = self._precondition(stacks, curvature.factors, matrices, scores.precision)
         solved, direction = self.constrained_step((solved, direction), (matrices, gradient), step)
         for name, stack in stacks.items():
             for path, matrix in zip(stack.paths, solved[name], strict=True):
@@ -89,16 +95,15 @@ class Kfac(NaturalGradient):
         stacks: dict[str, _Stack],
         factors: dict[str, Factors],
         gradients: dict[str, Array],
-        fused: bool,
+        precision: Precision,
     ) -> dict[str, Array]:
         """U = (A + damping_A)^-1 V (G + damping_G)^-1 / T for each layer's gradient V."""
         positions = {name: stack.record.inputs.shape[2] for name, stack in stacks.items()}
-        damped = {
-            name: jax.vmap(_damp, (0, None))(factors[name], self.damping / positions[name])
-            for name in stacks
-        }
+        epsilons = _TENSOR_CORE_EPSILONS if precision.has_coarse_scores else 1
+        damp = jax.vmap(functools.partial(_damp, epsilons=epsilons), (0, None))
+        damped = {name: damp(factors[name], self.damping / positions[name]) for name in stacks}
         leaves, structure = jax.tree.flatten(damped)
-        inverses = jax.tree.unflatten(structure, invert_all(leaves, fused))
+        inverses = jax.tree.unflatten(structure, invert_all(leaves, precision.fused))
         return {
             name: inverse.inputs @ gradients[name] @ inverse.outputs / positions[name]
             for name, inverse in inverses.items()
@@ -139,7 +144,7 @@ def _batch_factors(record: DenseRecord) -> Factors:
     return Factors(a, g)
 
 
-def _damp(factors: Factors, damping: float) -> Factors:
+def _damp(factors: Factors, damping: float, epsilons: int) -> Factors:
     """Factors whose Kronecker product approximates A (x) G + damping."""
     a, g = factors
     mean_a, mean_g = jnp.trace(a) / len(a), jnp.trace(g) / len(g)
@@ -147,16 +152,17 @@ def _damp(factors: Factors, damping: float) -> Factors:
     a, g = jnp.where(live, a, 0), jnp.where(live, g, 0)
     if len(a) == 1 or len(g) == 1:  # a scalar factor commutes, so the damping can be exact
         one = jnp.ones((1, 1), a.dtype)
-        block = _add_ridge(a * g, damping)
+        block = _add_ridge(a * g, damping, epsilons)
         return Factors(one, block) if len(a) == 1 else Factors(block, one)
     balance = jnp.sqrt(jnp.where(live, mean_a / mean_g, 1))
-    return Factors(_add_ridge(a, damping**0.5 * balance), _add_ridge(g, damping**0.5 / balance))
+    ridges = damping**0.5 * balance, damping**0.5 / balance
+    return Factors(_add_ridge(a, ridges[0], epsilons), _add_ridge(g, ridges[1], epsilons))
 
 
-def _add_ridge(matrix: Array, ridge: Array | float) -> Array:
+def _add_ridge(matrix: Array, ridge: Array | float, epsilons: int) -> Array:
     # A walker near a node can inflate a factor until the ridge drowns in its rounding errors,
     # and the Cholesky factorisation would then fail.
-    floor = jnp.finfo(matrix.dtype).eps * jnp.trace(matrix)
+    floor = epsilons * jnp.finfo(matrix.dtype).eps * jnp.trace(matrix)
     return matrix + jnp.maximum(ridge, floor) * jnp.eye(len(matrix), dtype=matrix.dtype)
 
 

@@ -23,6 +23,8 @@ from nnvmc.types import Params, Psi, System
 
 # Partial sums are added until they hold this many entries: enough to occupy every core of a GPU.
 _ENTRIES_TO_FILL_A_GPU = 2**20
+_SHORTEST_SLICE_TO_HALVE = 256
+_LONGEST_TENSOR_CORE_SUM = 8192  # their rounding errors all point one way, and so add up
 
 
 def summed_outer(x: Array, y: Array) -> Array:
@@ -36,8 +38,10 @@ def summed_outer(x: Array, y: Array) -> Array:
         # No slice may span devices, or its sum would have to cross the network twice.
         slices = n_devices = math.gcd(len(x), jax.device_count())
         entries, wanted = x.shape[-1] * y.shape[-1], n_devices * _ENTRIES_TO_FILL_A_GPU
-        while len(x) % (2 * slices) == 0 and 0 < slices * entries < wanted:
-            if x.size // x.shape[-1] < 256 * slices:  # shorter slices cost more than they gain
+        while len(x) % (2 * slices) == 0 and entries:
+            length = math.prod(x.shape[:-1]) // slices
+            gains = slices * entries < wanted and length >= _SHORTEST_SLICE_TO_HALVE
+            if not gains and (x.dtype != jnp.bfloat16 or length <= _LONGEST_TENSOR_CORE_SUM):
                 break
             slices *= 2
     rows = math.prod(x.shape[:-1]) // slices
