@@ -175,9 +175,10 @@ def test_each_hot_kernel_gets_the_counters_of_its_own_launch():
         metrics = dict.fromkeys(nsight.COUNTERS.values(), f"{i}.5") | {"gpu__time_duration.sum": ns}
         lines += [f'"{i}","{name}","({grid}, 1, 1)","{k}","{x}"' for k, x in metrics.items()]
     traced = [(gemm.replace("T1", "Params"), 9, 7000), ("loop_add_12", 4, 9), ("loop_add_1", 5, 9)]
+    traced.append((gemm, 9, 50_000))  # launched like the others, but with more to do
     kernels = [
         {"longest": {"device_kernel": name, "grid": f"{grid},1,1", "ns": ns}}
         for name, grid, ns in traced
     ]
     nsight.match_counters(kernels, "\n".join(lines))
-    assert [kernel.get("l2_hit_percent") for kernel in kernels] == [3.5, 2.5, None]
+    assert [kernel.get("l2_hit_percent") for kernel in kernels] == [3.5, 2.5, None, None]

@@ -31,7 +31,6 @@ class Sample:
 
     device_kernel: str
     grid: str
-    invocation: int  # among the step's launches of that device kernel, from 1
     ns: float
 
 
@@ -77,12 +76,9 @@ def kernel_table(
         for inner in site.instruction.nested()
     }
     groups: dict[_Key, list[int]] = collections.defaultdict(list)
-    invocations, seen = [], collections.Counter[str]()
     for i, launch in enumerate(launches):
         key = launch.module, launch.instruction or launch.kernel
         groups[fused.get(key, key)].append(i)
-        seen[launch.kernel] += 1
-        invocations.append(seen[launch.kernel])
     loops = {key for key in groups if key in sites and _runs_others(key, sites[key], groups)}
     shares = _share_time(launches, {i for key in loops for i in groups[key]})
 
@@ -90,7 +86,7 @@ def kernel_table(
     for key, members in groups.items():
         longest = max(members, key=shares.__getitem__)
         ms, main = sum(shares[i] for i in members) / 1e6, launches[longest]
-        sample = Sample(main.kernel, main.grid, invocations[longest], main.end - main.start)
+        sample = Sample(main.kernel, main.grid, main.end - main.start)
         kernel = Kernel(key[1], len(members), ms, sample)
         if key in sites:
             counts = collections.Counter(launches[i].kernel for i in members)

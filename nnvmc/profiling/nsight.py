@@ -21,6 +21,8 @@ COUNTERS = {
     "l2_hit_percent": "lts__t_sector_hit_rate.pct",
 }
 _DURATION = "gpu__time_duration.sum"
+_TOLERATED_GAP = 0.25
+_COLD_CACHE_NS = 5000  # ncu empties the caches before each kernel
 _USUAL_PLACES = "usr/local/cuda/bin/ncu", "opt/nvidia/nsight-compute/*/ncu"
 
 
@@ -39,15 +41,14 @@ def add_counters(
     if not kernels:
         _log.warning("Nsight Compute was not run, because the step has no CUDA kernels.")
         return
-    samples = [kernel["longest"] for kernel in kernels]
-    names = "|".join(sorted({_identifier(sample["device_kernel"]) for sample in samples}))
-    invocations = "|".join(sorted({str(sample["invocation"]) for sample in samples}))
+    names = "|".join(sorted({_identifier(x["longest"]["device_kernel"]) for x in kernels}))
     metrics = ",".join([_DURATION, *COUNTERS.values()])
     log = folder / "ncu.csv"
     launcher = [
         *(ncu, "--csv", f"--log-file={log}", f"--metrics={metrics}", "--print-units=base"),
         *("--clock-control=none", "--kernel-name-base=demangled"),
-        f"--kernel-id=::regex:\\b({names})\\b:^({invocations})$",
+        f"--kernel-name=regex:\\b({names})\\b",
+        *("--filter-mode=per-launch-config", "--launch-count=1"),
     ]
     # ncu saves and restores all allocated memory around each pass over a kernel.
     environment = environment | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "LC_NUMERIC": "C"}
@@ -64,7 +65,7 @@ def add_counters(
 
 
 def match_counters(kernels: list[dict], report: str) -> None:
-    """Give each kernel the counters of its own launch in ncu's CSV report."""
+    """Give each kernel the counters of its own launch, or of an equal one, in ncu's CSV report."""
     launches: dict[str, dict[str, str]] = {}
     for row in csv.DictReader(line for line in report.splitlines() if line.startswith('"')):
         launches.setdefault(row["ID"], row)[row["Metric Name"]] = row["Metric Value"]
@@ -78,7 +79,7 @@ def match_counters(kernels: list[dict], report: str) -> None:
             if name.search(launch["Kernel Name"])
             and re.findall(r"\d+", launch["Grid Size"]) == traced["grid"].split(",")
         }
-        if gaps:
+        if min(gaps.values(), default=math.inf) <= _TOLERATED_GAP * traced["ns"] + _COLD_CACHE_NS:
             own = launches[min(gaps, key=gaps.__getitem__)]
             values = {key: _number(own.get(metric)) for key, metric in COUNTERS.items()}
             kernel |= {key: value for key, value in values.items() if math.isfinite(value)}
