@@ -163,6 +163,12 @@ class Problem:
                 self._ansatz_name,
             )
 
+    def check_same_programs(self) -> None:
+        """Refuse a cluster whose processes would compile different steps, and so hang."""
+        vmc = self.vmc
+        fields = {"the use of fused kernels": vmc.precision.fused}
+        cluster.check_same(fields | {"memory.chunk": dataclasses.astuple(vmc.chunking)})
+
     def check_step(self) -> None:
         """Refuse a config for which there is no training step."""
         parallel.check_walkers_divide(self.settings.sampler.walkers)
@@ -227,7 +233,7 @@ class Problem:
         reason = "they do not compute in float64" if self.mode == "float64" else device.obstacle()
         if reason:
             fusion.note_fallback("this run", reason)
-        return not cluster.largest(int(bool(reason)))  # all processes must compile one program
+        return not reason
 
 
 _KEY_SHAPE: Any = jax.ShapeDtypeStruct((2,), jnp.uint32)

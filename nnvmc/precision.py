@@ -27,6 +27,10 @@ class Precision:
     rounded: bool = False  # to compute on the weights of `mixed` in another mode, as a reference
 
     @property
+    def kernels(self) -> str:
+        return "fused" if self.fused else "plain"
+
+    @property
     def sampling(self) -> Arithmetic:
         if self.mode == "mixed":
             return Arithmetic("half", fused=self.fused)

@@ -93,6 +93,7 @@ def evaluate_run(
             flags = {"--steps": n_steps, "--walkers": walkers, "--seed": seed}
             cluster.check_same(flags | {"the run": dataclasses.asdict(checkpoint.header)})
             parallel.check_walkers_divide(settings.sampler.walkers)
+            problem.check_same_programs()
             memory.check_state_fits(problem)
             state = equilibrated_state(problem, checkpoint, settings.sampler.walkers, seed)
             estimate = evaluation.measure(problem, state, n_steps, workdir)

@@ -35,14 +35,16 @@ def start_run(problem: Problem, warnings: list[str]) -> Result:
     config, molecule, workdir = problem.settings.config, problem.molecule, problem.workdir
     cluster.check_same(config | {"workdir": None, "the molecule": dataclasses.asdict(molecule)})
     problem.check_trainable()
+    problem.check_same_programs()
     with workdir.locked(), BackgroundWriter() as writer:
         checkpoint = resume.find_checkpoint(problem)
         params = None if checkpoint else cluster.from_leader(lambda: initial_params(problem))
         _log.info(
-            "%s, %d up and %d down electrons: %s with %s parameters, %d walkers, %s on %s, in %s",
+            "%s, %d up and %d down electrons: %s with %s parameters, %d walkers, %s with %s "
+            "kernels on %s, in %s",
             *(display_name(molecule), molecule.n_up, molecule.n_down, config["ansatz"]["name"]),
             *(f"{problem.n_params:,}", config["sampler"]["walkers"], problem.mode),
-            *(parallel.device_name(), workdir.root),
+            *(problem.vmc.precision.kernels, parallel.device_name(), workdir.root),
         )
         if result := resume.finished_result(problem, checkpoint):
             _log.info("%s is finished; raise train.steps to extend it.", workdir.root)

@@ -64,7 +64,7 @@ def audit(
                 "samples": steps * n_walkers,
                 "walkers": n_walkers,
                 "device": parallel.device_name(),
-                "kernels": "fused" if problem.vmc.precision.fused else "plain",
+                "kernels": problem.vmc.precision.kernels,
                 "versions": package_versions(),
             } | bench.compare(modes)
             write_json(folder.audit, report)

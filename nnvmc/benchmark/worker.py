@@ -27,7 +27,7 @@ def time_step(config: dict[str, Any], n_steps: int, launched: float) -> dict[str
             "compile_s": rig.compile_s,
             "start_s": start_s,
             "precision": problem.mode,
-            "kernels": "fused" if problem.vmc.precision.fused else "plain",
+            "kernels": problem.vmc.precision.kernels,
             "device": parallel.device_name(),
         }
 

@@ -35,9 +35,9 @@ class DenseOp:
         residual: Value | None,
     ) -> Value:
         operands = weights, bias, inputs, shared, residual
-        # In float32 nothing beats cuBLAS, so the kernel is for rounded weights alone.
         mode = arithmetic.current()
         is_half = mode.half_tangents if isinstance(inputs[0], Jet) else mode.products == "half"
+        # Float32 products are bound by arithmetic, which is cuBLAS's strength.
         if not (mode.fused and is_half and weights.dtype == jnp.float16):
             return self._twin(*operands)
         if self.rows and not _can_read_rows(inputs, self.rows):
@@ -151,11 +151,8 @@ def _common_support(
     first: Jet, second: Jet | None, shared: Jet | None, residual: Jet | None
 ) -> Support:
     supports = {x.support for x in (first, second, residual) if x is not None}
-    return (
-        first.support
-        if len(supports) == 1 and shared is None
-        else Support(first.support.n_electrons)
-    )
+    stays_sparse = len(supports) == 1 and shared is None
+    return first.support if stays_sparse else Support(first.support.n_electrons)
 
 
 def _readable(x: Jet | None, support: Support) -> Jet | None:
