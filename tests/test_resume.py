@@ -77,7 +77,7 @@ def test_late_changes_and_an_unreadable_history_are_reported(workdir):
     resaved = (workdir / "train.csv").read_text().replace(",", ";")
     (workdir / "train.csv").write_text(resaved)
     result = again(workdir, optimizer__damping=0.1, evaluate__steps=0)
-    assert "optimizer.damping was 0.001 and is now 0.1" in result.warnings[0]
+    assert "optimizer.damping was 0.0001 and is now 0.1" in result.warnings[0]
     assert "lacks 16 of the 16 steps" in result.warnings[1]
     assert (workdir / "set_aside" / "train.csv").read_text() == resaved
 
