@@ -12,9 +12,11 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnvmc import cluster, parallel, precision, xla
 from nnvmc.ansatz import contract
+from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.chunking import Chunking
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import Settings, resolve
@@ -24,16 +26,22 @@ from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
 from nnvmc.ops import fusion
+from nnvmc.ops.arithmetic import ALL_PAIRS, ListSlots
+from nnvmc.ops.neighbours import longest_segments, slots_for
 from nnvmc.precision import Precision
 from nnvmc.sampling.start import initial_positions
 from nnvmc.step import Stream, Vmc
 from nnvmc.storage.workdir import Workdir
+from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.hartree_fock import pyscf_molecule
 from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.recipe import Recipe
 from nnvmc.types import Laplacian, Params, State, System, Walkers
 
 _log = logging.getLogger(__name__)
+
+_WALKERS_TO_SIZE_LISTS = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Problem:
 
     settings: Settings
     molecule: Molecule
+    given_baseline: Baseline | None = None
+    list_slots: ListSlots | None = None  # unset: enough for fresh walkers
 
     @classmethod
     def from_config(cls, config: Any) -> Self:
@@ -75,9 +85,27 @@ class Problem:
             return "mixed" if jax.default_backend() == "gpu" else "float32"
         return mode
 
+    @property
+    def recipe(self) -> Recipe | None:
+        return self.settings.ansatz.recipe if isinstance(self.settings.ansatz, PauliNet) else None
+
+    @property
+    def cutoff(self) -> float | None:
+        """The reach of the ansatz's neighbour lists, in bohr."""
+        return self.settings.ansatz.cutoff if isinstance(self.settings.ansatz, PauliNet) else None
+
+    @functools.cached_property
+    def baseline(self) -> Any:
+        """The given one, or else what the ansatz's recipe gives; None without a recipe."""
+        return self.given_baseline or (self.recipe and self.recipe.solve(self.molecule)[0])
+
+    def host_system(self, dtype: DTypeLike) -> System:
+        baseline = self.baseline and self.baseline.astype(dtype)
+        return dataclasses.replace(self.molecule.system(dtype), baseline=baseline)
+
     @functools.cached_property
     def system(self) -> System:
-        return parallel.put(self.molecule.system(self.dtype))
+        return parallel.put(self.host_system(self.dtype))
 
     @functools.cached_property
     def laplacian(self) -> Laplacian:
@@ -99,7 +127,8 @@ class Problem:
         s = self.settings
         chunking = Chunking(walkers=s.memory.chunk) if s.memory.chunk else Chunking.for_device()
         components = s.ansatz, s.sampler, self.laplacian, s.optimizer
-        return Vmc(*components, s.train.clip, Precision(self.mode, self._fuses()), chunking)
+        mode, slots = Precision(self.mode, self._fuses()), self.list_slots or self._first_slots()
+        return Vmc(*components, s.train.clip, mode, chunking, slots)
 
     @functools.cached_property
     def exact_vmc(self) -> Vmc:
@@ -113,8 +142,9 @@ class Problem:
     def param_shapes(self) -> Params:
         """The parameters' shapes, found by tracing; refuses an ansatz that breaks the contract."""
         trace = functools.partial(jax.eval_shape, self.settings.ansatz.init_with_output)
+        system = self.system  # outside the `try`, since a baseline's refusals speak for themselves
         try:
-            psi, variables = trace(_KEY_SHAPE, self.system, self._walker_shape)
+            psi, variables = trace(_KEY_SHAPE, system, self._walker_shape)
             chex.assert_shape([psi[0], psi[1]], ())
         except Exception as error:
             raise InputError(
@@ -189,7 +219,7 @@ class Problem:
 
         # A GPU's compiler takes ten times as long over the random number generators.
         with jax.default_device(_host_device()):
-            params = jax.jit(init)(key, self.molecule.system(self.dtype), walkers.r[0])
+            params = jax.jit(init)(key, self.host_system(self.dtype), walkers.r[0])
         # Hosts with different processors could round differently.
         state = new_state(key, cluster.from_leader(lambda: jax.device_get(params)), walkers)
         if self._is_users_ansatz:
@@ -213,7 +243,8 @@ class Problem:
 
     @property
     def _asks_for_pretraining(self) -> bool:
-        return self.settings.pretrain.steps > 0 and self.settings.run.init_from is None
+        has_a_start = self.settings.run.init_from is not None or self.recipe is not None
+        return self.settings.pretrain.steps > 0 and not has_a_start
 
     @property
     def _ansatz_name(self) -> str:
@@ -226,6 +257,12 @@ class Problem:
     @property
     def _walker_shape(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((self.system.n_electrons, 3), self.dtype)
+
+    def _first_slots(self) -> ListSlots:
+        if self.cutoff is None:
+            return ALL_PAIRS
+        system, r = self.molecule.system(float), self.fresh_walkers(_WALKERS_TO_SIZE_LISTS).r
+        return slots_for(system, np.max([longest_segments(system, x, self.cutoff) for x in r], 0))
 
     def _fuses(self) -> bool:
         if self.settings.run.kernels == "plain" or jax.default_backend() == "cpu":

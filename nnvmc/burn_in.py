@@ -7,7 +7,7 @@ import numpy as np
 
 from nnvmc import parallel
 from nnvmc.build import Problem
-from nnvmc.loop import Stepper
+from nnvmc.list_growth import growing_stepper
 from nnvmc.report.progress import Progress
 from nnvmc.types import State
 
@@ -19,7 +19,7 @@ def burn_in(problem: Problem, state: State, n_steps: int) -> State:
     """Equilibrate the walkers and tune the step size. The step counter restarts at zero."""
     if n_steps:
         opt_state, state = state.opt_state, at_step(state, 0)._replace(opt_state=None)
-        stepper = Stepper(problem.vmc.burn_in_step, state, problem.system)
+        stepper = growing_stepper(problem, lambda p: p.vmc.burn_in_step, state)
         seen: list[float] = []
         progress = Progress("burn-in", 0, n_steps, lambda: f"acceptance {seen[-1]:.2f}")
 

@@ -10,7 +10,7 @@ from nnvmc import cluster, diagnostics, parallel
 from nnvmc.build import Problem
 from nnvmc.burn_in import at_step
 from nnvmc.checkpointing import advance
-from nnvmc.loop import Stepper
+from nnvmc.list_growth import growing_stepper
 from nnvmc.report.plots import save_energy_plot
 from nnvmc.report.result import Result, format_energy, package_versions
 from nnvmc.storage.archive import write_archive
@@ -26,7 +26,7 @@ def measure(problem: Problem, state: State, n_steps: int, workdir: Workdir) -> E
     state = at_step(state, 0)._replace(opt_state=None)
     monitor = _EvaluationMonitor(problem, workdir, state)
     state = monitor.resumed(state, n_steps)
-    stepper = Stepper(problem.exact_vmc.evaluate_step, state, problem.system)
+    stepper = growing_stepper(problem, lambda p: p.exact_vmc.evaluate_step, state)
     state = advance(stepper, state, n_steps, problem.settings.checkpoint.every, monitor)
 
     tally = monitor.tally

@@ -25,7 +25,7 @@ class Journal:
     ) -> None:
         self._workdir, self._writer = problem.workdir, writer
         self._folder = CheckpointFolder(problem.workdir)
-        self._keep = problem.settings.checkpoint.keep
+        self._keep, self._baseline = problem.settings.checkpoint.keep, problem.baseline
         config = problem.settings.config
         if checkpoint:  # the flag may be left out later, but the run's origin stays on record
             config = config | {"init_from": checkpoint.header.config["init_from"]}
@@ -66,12 +66,14 @@ class Journal:
     @cluster.leader_only
     def export(self, step: int, params: Any) -> None:
         header = dataclasses.replace(self._header, stage="train", step=step)
-        write_checkpoint(self._workdir.export, header, {"params": params})
+        write_checkpoint(
+            self._workdir.export, header, {"params": params, "baseline": self._baseline}
+        )
 
     def _write(self, header: Header, state: State) -> None:
         if header.training_steps:  # or a power cut could leave a checkpoint without its rows
             flush_to_disk(self._workdir.history)
-        self._folder.save(header, state, self._keep)
+        self._folder.save(header, state, self._keep, self._baseline)
 
 
 def _new_run_id(problem: Problem) -> str:

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from nnvmc.layers.dense import ROUNDED
+from nnvmc.layers.dense import ROUNDED, SCALED
 from nnvmc.ops.arithmetic import Arithmetic
+from nnvmc.ops.filters import Matrix
 from nnvmc.ops.products import SPLITS, to_half
 from nnvmc.types import Params
 
@@ -59,7 +60,11 @@ class Precision:
         if self.mode != "mixed" and not self.rounded:
             return {"params": params}
         flat = flatten_dict(params)
-        rounded = {path: to_half(x) for path, x in flat.items() if path[-1] == "kernel"}
+        rounded: dict[tuple, Any] = {}
+        for path in (path for path in flat if path[-1] == "kernel"):
+            rounded[path] = to_half(flat[path])
+            if any(name.startswith(SCALED) for name in path):
+                rounded[(*path[:-1], SCALED)] = Matrix.in_half(flat[path])
         return {"params": params, ROUNDED: unflatten_dict(rounded)}
 
 

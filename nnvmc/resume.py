@@ -93,7 +93,7 @@ def _checked_newest(problem: Problem) -> Checkpoint | None:
     changes = changed_keys(header.config, problem.settings.config)
     if problem.settings.run.init_from is None:
         changes.pop("init_from", None)
-    conflicts = _molecule_conflicts(header.molecule, problem.molecule)
+    conflicts = molecule_conflicts(header.molecule, problem.molecule)
     conflicts += [_was(key, *pair) for key, pair in changes.items() if key.startswith(_IDENTITY)]
     if conflicts:
         raise InputError(
@@ -110,7 +110,7 @@ def _was(key: str, old: object, new: object) -> str:
     return f"{key} was {old} and is now {new}"
 
 
-def _molecule_conflicts(old: Molecule, new: Molecule) -> list[str]:
+def molecule_conflicts(old: Molecule, new: Molecule) -> list[str]:
     if old.formula != new.formula:
         return [_was("system.molecule", old.formula, new.formula)]
     if old.symbols != new.symbols or not np.allclose(old.coords, new.coords, rtol=0, atol=1e-8):

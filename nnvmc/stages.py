@@ -43,6 +43,7 @@ class Algorithm(_Label):
     GEMM = enum.auto()
     REDUCTION = enum.auto()
     ATTENTION = enum.auto()
+    CONVOLUTION = enum.auto()
     LINEAR_ALGEBRA = enum.auto()
 
 

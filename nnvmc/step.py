@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 from nnvmc import hamiltonian, objective, parallel
 from nnvmc.chunking import Chunking
 from nnvmc.laplacian.forward import Forward
-from nnvmc.ops.arithmetic import Arithmetic
+from nnvmc.ops.arithmetic import ALL_PAIRS, Arithmetic, ListSlots
 from nnvmc.optim.scores import Scores
 from nnvmc.precision import Precision
 from nnvmc.stages import Part, Phase
@@ -62,6 +62,7 @@ class Vmc:
     clip: float = 5.0
     precision: Precision = dataclasses.field(default_factory=Precision)
     chunking: Chunking = dataclasses.field(default_factory=Chunking)  # of the local energies
+    list_slots: ListSlots = ALL_PAIRS  # in sampling and the forward Laplacian
 
     def psi(self, params: Params, system: System, r: Any) -> Psi:
         """The wave function at one walker (electrons, 3), by plain operations."""
@@ -85,7 +86,7 @@ class Vmc:
     @Phase.SAMPLING.scope()
     def sample(self, key: Array, state: State, system: System) -> tuple[Walkers, Array]:
         """The moved walkers and the acceptance."""
-        log_abs = self.log_abs(state.params, system, self.precision.sampling)
+        log_abs = self.log_abs(state.params, system, self._with_lists(self.precision.sampling))
         return self.sampler.move(key, log_abs, system, state.walkers)
 
     @Phase.LOCAL_ENERGY.scope()
@@ -96,8 +97,9 @@ class Vmc:
 
     def batch_energies(self, params: Params, system: System, keys: Array, r: Array) -> Array:
         """`local_energies` on one device, with a key for each walker."""
-        takes_jets = isinstance(self.laplacian, Forward)
-        arithmetic = self.precision.forward_laplacian if takes_jets else Arithmetic()
+        arithmetic = Arithmetic()
+        if isinstance(self.laplacian, Forward):
+            arithmetic = self._with_lists(self.precision.forward_laplacian)
         log_abs = self.log_abs(params, system, arithmetic)
 
         def one_walker(key: Array, r: Array) -> Array:
@@ -151,3 +153,6 @@ class Vmc:
         walkers, _ = self.sample(sample_key, state, system)
         energies = self.local_energies(energy_key, state.params, system, walkers.r)
         return state._replace(step=state.step + 1, walkers=walkers), energies
+
+    def _with_lists(self, arithmetic: Arithmetic) -> Arithmetic:
+        return dataclasses.replace(arithmetic, list_slots=self.list_slots)

@@ -52,7 +52,10 @@ def open_run(
                 "its code. If you trust it, pass allow_import=True, or --allow_import to the "
                 "command."
             )
-    return Problem(resolve(config), checkpoint.header.molecule), checkpoint
+    problem = Problem(resolve(config), checkpoint.header.molecule)
+    if problem.recipe:
+        problem = dataclasses.replace(problem, given_baseline=checkpoint.baseline())
+    return problem, checkpoint
 
 
 def equilibrated_state(

@@ -33,6 +33,7 @@ def dry_run(cfg: ConfigDict) -> dict[str, Any]:
     from nnvmc.build import Problem
     from nnvmc.config.schema import resolve
     from nnvmc.report.messages import reporting
+    from nnvmc.stored_baseline import with_baseline
     from nnvmc.warm_start import initial_params
 
     with reporting():
@@ -40,6 +41,7 @@ def dry_run(cfg: ConfigDict) -> dict[str, Any]:
         settings = dataclasses.replace(settings, xla=dataclasses.replace(settings.xla, cache=False))
         problem = Problem(settings, settings.system.read())
         with problem.activated():
+            problem = with_baseline(problem)
             problem.check_trainable()
             initial_params(problem)
             laplacian = type(problem.laplacian).__name__.lower()

@@ -11,6 +11,7 @@ from nnvmc.build import Problem
 from nnvmc.burn_in import at_step, burn_in, steps_for_trained
 from nnvmc.checkpointing import advance
 from nnvmc.journal import Journal
+from nnvmc.list_growth import with_growing_lists
 from nnvmc.loop import Stepper
 from nnvmc.monitors import RECENT_STEPS, PretrainingMonitor, TrainingMonitor
 from nnvmc.offload import TrainingLoop, compile_training
@@ -21,6 +22,7 @@ from nnvmc.storage.background import BackgroundWriter
 from nnvmc.storage.checkpoint import Checkpoint
 from nnvmc.storage.history import read_history
 from nnvmc.storage.orbitals import cached_orbitals
+from nnvmc.stored_baseline import with_baseline
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.gaussians import GaussianOrbitals
 from nnvmc.tally import Estimate
@@ -34,6 +36,7 @@ def start_run(problem: Problem, warnings: list[str]) -> Result:
     """Start or resume the run. `warnings` grows as the log reports them."""
     config, molecule, workdir = problem.settings.config, problem.molecule, problem.workdir
     cluster.check_same(config | {"workdir": None, "the molecule": dataclasses.asdict(molecule)})
+    problem = with_baseline(problem)
     problem.check_trainable()
     problem.check_same_programs()
     with workdir.locked(), BackgroundWriter() as writer:
@@ -85,7 +88,10 @@ class _Run:
         journal.start_history(int(state.step))
         if loop:
             state, monitor = loop.park(state), TrainingMonitor(journal, settings.train.steps)
-            state = advance(loop, state, settings.train.steps, settings.checkpoint.every, monitor)
+            growing = with_growing_lists(problem, loop, _recompile_training)
+            state = advance(
+                growing, state, settings.train.steps, settings.checkpoint.every, monitor
+            )
         journal.export(int(state.step), state.params)
         return state
 
@@ -112,10 +118,7 @@ class _Run:
         if done >= self.problem.settings.train.steps:
             return None
         _log.info("Compiling the training step.")
-        folder = self.problem.workdir.root if cluster.is_leader() else None
-        loop = compile_training(self.problem, folder)
-        memory.check_fits(self.problem, loop)
-        return loop
+        return _checked_training(self.problem)
 
     def _pretrain(self, state: State) -> State:
         problem, settings = self.problem, self.problem.settings.pretrain
@@ -144,6 +147,17 @@ class _Run:
         if before["optimizer"]["name"] == problem.settings.config["optimizer"]["name"]:
             state = resume.restore_optimizer(checkpoint, state)
         return state
+
+
+def _checked_training(problem: Problem) -> TrainingLoop:
+    loop = compile_training(problem, problem.workdir.root if cluster.is_leader() else None)
+    memory.check_fits(problem, loop)
+    return loop
+
+
+def _recompile_training(problem: Problem, state: State) -> tuple[TrainingLoop, State]:
+    loop = _checked_training(problem)
+    return loop, loop.park(state)
 
 
 def _estimate_from_training(history: dict[str, np.ndarray], n_walkers: int) -> Estimate:

@@ -37,6 +37,7 @@ class System:
     charges: Array  # (nuclei,)
     n_up: int = dataclasses.field(metadata={"static": True})
     n_down: int = dataclasses.field(metadata={"static": True})
+    baseline: Any = None  # a `systems.baseline.Baseline`, for an ansatz that has a `recipe`
 
     @property
     def n_electrons(self) -> int:

@@ -35,7 +35,8 @@ def initial_params(problem: Problem) -> Params | None:
             f"init_from: the parameters in {path} do not fit. They are for {len(old.symbols)} "
             f"nuclei with {old.n_up} up and {old.n_down} down electrons, and this run has "
             f"{len(new.symbols)} with {new.n_up} and {new.n_down}. Start from a run with the same "
-            "counts and model code, or unset init_from."
+            f"counts{', size of baseline' if problem.recipe else ''} and model code, or unset "
+            "init_from."
         ) from None
     _log.info(
         "Starting from %s: %s after %d training steps.",

@@ -31,7 +31,7 @@ class WaveFunction:
         with problem.activated(insist=False):  # a preset matters little to a few calls
             self.params = checkpoint.archive.restore("params", problem.param_shapes)
             # On one device, so that a process of a cluster can make these calls by itself.
-            vmc, system = problem.exact_vmc, jax.device_put(self.molecule.system(problem.dtype))
+            vmc, system = problem.exact_vmc, jax.device_put(problem.host_system(problem.dtype))
 
         def local_energies(params: Any, r: jax.Array) -> jax.Array:
             keys: Any = np.zeros((len(r), 2), np.uint32)  # an exact Laplacian ignores them

@@ -1,5 +1,6 @@
 """Small problems for the tests."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import numpy as np
 import pytest
 
 from nnvmc.ansatz.ferminet import FermiNet
+from nnvmc.ansatz.lapnet import LapNet
+from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.ansatz.psiformer import Psiformer
 from nnvmc.config import default_config
 from nnvmc.config.overrides import apply_overrides
@@ -24,11 +27,16 @@ TINY_OPTIONS = {
     "ferminet": {"layers": 2, "width": 6, "pair_width": 4, "determinants": 2},
     "psiformer": {"layers": 2, "heads": 2, "head_width": 3, "mlp_width": 5, "determinants": 2}
     | {"layer_norm": True},
+    "lapnet": {"layers": 2, "heads": 2, "head_width": 3, "determinants": 2, "layer_norm": True},
+    "paulinet": {"basis": "6-31g", "layers": 2, "width": 7, "filter_width": 5}
+    | {"radial_functions": 6},
 }
 TINY = {
     "ferminet": FermiNet(**TINY_OPTIONS["ferminet"]),
     "psiformer": Psiformer(**TINY_OPTIONS["psiformer"]),
+    "lapnet": LapNet(**TINY_OPTIONS["lapnet"]),
 }
+PAULINET = PauliNet(**TINY_OPTIONS["paulinet"])  # its system must come from `with_baseline`
 # The run of the `original` fixture, with a few checkpoints in each stage.
 STAGED = {"pretrain__steps": 10, "train__steps": 16, "evaluate__steps": 16}
 STAGED |= {"checkpoint__every": 4, "checkpoint__keep": 10}
@@ -41,6 +49,11 @@ on_cpu = pytest.mark.skipif(
 
 def system_of(molecule, **options):
     return SystemSettings(molecule, **options).read().system(float)
+
+
+def with_baseline(ansatz, molecule, **options):
+    baseline, _ = ansatz.recipe.solve(SystemSettings(molecule, **options).read())
+    return dataclasses.replace(system_of(molecule, **options), baseline=baseline)
 
 
 def positions(system, n_walkers, seed=0):

@@ -6,8 +6,11 @@ import pytest
 from scipy.special import softmax
 from support import KEY, TINY, positions, random_params, system_of
 
+from nnvmc import ops
 from nnvmc.ansatz.ferminet import FermiNet
+from nnvmc.ansatz.lapnet import LapNet
 from nnvmc.ansatz.psiformer import Psiformer
+from nnvmc.ops.jet import Positions
 
 pytestmark = pytest.mark.usefixtures("float64")
 each_ansatz = pytest.mark.parametrize("name", TINY)
@@ -20,7 +23,12 @@ def wave_function(name, system):
 
 @pytest.mark.parametrize(
     ("ansatz", "count"),
-    [(FermiNet(), 683_744), (Psiformer(), 1_610_498), (Psiformer(layer_norm=True), 1_614_594)],
+    [
+        (FermiNet(), 683_744),
+        (Psiformer(), 1_610_498),
+        (Psiformer(layer_norm=True), 1_614_594),
+        (LapNet(), 1_746_434),
+    ],
 )
 def test_parameter_counts_on_lih_equal_the_published_codes(ansatz, count):
     shapes = random_params(ansatz, system_of("LiH"))
@@ -46,11 +54,12 @@ def test_antisymmetry_translation_and_decay(name):
 
 
 @pytest.mark.parametrize(("partner", "slope"), [(1, 0.25), (2, 0.5)], ids=["equal", "opposite"])
-def test_psiformer_has_the_electron_electron_cusp(partner, slope):
+@pytest.mark.parametrize("name", ["psiformer", "lapnet"])
+def test_the_electron_electron_cusp(name, partner, slope):
     system = system_of("LiH")
-    params = random_params(TINY["psiformer"], system)
+    params = random_params(TINY[name], system)
     params["jastrow"] = jax.tree.map(lambda a: abs(a) + 0.5, params["jastrow"])
-    log_abs = jax.jit(lambda r: TINY["psiformer"].apply({"params": params}, system, r).log_abs)
+    log_abs = jax.jit(lambda r: TINY[name].apply({"params": params}, system, r).log_abs)
 
     def smooth_part(distance):
         values = []
@@ -95,22 +104,48 @@ def ferminet(p, system, r):
     return determinants(p["head"], system, r, h)
 
 
-def psiformer(p, system, r):
-    def norm(p, x):
-        x = x - x.mean(1, keepdims=True)
-        return p["scale"] * x / np.sqrt(x.var(1, keepdims=True) + 1e-5) + p["offset"]
+def norm(p, x, epsilon=1e-5):
+    x = x - x.mean(1, keepdims=True)
+    return p["scale"] * x / np.sqrt(x.var(1, keepdims=True) + epsilon) + p["offset"]
 
+
+def embedding(p, system, r):
     f, up = features(r[:, None] - system.coords), np.arange(len(r)) < system.n_up
     f = (f * np.log1p(f[..., :1]) / f[..., :1]).reshape(len(r), -1)
-    h = dense(p["embedding"], np.column_stack([f, 2 * up - 1]))
+    return dense(p["embedding"], np.column_stack([f, 2 * up - 1]))
+
+
+def attention(block, steering, x):
+    inputs = {"query": steering, "key": steering, "value": x}
+    q, k, v = (np.hsplit(dense(block[name], y), 2) for name, y in inputs.items())
+    heads = [softmax(q[a] @ k[a].T / np.sqrt(3), 1) @ v[a] for a in range(2)]
+    return dense(block["output"], np.hstack(heads))
+
+
+def psiformer(p, system, r):
+    h = embedding(p, system, r)
     for block in (p["layer_0"], p["layer_1"]):
         x = norm(block["attention_norm"], h)
-        q, k, v = (np.hsplit(dense(block[name], x), 2) for name in ("query", "key", "value"))
-        heads = [softmax(q[a] @ k[a].T / np.sqrt(3), 1) @ v[a] for a in range(2)]
-        h = h + dense(block["output"], np.hstack(heads))
+        h = h + attention(block, x, x)
         x = np.tanh(dense(block["mlp_0"], norm(block["mlp_norm"], h)))
         h = h + np.tanh(dense(block["mlp_1"], x))
-    jastrow = 0.0
+    return with_jastrow(p, system, r, h)
+
+
+def lapnet(p, system, r):
+    g = h = embedding(p, system, r)
+    for block in (p["layer_0"], p["layer_1"]):
+        h = h + attention(
+            block, norm(block["own_norm"], g, 1e-6), norm(block["value_norm"], h, 1e-6)
+        )
+        h = h + np.tanh(dense(block["mlp"], norm(block["mlp_norm"], h, 1e-6)))
+        for name in ("own_0_0", "own_0_1"):
+            g = g + np.tanh(dense(p[name], g))
+    return with_jastrow(p, system, r, h)
+
+
+def with_jastrow(p, system, r, h):
+    jastrow, up = 0.0, np.arange(len(r)) < system.n_up
     for i, j in zip(*np.triu_indices(len(r), 1), strict=True):
         c, name = (0.25, "alpha_same") if up[i] == up[j] else (0.5, "alpha_opposite")
         alpha = p["jastrow"][name][0]
@@ -125,7 +160,9 @@ def test_value_equals_the_equations(name, spin):
     params, psi = wave_function(name, system)
     r = positions(system, 1)[0]
     sign, log_abs = psi(system, r)
-    expected = {"ferminet": ferminet, "psiformer": psiformer}[name](params, system, r)
+    expected = {"ferminet": ferminet, "psiformer": psiformer, "lapnet": lapnet}[name](
+        params, system, r
+    )
     np.testing.assert_allclose(sign * np.exp(log_abs), expected, rtol=1e-9)
 
 
@@ -143,3 +180,23 @@ def test_another_geometry_needs_no_new_trace(name):
     params = jax.jit(TINY[name].init)(KEY, short, r)["params"]
     assert log_abs(params, short, r) != log_abs(params, long, r)
     assert len(traces) == 1
+
+
+def test_lapnets_queries_and_keys_depend_on_their_own_electron_and_carry_three_tangents(
+    monkeypatch,
+):
+    system, ansatz = system_of("LiH"), TINY["lapnet"]
+    params, r = random_params(ansatz, system), positions(system, 1)[0]
+    seen, attend = [], ops.attention
+    monkeypatch.setattr(ops, "attention", lambda *qkv: seen.append(qkv) or attend(*qkv))
+
+    def operands(r):
+        seen.clear()
+        ansatz.apply({"params": params}, system, r)
+        return list(seen)
+
+    others = ~np.eye(4, dtype=bool)
+    _, last_layer = jax.jit(jax.jacfwd(operands))(r)
+    assert [np.abs(x).sum((1, 2, 4))[others].any() for x in last_layer] == [False, False, True]
+    tangents = jax.eval_shape(lambda r: [x.tangents for x in operands(Positions.seed(r))[-1]], r)
+    assert [len(x) for x in tangents] == [3, 3, 12]

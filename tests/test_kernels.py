@@ -15,16 +15,21 @@ from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
 from nnvmc.build import Problem
 from nnvmc.chunking import Chunking
+from nnvmc.kernels.launch import Tiling
 from nnvmc.laplacian.forward import Forward
 from nnvmc.ops import elimination, fusion
 from nnvmc.ops.arithmetic import Arithmetic
+from nnvmc.ops.convolution import Convolution
 from nnvmc.ops.dense import DenseOp
-from nnvmc.ops.jet import Jet, Support
+from nnvmc.ops.filters import Filter, Matrix
+from nnvmc.ops.jet import Jet, Positions, Support
+from nnvmc.ops.neighbours import electron_neighbours, nuclear_neighbours
 from nnvmc.ops.norm import layer_norm
 from nnvmc.ops.orbitals import orbital_matrices
 from nnvmc.optim.inverses import invert_all
 from nnvmc.precision import Precision
 from nnvmc.step import Vmc
+from nnvmc.types import System
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
@@ -158,6 +163,67 @@ def test_layer_norm(precision, x, tolerances):
 )
 def test_attention(arithmetic, x, tolerances):
     compare(ops.attention, arithmetic, [x] * 3, tolerances, "attention")
+
+
+@pytest.mark.parametrize(
+    ("precision", "supports", "tolerances"),
+    [
+        (MIXED, (ONE, ONE, DENSE), (SINGLE, HALF, HALF)),
+        (SPLIT, (ONE, ONE, DENSE), [SINGLE] * 3),
+        (SPLIT, (ONE, DENSE, ONE), [SINGLE] * 3),
+    ],
+)
+def test_attention_with_some_one_electron_operands(precision, supports, tolerances):
+    kind = precision.forward_laplacian.tangent_type("float32")
+    operands = [Random((N, 2, 6), support, kind) for support in supports]
+    compare(ops.attention, precision.forward_laplacian, operands, tolerances, "attention")
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "n_up", "features", "cutoff", "tolerances"),
+    [
+        (MIXED.forward_laplacian, 3, Random((N, 20), DENSE), None, (SINGLE, HALF, SINGLE)),
+        (FLOAT32.forward_laplacian, 3, Random((N, 16), DENSE, "float32"), 2.5, [SINGLE] * 3),
+        (FLOAT32.forward_laplacian, N, Random((N, 6)), None, [SINGLE] * 3),
+        (FLOAT32.forward_laplacian, 3, Random((19, 6)), 2.5, [SINGLE] * 3),
+        (MIXED.sampling, 3, Random((N, 6)), 2.5, [HALF]),
+    ],
+    ids=["mixed", "cutoff", "constant features", "nuclei", "sampling"],
+)
+def test_convolution(arithmetic, n_up, features, cutoff, tolerances):
+    compare_convolution(arithmetic, N, n_up, features, cutoff, tolerances)
+
+
+@pytest.mark.parametrize("slots", [None, 1, 3])
+def test_convolution_over_segments_of_several_tiles_and_over_lists(slots, monkeypatch):
+    from nnvmc.kernels import convolution
+
+    monkeypatch.setattr(convolution, "_tiling", lambda slots: Tiling(8, 2, 1))
+    arithmetic = dataclasses.replace(FLOAT32.forward_laplacian, list_slots=(slots, None))
+    features = Random((6, 6), Support(6), "float32")
+    compare_convolution(arithmetic, 6, 5, features, 2.0, [SINGLE] * 3)
+
+
+def compare_convolution(arithmetic, n, n_up, features, cutoff, tolerances):
+    """Features that are not the `n` electrons' belong to nuclei."""
+    rng, (n_senders, width) = np.random.default_rng(2), features.shape
+    coords = np.float32(rng.normal(size=(n_senders, 3)))
+    system, of_nuclei = System(coords, np.ones(n_senders), n_up, n - n_up), n_senders != n
+    is_mixed = arithmetic.half_tangents or arithmetic.products == "half"
+
+    def random_filter():
+        hidden, bias, output = (np.float32(rng.normal(size=s)) for s in ((7, 9), 9, (9, width)))
+        matrix = Matrix.in_half if is_mixed else Matrix
+        return Filter(matrix(hidden), bias, matrix(output))
+
+    find = nuclear_neighbours if of_nuclei else electron_neighbours
+    filters = {kind: random_filter() for kind in find(system, coords, None).all_pairs}
+
+    def convolve(r, h):
+        near, r = find(system, r, cutoff), Positions.seed(r) if len(tolerances) > 1 else r
+        return Convolution(cutoff)(filters, r, coords if of_nuclei else None, h, near)
+
+    compare(convolve, arithmetic, [Random((n, 3)), features], tolerances, "convolution")
 
 
 @pytest.mark.parametrize("n", [1, 4, 5, 18])

@@ -1,12 +1,11 @@
 """Psiformer (von Glehn, Spencer and Pfau, arXiv:2211.13672)."""
 
 import flax.linen as nn
-import jax.numpy as jnp
 
 from nnvmc import ops
+from nnvmc.ansatz.features import log_scaled_features
 from nnvmc.layers import Dense, LayerNorm, OrbitalHead, PadeJastrow
 from nnvmc.ops import Value
-from nnvmc.stages import Part
 from nnvmc.types import Count, Psi, System
 
 
@@ -30,21 +29,11 @@ class Psiformer(nn.Module):
     def orbitals(self, system: System, r: Value) -> Value:
         """The (determinants, electrons, orbitals) matrices."""
         displacements, distances = ops.electron_nucleus(r, system.coords)
-        features = _features(system, displacements, distances)
+        features = log_scaled_features(system, displacements, distances)
         h = Dense(self.heads * self.head_width, use_bias=False, name="embedding")(features)
         for layer in range(self.layers):
             h = _Block(self.heads, self.mlp_width, self.layer_norm, name=f"layer_{layer}")(h)
         return OrbitalHead(self.determinants, name="head")(system, h, distances)
-
-
-@Part.FEATURES.scope()
-def _features(system: System, displacements: Value, distances: Value) -> Value:
-    """They grow only logarithmically, which keeps attention stable in large molecules."""
-    n = system.n_electrons
-    length = ops.log1p(distances)[..., None]
-    scaled = ops.concatenate([length, displacements * (length / distances[..., None])], -1)
-    spins = jnp.where(jnp.arange(n) < system.n_up, 1, -1).astype(distances.dtype)
-    return ops.concatenate([scaled.reshape(n, -1), spins[:, None]], -1)
 
 
 class _Block(nn.Module):

@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 
 from nnvmc import parallel, precision
 from nnvmc.audit import errors
@@ -136,8 +135,9 @@ class _Bench:
 
         results, times = [], {}
         with precision.scope(mode.mode):
-            system = self.problem.molecule.system(np.float32)
-            constants = parallel.put(optax.tree.cast((self.params, system), dtype))
+            given = self.params, self.problem.host_system(np.float32)
+            cast = jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, given)
+            constants = parallel.put(cast)
             by_walker = parallel.state_sharding().walkers.r
             batches = [parallel.put(r.astype(dtype), by_walker) for r in self.batches]
             for name, function in {"local_energy_ms": energies, "log_psi_ms": log_abs}.items():

@@ -21,14 +21,27 @@ _MODELS: dict[str, dict[str, Any]] = {
     "ferminet": _FERMINET,
     "psiformer": {"name": "psiformer", "layers": 4, "heads": 4, "head_width": 64}
     | {"mlp_width": 256, "determinants": 16, "layer_norm": True},
+    "lapnet": {"name": "lapnet", "layers": 4, "heads": 4, "head_width": 64}
+    | {"determinants": 16, "layer_norm": False},
+    "paulinet": {"name": "paulinet", "basis": "6-311g", "layers": 3, "width": 128}
+    | {"filter_width": 64, "radial_functions": 32},
     "small": _FERMINET | {"layers": 3, "width": 64, "pair_width": 16, "determinants": 4},
 }
 _WALKERS = {"small": {"sampler.walkers": "512"}}
+_CHAIN_SPACING = 1.8  # bohr
+_CHAIN = {"ansatz.cutoff": "8", "sampler.walkers": "64"}
 
-GPU_ROWS = [f"{a}:{m}" for a in ("ferminet", "psiformer") for m in ("LiH", "CH4", "C2H6", "C4H4")]
+_MOLECULES = "LiH", "CH4", "C2H6", "C4H4"
+GPU_ROWS = [f"{model}:{name}" for model in _MODELS if model != "small" for name in _MOLECULES]
 CPU_ROWS = ["small:LiH"]
 PEERS_ENGINE = {"laplacian.name": "folx", "optimizer.name": "kfac_jax"}
 PEERS_ENGINE |= {"precision": "float32", "kernels": "plain"}
+
+
+def chain_config(n_atoms: int, overrides: dict[str, str]) -> dict[str, Any]:
+    """PauliNet with a cutoff, on a hydrogen chain."""
+    atoms = "; ".join(f"H 0 0 {_CHAIN_SPACING * i:.1f}" for i in range(n_atoms))
+    return row_config(f"paulinet:{atoms}", _CHAIN | {"system.unit": "bohr"} | overrides)
 
 
 def row_config(row: str, overrides: dict[str, str]) -> dict[str, Any]:

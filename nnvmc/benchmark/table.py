@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from nnvmc import isolation
-from nnvmc.benchmark.cases import CPU_ROWS, GPU_ROWS, PEERS_ENGINE, row_config
+from nnvmc.benchmark.cases import CPU_ROWS, GPU_ROWS, PEERS_ENGINE, chain_config, row_config
+from nnvmc.benchmark.convolution import time_ideas, time_lists
 from nnvmc.benchmark.worker import count_exchange, time_step
 from nnvmc.errors import InputError, RunError
 from nnvmc.storage.files import write_json
@@ -55,15 +57,48 @@ def run_exchange(
     print(f"{'row':<18}{'summed MB':>11}{'gathered MB':>13}{'collectives':>13}", flush=True)
     table = []
     for name, config in zip(names, configs, strict=True):
-        try:
-            row = isolation.call(count_exchange, {"config": config}, simulated)
-        except isolation.WorkerError as error:
-            raise InputError(str(error)) if error.status == "refused" else error from None
+        row = _in_fresh_process(count_exchange, {"config": config}, simulated)
         table.append(_identity(name, config) | {"devices": n_devices} | row)
         sizes = f"{row['summed_bytes'] / 1e6:11.3f}{row['gathered_bytes'] / 1e6:13.3f}"
         print(f"{name:<18}{sizes}{row['collectives']:13d}", flush=True)
         if path:
             write_json(path, table)
+
+
+def run_convolution(
+    rows: str | None,
+    chains: Sequence[int],
+    overrides: dict[str, str],
+    n_steps: int,
+    path: Path | None,
+) -> None:
+    """Print the convolution's time on `chains` of so many atoms, or else idea by idea on `rows`."""
+    _check_writable(path)
+    if chains:
+        configs = {f"paulinet:H{n}_chain": chain_config(n, overrides) for n in chains}
+    else:
+        rows = rows or ("paulinet:LiH" if _backend() == "cpu" else "paulinet:C4H4")
+        configs = {name: row_config(name, overrides) for name in rows.split(",")}
+    if any(config["ansatz"]["name"] != "paulinet" for config in configs.values()):
+        raise InputError("Only PauliNet has a convolution. Use rows such as paulinet:C4H4.")
+    print(f"{'row':<22}{'pass':<8}{'way':<30}{'ms':>9}{'temporary MB':>14}", flush=True)
+    table = []
+    for name, config in configs.items():
+        arguments = {"config": config, "n_steps": n_steps}
+        for row in _in_fresh_process(time_lists if chains else time_ideas, arguments):
+            table.append({"row": name, "walkers": config["sampler"]["walkers"]} | row)
+            figures = f"{row['ms']:9.3f}{row['temporary_bytes'] / 1e6:14.1f}"
+            print(f"{name:<22}{row['pass']:<8}{row['way']:<30}{figures}", flush=True)
+        if path:
+            write_json(path, table)
+    print("{device}, {precision}, {kernels} kernels, {walkers} walkers".format_map(table[0]))
+
+
+def _in_fresh_process(*call: Any) -> Any:
+    try:
+        return isolation.call(*call)
+    except isolation.WorkerError as error:
+        raise InputError(str(error)) if error.status == "refused" else error from None
 
 
 def _check_writable(path: Path | None) -> None:

@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rows",
         metavar="MODEL:MOLECULE,...",
-        help="models are ferminet, psiformer and small (default on a GPU: the first two on LiH, "
-        "CH4, C2H6 and C4H4; on a CPU: small:LiH)",
+        help="models are ferminet, psiformer, lapnet, paulinet and small (default on a GPU: the "
+        "first four on LiH, CH4, C2H6 and C4H4; on a CPU: small:LiH)",
     )
     parser.add_argument("--steps", type=at_least(1), default=20, metavar="N", help="timed steps")
     parser.add_argument(
@@ -27,15 +27,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="time nothing, but count the bytes that N simulated devices exchange",
     )
+    parser.add_argument(
+        "--convolution",
+        action="store_true",
+        help="time one of PauliNet's convolutions, adding one optimisation after another",
+    )
+    parser.add_argument(
+        "--chains",
+        type=_sizes,
+        metavar="N,N",
+        help="time that convolution on hydrogen chains, over all pairs and over neighbour lists",
+    )
     parser.epilog = "--config.KEY=VALUE changes every row, as in --config.laplacian.name=jvp."
 
 
-def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from nnvmc.benchmark.table import run_benchmark, run_exchange
+def _sizes(text: str) -> list[int]:
+    return [at_least(2)(part) for part in text.split(",")]
 
-    if arguments.exchange:
-        if arguments.peers:
-            raise InputError("--exchange times nothing, so it cannot time the peers. Drop one.")
-        run_exchange(arguments.rows, overrides, arguments.exchange, arguments.json)
+
+def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
+    from nnvmc.benchmark.table import run_benchmark, run_convolution, run_exchange
+
+    a = arguments
+    given = [f"--{x}" for x in ("exchange", "peers", "convolution", "chains") if getattr(a, x)]
+    if len(given := given + ["--rows"] * bool(a.chains and a.rows)) > 1:
+        raise InputError(f"{given[0]} and {given[1]} ask for different measurements. Drop one.")
+    if a.exchange:
+        run_exchange(a.rows, overrides, a.exchange, a.json)
+    elif a.convolution or a.chains:
+        run_convolution(a.rows, a.chains, overrides, a.steps, a.json)
     else:
-        run_benchmark(arguments.rows, overrides, arguments.steps, arguments.peers, arguments.json)
+        run_benchmark(a.rows, overrides, a.steps, a.peers, a.json)

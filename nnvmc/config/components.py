@@ -18,6 +18,8 @@ BUILTIN = {
     "ansatz": {
         "ferminet": "nnvmc.ansatz.ferminet:FermiNet",
         "psiformer": "nnvmc.ansatz.psiformer:Psiformer",
+        "lapnet": "nnvmc.ansatz.lapnet:LapNet",
+        "paulinet": "nnvmc.ansatz.paulinet:PauliNet",
     },
     "sampler": {
         "metropolis": "nnvmc.sampling.metropolis:Metropolis",

@@ -52,6 +52,45 @@ def _tangent(
 
 
 @triton.jit
+def _own_logits(
+    p: tl.tensor,
+    q: tl.tensor,
+    k: tl.tensor,
+    dq: tl.tensor,
+    dk: tl.tensor,
+    is_diagonal: tl.tensor,
+    SCALE: tl.constexpr,
+    PRODUCTS: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Along one axis, if q_i and k_i move with r_i alone: P, C, and the axis's `curvature`.
+
+    Electron e then moves p_ij by [i = e] P_ij + C_ie ([j = e] - p_ij). The curvature lacks terms
+    that are the same along a row, which cancel.
+    """
+    zeros = tl.zeros_like(p)
+    a, b = SCALE * _dot(dq, k.T, zeros, PRODUCTS), SCALE * _dot(q, dk.T, zeros, PRODUCTS)
+    a -= tl.sum(p * a, 1, keep_dims=True)
+    own = tl.where(is_diagonal, b, 0.0)
+    squares = a * (a + 2 * (own - tl.sum(p * own, 1, keep_dims=True))) + b * b * (1 - 2 * p)
+    crossed = tl.where(is_diagonal, _dot(dq, dk.T, zeros, PRODUCTS), 0.0)
+    return (p * a).to(dq.dtype), (p * b).to(dq.dtype), squares * (0.5 / SCALE) + crossed
+
+
+@triton.jit
+def _through_mixing(
+    p: tl.tensor,
+    dp: tl.tensor,
+    v: tl.tensor,
+    dv: tl.tensor,
+    crossed: tl.tensor,
+    PRODUCTS: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    zeros = tl.zeros_like(crossed)
+    crossed = add(_dot(dp, dv, zeros, PRODUCTS), crossed)
+    return _dot(dp, v, _dot(p, dv, zeros, PRODUCTS), PRODUCTS), crossed
+
+
+@triton.jit
 def attention_kernel(
     query: tl.tuple,
     key: tl.tuple,
@@ -63,7 +102,8 @@ def attention_kernel(
     WIDTH: tl.constexpr,
     SCALE: tl.constexpr,
     TANGENTS: tl.constexpr,
-    SPARSE: tl.constexpr,
+    SPARSE_LOGITS: tl.constexpr,
+    SPARSE_VALUES: tl.constexpr,
     VALUE_PRODUCTS: tl.constexpr,
     TANGENT_PRODUCTS: tl.constexpr,
     ROW_TILE: tl.constexpr,
@@ -96,18 +136,37 @@ def attention_kernel(
     if TANGENTS:
         # `curvature` still lacks the factor 2 SCALE, and `crossed` the factor 2.
         curvature, crossed = by_pair, by_feature
-        for t in tl.range(TANGENTS, num_stages=STAGES):
-            dq = _tangent(query, place, live, electrons, t, STRIDE, TANGENTS, SPARSE)
-            dk = _tangent(key, place, live, electrons, t, STRIDE, TANGENTS, SPARSE)
-            dv = _tangent(value, place, live, electrons, t, STRIDE, TANGENTS, SPARSE)
-            ds = _dot(q, dk.T, _dot(dq, k.T, by_pair, TANGENT_PRODUCTS), TANGENT_PRODUCTS)
-            d_log_p = SCALE * (ds - tl.sum(p * ds, 1, keep_dims=True))
-            dp = p * d_log_p
-            curvature += d_log_p * d_log_p * (0.5 / SCALE)
-            curvature = add(_dot(dq, dk.T, by_pair, TANGENT_PRODUCTS), curvature)
-            crossed = add(_dot(dp, dv, by_feature, TANGENT_PRODUCTS), crossed)
-            tangent = _dot(dp, v, _dot(p, dv, by_feature, TANGENT_PRODUCTS), TANGENT_PRODUCTS)
-            tl.store(out[1] + _tangent_places(place, t, STRIDE, TANGENTS), tangent, live)
+        if SPARSE_LOGITS:
+            is_diagonal = index[:, None] == index[None, :]
+            for axis in range(3):
+                own = _tangent_places(place, axis, STRIDE, 3)
+                dq, dk = tl.load(query[1] + own, live, 0.0), tl.load(key[1] + own, live, 0.0)
+                q, k = tl.load(query[0] + places, live, 0.0), tl.load(key[0] + places, live, 0.0)
+                by_query, by_key, terms = _own_logits(
+                    p, q, k, dq, dk, is_diagonal, SCALE, TANGENT_PRODUCTS
+                )
+                curvature += terms
+                for mover in tl.range(ELECTRONS, num_stages=STAGES):
+                    t = 3 * mover + axis
+                    dv = _tangent(value, place, live, electrons, t, STRIDE, TANGENTS, SPARSE_VALUES)
+                    is_mover = (index % ELECTRONS == mover).to(by_key.dtype)
+                    pull = by_key * is_mover[None, :]
+                    dp = pull - tl.sum(pull, 1, keep_dims=True) * p.to(pull.dtype)
+                    dp += is_mover[:, None] * by_query
+                    tangent, crossed = _through_mixing(p, dp, v, dv, crossed, TANGENT_PRODUCTS)
+                    tl.store(out[1] + _tangent_places(place, t, STRIDE, TANGENTS), tangent, live)
+        else:
+            for t in tl.range(TANGENTS, num_stages=STAGES):
+                dq = _tangent(query, place, live, electrons, t, STRIDE, TANGENTS, False)
+                dk = _tangent(key, place, live, electrons, t, STRIDE, TANGENTS, False)
+                dv = _tangent(value, place, live, electrons, t, STRIDE, TANGENTS, SPARSE_VALUES)
+                ds = _dot(q, dk.T, _dot(dq, k.T, by_pair, TANGENT_PRODUCTS), TANGENT_PRODUCTS)
+                d_log_p = SCALE * (ds - tl.sum(p * ds, 1, keep_dims=True))
+                dp = p * d_log_p
+                curvature += d_log_p * d_log_p * (0.5 / SCALE)
+                curvature = add(_dot(dq, dk.T, by_pair, TANGENT_PRODUCTS), curvature)
+                tangent, crossed = _through_mixing(p, dp, v, dv, crossed, TANGENT_PRODUCTS)
+                tl.store(out[1] + _tangent_places(place, t, STRIDE, TANGENTS), tangent, live)
 
         # Loaded afresh, because holding them through the loop would take most of the registers.
         lq, k = tl.load(query[2] + places, live, 0.0), tl.load(key[0] + places, live, 0.0)
@@ -124,7 +183,8 @@ def launch(query: Any, key: Any, value: Any, *, products: tuple[str, str]) -> La
     """`products` names those of the values, and those of the tangents."""
     walkers, n, heads, width = query[0].shape
     tangents = 3 * n if len(query) > 1 else 0
-    tiling = _tiling(n, width, tangents, products[1])
+    sparse_logits = tangents > 0 and query[1].shape[1] < tangents
+    tiling = _tiling(n, width, tangents > 0 and not sparse_logits, products[1])
     constants = {
         "WALKERS": walkers,
         "ELECTRONS": n,
@@ -132,7 +192,8 @@ def launch(query: Any, key: Any, value: Any, *, products: tuple[str, str]) -> La
         "WIDTH": width,
         "SCALE": width**-0.5,
         "TANGENTS": tangents,
-        "SPARSE": tangents > 0 and query[1].shape[1] < tangents,
+        "SPARSE_LOGITS": sparse_logits,
+        "SPARSE_VALUES": tangents > 0 and value[1].shape[1] < tangents,
         "VALUE_PRODUCTS": products[0],
         "TANGENT_PRODUCTS": products[1],
         "ROW_TILE": tiling.rows,
@@ -140,19 +201,20 @@ def launch(query: Any, key: Any, value: Any, *, products: tuple[str, str]) -> La
         "STAGES": tiling.stages,
     }
     derivative = tangents and query[1].update(shape=(walkers, tangents, n, heads, width))
+    products_of_jets = 6 + (3 * tangents + 9 if sparse_logits else 6 * tangents)
     return Launch(
         attention_kernel,
         (query[0], derivative, query[0]) if tangents else query,
         tiles(walkers, tiling.rows // n) * heads,
         tiling.warps,
-        2 * n * query[0].size * (6 * tangents + 6 if tangents else 2),
+        2 * n * query[0].size * (products_of_jets if tangents else 2),
         constants,
     )
 
 
-def _tiling(n: int, width: int, tangents: int, products: str) -> Tiling:
+def _tiling(n: int, width: int, dense_logits: bool, products: str) -> Tiling:
     rows, is_hopper = tile_size(n), device.capability() == 90
-    if tangents and n > 16 and products == "half" and is_hopper:
+    if dense_logits and n > 16 and products == "half" and is_hopper:
         rows = 64  # from which it multiplies straight out of shared memory
     warps = rows // (4 if products == "ieee" else 16)
     return Tiling(rows, tile_size(width), warps, 3 if is_hopper and products == "half" else 2)

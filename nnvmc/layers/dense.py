@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 
 import flax.linen as nn
+from jax import Array
+from jax.nn.initializers import Initializer
+from jax.typing import DTypeLike
 
 from nnvmc.ops import Value
 from nnvmc.ops.dense import DenseOp
@@ -10,21 +13,25 @@ from nnvmc.ops.dense import DenseOp
 ROUNDED = "rounded"
 """The Flax collection whose weight matrices, where it is given, stand in for the parameters."""
 
+SCALED = "filter"
+"""Layers under a module whose name starts so are also given a `Matrix` of this name in ROUNDED."""
+
 
 class Dense(nn.Module):
     """y = scale * (activation([inputs...; shared] W + b) + residual).
 
-    W ~ Normal(1 / fan_in) and b ~ Normal(1). Each of `inputs` is (*positions, width). `shared` is
-    one vector that is the same at every position, and is multiplied once rather than once for
-    each. `rows` picks some of the inputs' rows. Given here, that slice, the activation and the
-    residual cost no extra pass over the tangents.
+    Unless told otherwise, W ~ Normal(1 / fan_in) and b ~ Normal(1). Each of `inputs` is
+    (*positions, width). `shared` is one vector that is the same at every position, and is
+    multiplied once rather than once for each. `rows` picks some of the inputs' rows. Given here,
+    that slice, the activation and the residual cost no extra pass over the tangents.
     """
 
     features: int
     use_bias: bool = True
     activation: Callable[[Value], Value] | None = None
+    kernel_init: Initializer | None = None
+    bias_init: Initializer = nn.initializers.normal(1.0)
 
-    @nn.compact
     def __call__(
         self,
         *inputs: Value,
@@ -33,19 +40,23 @@ class Dense(nn.Module):
         scale: float = 1.0,
         rows: slice | None = None,
     ) -> Value:
-        dtype = inputs[0].dtype
         fan_in = sum(x.shape[-1] for x in (*inputs, shared) if x is not None)
-        kernel_init = nn.initializers.normal(fan_in**-0.5)
-        kernel = self.param("kernel", kernel_init, (fan_in, self.features), dtype)
-        bias = None
-        if self.use_bias:
-            bias = self.param("bias", nn.initializers.normal(1.0), (self.features,), dtype)
+        kernel, bias = self.weights(fan_in, inputs[0].dtype)
 
         def tap(output: Value) -> Value:
             return self.affine(output, [x[rows] for x in inputs] if rows else inputs, shared)
 
         layer = DenseOp(self.activation, scale, tap, rows)
         return layer(self.get_variable(ROUNDED, "kernel", kernel), bias, inputs, shared, residual)
+
+    @nn.compact
+    def weights(self, fan_in: int, dtype: DTypeLike) -> tuple[Array, Array | None]:
+        """The master W and b. Whoever applies them passes the result through `affine`."""
+        kernel_init = self.kernel_init or nn.initializers.normal(fan_in**-0.5)
+        kernel = self.param("kernel", kernel_init, (fan_in, self.features), dtype)
+        if not self.use_bias:
+            return kernel, None
+        return kernel, self.param("bias", self.bias_init, (self.features,), dtype)
 
     def affine(self, output: Value, inputs: Sequence[Value], shared: Value | None) -> Value:
         """Does nothing; it is there for `nnvmc.optim.taps` to intercept."""

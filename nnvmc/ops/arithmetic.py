@@ -7,6 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+ListSlots = tuple[int | None, ...]
+"""The size of an electron's neighbour lists: of electrons, and of nuclei. None is no list."""
+ALL_PAIRS: ListSlots = (None, None)
+
+_KERNEL_PRODUCTS = {"half": "half", "tf32": "tf32x3", "tf32x3": "tf32x3", "bf16x3": "tf32x3"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Arithmetic:
@@ -15,6 +21,12 @@ class Arithmetic:
     products: str = "full"  # of values: "full", "half", or a key of `products.SPLITS`
     half_tangents: bool = False
     fused: bool = False
+    list_slots: ListSlots = ALL_PAIRS
+
+    @property
+    def kernel_products(self) -> str:
+        """Triton's cheapest products that are as accurate as `products`."""
+        return _KERNEL_PRODUCTS.get(self.products, "ieee")
 
     def scope(self) -> contextlib.AbstractContextManager:
         return _current(self)

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -33,16 +33,28 @@ def stock_slogdet() -> Iterator[None]:
 @Part.DETERMINANTS.scope()
 def determinant_sum(matrices: Value) -> Psi:
     """Sign and log-magnitude of sum_k det(matrices[k]); `matrices` is (determinants, N, N)."""
-    signs, logs = _slogdet(matrices)
+    return _signed_sum(*_slogdet(matrices))
+
+
+@Part.DETERMINANTS.scope()
+def configuration_sum(blocks: Sequence[Value], choices: Sequence[Array], weights: Array) -> Psi:
+    """Sign and log-magnitude of sum_p weights_p prod_s det(blocks[s][choices[s][p]]).
+
+    Each spin s has its blocks (strings, rows, rows), and configurations p may share a string.
+    """
+    logs: Any = 0
+    for matrices, chosen in zip(blocks, choices, strict=True):
+        string_signs, string_logs = _slogdet(matrices)
+        weights, logs = weights * string_signs[chosen], string_logs[chosen] + logs
+    return _signed_sum(weights, logs)
+
+
+def _signed_sum(weights: Array, logs: Value) -> Psi:
     # The shift cancels in the result, so it needs no derivative.
-    shift = jax.lax.stop_gradient(jnp.max(_value(logs)))
-    total = linear.sum(exp(logs - shift) * signs, 0)
-    sign = jnp.sign(_value(total))
+    shift = jax.lax.stop_gradient(jnp.max(fusion.value_of(logs)))
+    total = linear.sum(exp(logs - shift) * weights, 0)
+    sign = jnp.sign(fusion.value_of(total))
     return Psi(sign, log(total * sign) + shift)
-
-
-def _value(x: Value) -> Array:
-    return x.value if isinstance(x, Jet) else x
 
 
 def _slogdet(matrices: Value) -> tuple[Array, Value]:

@@ -61,6 +61,10 @@ def assemble(arrays: tuple, support: Support | None) -> Value:
     return value if support is None else Jet(value, arrays[1], arrays[2], support)
 
 
+def value_of(x: Value) -> Any:
+    return x.value if isinstance(x, Jet) else x
+
+
 def support_of(x: Value) -> Support | None:
     return x.support if isinstance(x, Jet) else None
 

@@ -16,6 +16,7 @@ from nnvmc.stages import Algorithm
 class Family(enum.StrEnum):
     GEMM = "GEMM"
     ATTENTION = "attention"
+    CONVOLUTION = "convolution"
     ELEMENTWISE = "fused elementwise"
     REDUCTION = "reduction"
     DATA_MOVEMENT = "data movement"

@@ -7,7 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnvmc.errors import InputError
 from nnvmc.storage.archive import Archive, DamagedArchiveError, read_archive, write_archive
+from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.molecule import Molecule
 from nnvmc.types import Walkers
 
@@ -42,6 +44,16 @@ class Checkpoint:
         r: Any = self.archive.arrays["walkers/r"].astype(dtype)
         step_size: Any = self.archive.arrays["walkers/step_size"].astype(dtype)
         return Walkers(r[np.arange(n_walkers) % len(r)], step_size)
+
+    def baseline(self) -> Baseline:
+        arrays = {key.removeprefix("baseline/"): x for key, x in self.archive.arrays.items()}
+        try:
+            return Baseline.from_arrays(arrays)
+        except KeyError as error:
+            raise InputError(
+                f"{self.archive.path} lacks baseline/{error.args[0]}, without which its parameters "
+                "mean nothing. Use a file as nnvmc wrote it."
+            ) from None
 
 
 def write_checkpoint(path: Path, header: Header, trees: dict[str, Any]) -> None:

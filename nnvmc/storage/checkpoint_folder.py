@@ -10,6 +10,7 @@ from nnvmc.storage.archive import DamagedArchiveError
 from nnvmc.storage.checkpoint import Checkpoint, Header, read_checkpoint, write_checkpoint
 from nnvmc.storage.files import atomic_write, explain_write_failure
 from nnvmc.storage.workdir import Workdir
+from nnvmc.systems.baseline import Baseline
 from nnvmc.types import State
 
 _log = logging.getLogger(__name__)
@@ -49,12 +50,14 @@ class CheckpointFolder:
         with atomic_write(self._workdir.run_id) as file:
             file.write(f"{run_id}\n".encode())
 
-    def save(self, header: Header, state: State, keep: int) -> None:
+    def save(
+        self, header: Header, state: State, keep: int, baseline: Baseline | None = None
+    ) -> None:
         path = self.path_of(header.stage, header.step)
         trees = {k: x for k, x in state._asdict().items() if k != "step"}
         with explain_write_failure(path):
             path.parent.mkdir(exist_ok=True)
-            write_checkpoint(path, header, trees)
+            write_checkpoint(path, header, trees | {"baseline": baseline})
             for old in [p for p in self.paths() if _position(p) <= _position(path)][:-keep]:
                 old.unlink()
 

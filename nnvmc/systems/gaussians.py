@@ -1,6 +1,6 @@
 """Molecular orbitals in a Gaussian basis, evaluated in JAX."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -20,23 +20,32 @@ class GaussianOrbitals(NamedTuple):
     contractions: Array  # (primitives, functions)
     function_nuclei: Array  # (functions,)
     powers: Array  # (functions, 3, degrees): l, m and n, one-hot
-    coefficients: Array  # (functions, electrons): the occupied orbitals, spin-up first
+    coefficients: Array  # (functions, orbitals)
 
     def astype(self, dtype: DTypeLike) -> "GaussianOrbitals":
         return GaussianOrbitals(*(x.astype(dtype) if x.dtype.kind == "f" else x for x in self))
 
-    def values(self, system: System, r: Array) -> Array:
-        """phi_j(r_i) as (electrons, orbitals)."""
+    @property
+    def is_s(self) -> Array:
+        """1 for each function without an angular part, and 0 for the others."""
+        return self.powers[..., 0].prod(-1)
+
+    def functions(self, system: System, r: Array, xp: Any = jnp) -> Array:
+        """The basis at each electron, (electrons, functions), computed by `jnp` or by NumPy."""
         displacements = r[:, None] - system.coords
-        squared = jnp.sum(displacements**2, -1)[:, self.primitive_nuclei]
-        radial = jnp.exp(-self.exponents * squared) @ self.contractions
+        squared = xp.sum(displacements**2, -1)[:, self.primitive_nuclei]
+        radial = xp.exp(-self.exponents * squared) @ self.contractions
         local = displacements[:, self.function_nuclei]
         # Integer powers, because a float power has no derivative at zero.
         factors = sum(local**n * self.powers[..., n] for n in range(self.powers.shape[-1]))
-        x, y, z = jnp.moveaxis(jnp.asarray(factors), -1, 0)
-        return (radial * x * y * z) @ self.coefficients
+        x, y, z = xp.moveaxis(factors, -1, 0)
+        return radial * x * y * z
+
+    def values(self, system: System, r: Array) -> Array:
+        """phi_j(r_i) as (electrons, orbitals)."""
+        return self.functions(system, r) @ self.coefficients
 
     def slater_matrix(self, system: System, r: Array) -> Array:
-        """The orbitals' values, set to zero where electron and orbital differ in spin."""
+        """The values of one orbital for each electron, and zero between different spins."""
         is_up = jnp.arange(system.n_electrons) < system.n_up
         return jnp.where(is_up[:, None] == is_up, self.values(system, r), 0)

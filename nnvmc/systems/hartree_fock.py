@@ -1,4 +1,4 @@
-"""Restricted (open-shell) Hartree-Fock through PySCF, which is imported only here."""
+"""Restricted (open-shell) Hartree-Fock through PySCF, which is imported on first use."""
 
 import logging
 import warnings
@@ -13,8 +13,8 @@ from nnvmc.systems.molecule import Molecule
 _log = logging.getLogger(__name__)
 
 
-def pyscf_molecule(molecule: Molecule, basis: str) -> Any:
-    """The molecule as a PySCF `Mole`, with the majority spin as alpha."""
+def pyscf_molecule(molecule: Molecule, basis: str, key: str = "pretrain.basis") -> Any:
+    """The molecule as a PySCF `Mole`, with the majority spin as alpha. `key` named the basis."""
     from pyscf import gto
 
     atoms = list(zip(molecule.symbols, molecule.coords, strict=True))
@@ -28,33 +28,39 @@ def pyscf_molecule(molecule: Molecule, basis: str) -> Any:
     if mole is None or mole.nao < max(molecule.n_up, molecule.n_down):
         raise InputError(
             f"PySCF has no basis {basis!r} that covers the elements and electrons of "
-            f"{molecule.formula}. Set pretrain.basis to another, such as def2-svp, or set "
-            "pretrain.steps=0."
+            f"{molecule.formula}. Set {key} to another, such as def2-svp"
+            + (", or set pretrain.steps=0." if key == "pretrain.basis" else ".")
         )
     return mole
 
 
-def solve(molecule: Molecule, basis: str) -> tuple[GaussianOrbitals, float]:
-    """The occupied orbitals, as float64 NumPy arrays, and the total energy in hartree."""
+def converge(mole: Any) -> Any:
+    """PySCF's solution, after a second-order solver has had its try if need be."""
     from pyscf import lib, scf
 
-    mole = pyscf_molecule(molecule, basis)
     # Threaded sums vary from run to run, and would rotate degenerate orbitals differently.
     with lib.with_omp_threads(1):
         solution = scf.RHF(mole)
         solution.chkfile = None
         solution.run()
         if not solution.converged:
-            solution = solution.newton().run(solution.make_rdm1())
+            solution = solution.newton().run(solution.make_rdm1()).undo_soscf()
+    return solution
+
+
+def solve(molecule: Molecule, basis: str) -> tuple[GaussianOrbitals, float]:
+    """Each electron's orbital, spin-up first, in float64; and the total energy in hartree."""
+    mole = pyscf_molecule(molecule, basis)
+    solution = converge(mole)
     if not solution.converged:
         _log.info("Hartree-Fock did not converge; pre-training uses its last orbitals.")
 
     occupied = [solution.mo_coeff[:, solution.mo_occ > n] for n in (0, 1)]
     coefficients = np.hstack(occupied if molecule.spin >= 0 else occupied[::-1])
-    return _cartesian_orbitals(mole, coefficients), float(solution.e_tot)
+    return cartesian_orbitals(mole, coefficients), float(solution.e_tot)
 
 
-def _cartesian_orbitals(mole: Any, coefficients: np.ndarray) -> GaussianOrbitals:
+def cartesian_orbitals(mole: Any, coefficients: np.ndarray) -> GaussianOrbitals:
     from pyscf import gto
 
     primitives: list[tuple[int, float]] = []

@@ -1,0 +1,81 @@
+"""PauliNet (Hermann, Schätzle and Noé, arXiv:1909.08423)."""
+
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from nnvmc import ops
+from nnvmc.layers.jastrow import pade_jastrow
+from nnvmc.layers.schnet import Perceptron, SchNet
+from nnvmc.ops import Value
+from nnvmc.ops.determinant import configuration_sum
+from nnvmc.ops.pointwise import for_each_electron
+from nnvmc.stages import Part
+from nnvmc.systems.baseline import Baseline
+from nnvmc.systems.recipe import Recipe
+from nnvmc.types import Count, Fraction, Natural, Positive, Psi, System
+
+_CUSP_RANGE = 0.1  # bohr, of the fixed Jastrow factor
+
+
+class PauliNet(nn.Module):
+    """psi = exp(J) sum_p c_p det(up) det(down), of baseline orbitals times a backflow factor.
+
+    SchNet gives the backflow and the smooth part of J. With no `layers` and no `cusps`, this is
+    the bare baseline.
+    """
+
+    basis: str = "6-311g"
+    active_electrons: Count | None = None
+    active_orbitals: Count | None = None
+    ci_threshold: Fraction = 0.01
+    cusps: bool = True
+    layers: Natural = 3
+    width: Count = 128
+    filter_width: Count = 64
+    radial_functions: Count = 32
+    cutoff: Positive | None = None
+
+    @property
+    def recipe(self) -> Recipe:
+        """How a run makes `system.baseline`."""
+        return Recipe(self.basis, self.active_electrons, self.active_orbitals, self.ci_threshold)
+
+    @nn.compact
+    def __call__(self, system: System, r: Value) -> Psi:
+        """psi at one configuration `r` of shape (electrons, 3), in bohr."""
+        baseline: Baseline = system.baseline
+        orbitals = self._baseline_orbitals(system, r)
+        jastrow: Any = pade_jastrow(system, r, _CUSP_RANGE, _CUSP_RANGE) if self.cusps else 0
+        if self.layers:
+            sizes = self.layers, self.width, self.filter_width, self.radial_functions
+            x = SchNet(*sizes, self.cutoff, name="schnet")(system, r)
+            with Part.ORBITALS.scope():
+                kappa = Perceptron(orbitals.shape[1], last_bias=True, name="backflow")(x)
+                orbitals = orbitals * (1 + 2 * ops.tanh(kappa / 4))
+            with Part.DETERMINANTS.scope():
+                jastrow = Perceptron(1, name="jastrow")(ops.sum(x, 0))[0] + jastrow
+
+        weights = baseline.weights
+        if len(weights) > 1:
+            # Sizes are trained, and signs follow the baseline, whose orbitals' signs are arbitrary.
+            changes = self.param("ci_changes", nn.initializers.zeros, weights.shape, r.dtype)
+            weights = weights + jnp.sign(weights) * changes
+        blocks, choices = [], []
+        for spin, rows in system.spin_channels.items():
+            occupied, chosen = baseline.strings[spin]
+            blocks.append(orbitals[rows][:, occupied].transpose(1, 0, 2))
+            choices.append(chosen)
+        sign, log_abs = configuration_sum(blocks, choices, weights)
+        return Psi(sign, log_abs + jastrow)
+
+    @Part.ORBITALS.scope()
+    def _baseline_orbitals(self, system: System, r: Value) -> Value:
+        """(electrons, orbitals)."""
+        gaussians, cusps = system.baseline.orbitals, system.baseline.cusps
+        if not self.cusps:
+            return for_each_electron(functools.partial(gaussians.values, system), r)
+        shifts = self.param("cusp_shifts", nn.initializers.zeros, cusps.centre.shape, r.dtype)
+        return for_each_electron(functools.partial(cusps.orbitals, gaussians, system, shifts), r)

@@ -1,0 +1,146 @@
+"""Times one of PauliNet's convolutions among electrons, in a process of its own.
+
+The positions are fresh walkers, and the features are random, with all 3N tangents.
+"""
+
+import dataclasses
+import functools
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnvmc import parallel, xla
+from nnvmc.benchmark.stored_edges import StoredEdges
+from nnvmc.build import Problem
+from nnvmc.errors import InputError, RunError
+from nnvmc.ops import fusion
+from nnvmc.ops.arithmetic import Arithmetic
+from nnvmc.ops.convolution import Convolution
+from nnvmc.ops.filters import Filter, Matrix
+from nnvmc.ops.jet import Positions, Support
+from nnvmc.ops.neighbours import electron_neighbours, electron_pairs
+
+_TOLERANCE = 0.01  # of an array's largest entry; float16 errs by a tenth of that
+_WALKERS_TO_COMPARE = 2
+_CALLS_IN_A_ROW = 4  # which hide the host's part of a launch
+
+
+def time_ideas(config: dict[str, Any], n_steps: int) -> list[dict[str, Any]]:
+    """The convolution of jets, with one idea after another added."""
+    problem = Problem.from_config(config)
+    if problem.cutoff:
+        raise InputError("--convolution compares sums over all pairs. Use --chains for a cutoff.")
+    with problem.activated():
+        bench, fused = _Bench(problem, n_steps), problem.vmc.precision.forward_laplacian
+        plain = dataclasses.replace(fused, fused=False)
+        ways: dict[str, tuple] = {
+            "stored edge tangents": (plain, False, StoredEdges(fused_basis=False, scatter=True)),
+            "+ fused radial basis": (plain, False, StoredEdges(fused_basis=True, scatter=True)),
+            "+ segment sums": (plain, False, StoredEdges(fused_basis=True, scatter=False)),
+            "+ scalar derivatives (twin)": (plain, False),
+        }
+        if fused.fused:
+            ways["+ one kernel"] = fused, False
+        if fused.half_tangents:
+            ways["+ 16-bit filter weights"] = fused, True
+        return bench.compare(ways, jets=True)
+
+
+def time_lists(config: dict[str, Any], n_steps: int) -> list[dict[str, Any]]:
+    """All pairs against a neighbour list that is built in the same call, for values and jets."""
+    problem = Problem.from_config(config)
+    with problem.activated():
+        bench, vmc, rows = _Bench(problem, n_steps), problem.vmc, []
+        in_half, slots = problem.mode == "mixed", vmc.list_slots
+        for jets, mode in (False, vmc.precision.sampling), (True, vmc.precision.forward_laplacian):
+            ways = {"all pairs": (mode, in_half)}
+            if slots[0]:
+                ways[f"list of {slots[0]}"] = dataclasses.replace(mode, list_slots=slots), in_half
+            rows += bench.compare(ways, jets)
+        return rows
+
+
+@dataclasses.dataclass(frozen=True)
+class _Bench:
+    problem: Problem
+    n_steps: int
+
+    def compare(self, ways: dict[str, tuple], jets: bool) -> list[dict[str, Any]]:
+        """A row for each way. They must all agree, or their times would mean nothing."""
+        rows, first = [], None
+        operands = self._operands(jets)
+        for name, way in ways.items():
+            function = jax.vmap(functools.partial(self._convolve, *way), (None, 0, 0))
+            jitted = jax.jit(function, compiler_options=xla.compiler_options())
+            compiled = jitted.lower(*operands).compile()
+            results = [np.float64(x[:_WALKERS_TO_COMPARE]) for x in compiled(*operands)]
+            for x, y in zip(results, first := first or results, strict=True):
+                if not np.abs(x - y).max() <= _TOLERANCE * np.abs(y).max():
+                    raise RunError(f"The convolution gives another result with {name!r}.")
+            plan: Any = compiled.memory_analysis()
+            rows.append(
+                {
+                    "way": name,
+                    "pass": "jets" if jets else "values",
+                    "ms": self._median_ms(functools.partial(compiled, *operands)),
+                    "temporary_bytes": plan.temp_size_in_bytes,
+                    "precision": self.problem.mode,
+                    "kernels": self.problem.vmc.precision.kernels,
+                    "device": parallel.device_name(),
+                }
+            )
+        return rows
+
+    def _convolve(self, mode: Arithmetic, in_half: bool, *rest: Any) -> Any:
+        *stored, weights, r, arrays = rest
+        system, cutoff = self.problem.molecule.system(r.dtype), self.problem.cutoff
+        with mode.scope():
+            near, filters = electron_neighbours(system, r, cutoff), weights[in_half]
+            if len(arrays) == 1:
+                return fusion.parts(Convolution(cutoff)(filters, r, None, arrays[0], near))
+            jet, h = Positions.seed(r), fusion.assemble(arrays, Support(len(r)))
+            if stored:
+                return fusion.parts(stored[0](filters, jet, h, near.all_pairs))
+            return fusion.parts(Convolution(cutoff)(filters, jet, None, h, near))
+
+    def _operands(self, jets: bool) -> tuple:
+        """The filters in full and in half precision, the positions, and the features."""
+        problem, ansatz = self.problem, self.problem.settings.ansatz
+        r = problem.fresh_walkers(problem.settings.sampler.walkers).r
+        kinds = electron_pairs(problem.molecule.system(float))
+        if not kinds:
+            raise InputError("A convolution needs two electrons. Choose a larger molecule.")
+        rng, (n_walkers, n, _), width = np.random.default_rng(0), r.shape, ansatz.filter_width
+        hidden = round((ansatz.radial_functions * width) ** 0.5)
+
+        def normal(*shape: int) -> Any:
+            return rng.normal(size=shape).astype(r.dtype)
+
+        def filters(matrix: Callable) -> dict[str, Filter]:
+            return {kind: Filter(matrix(a), b, matrix(c)) for kind, (a, b, c) in drawn.items()}
+
+        def for_each_walker(x: Any) -> jax.Array:
+            return jax.numpy.broadcast_to(x, (n_walkers, *x.shape))
+
+        shapes = (ansatz.radial_functions, hidden), (hidden,), (hidden, width)
+        drawn = {kind: [normal(*shape) / 6 for shape in shapes] for kind in kinds}
+        features = [normal(n, width)]
+        if jets:
+            kind = problem.vmc.precision.forward_laplacian.tangent_type(r.dtype)
+            features += [normal(3 * n, n, width).astype(kind), normal(n, width)]
+        weights = filters(Matrix), filters(Matrix.in_half)
+        return jax.device_put((weights, r, tuple(map(for_each_walker, features))))
+
+    def _median_ms(self, call: Callable[[], Any]) -> float:
+        times = []
+        for _ in range(self.n_steps):
+            before = time.perf_counter()
+            for _ in range(_CALLS_IN_A_ROW - 1):
+                call()
+            jax.block_until_ready(call())
+            times.append(1e3 * (time.perf_counter() - before) / _CALLS_IN_A_ROW)
+        return statistics.median(times)

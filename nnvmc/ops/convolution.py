@@ -1,0 +1,165 @@
+"""SchNet's convolution, z_i = sum_j w(|r_i - s_j|) * h_j, with its forward-Laplacian rule.
+
+A filter depends on one distance, so two scalar derivatives stand for all its tangents, and no
+message's tangents are ever formed.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nnvmc.ops import arithmetic, fusion, linear
+from nnvmc.ops.filters import Filter, Tap
+from nnvmc.ops.jet import Jet, Support, Value
+from nnvmc.ops.neighbours import Neighbours, Senders
+from nnvmc.ops.pointwise import with_derivatives
+from nnvmc.stages import Algorithm
+
+
+@dataclasses.dataclass(frozen=True)
+class Convolution:
+    """The twin passes each kind's layers through its entry of `taps`, for KFAC to see."""
+
+    cutoff: float | None = None
+    taps: dict[str, Tap] = dataclasses.field(default_factory=dict)
+
+    @Algorithm.CONVOLUTION.scope()
+    def __call__(
+        self,
+        filters: dict[str, Filter],
+        r: Value,
+        nuclei: Array | None,
+        features: Value,
+        neighbours: Neighbours,
+    ) -> Value:
+        """(electrons, kinds * width), the kinds in the order of `filters`.
+
+        The senders are the electrons at `r`, or else the `nuclei`, and have `features`
+        (senders, width). The features of nuclei must not depend on `r`.
+        """
+        features = features.dense() if isinstance(features, Jet) else features
+        untapped = dataclasses.replace(self, taps={})
+
+        def convolve(senders: Senders) -> Any:
+            operands = [*filters.values()], r, nuclei, features, [senders[k] for k in filters]
+            if _has_kernel(*operands[:2]):
+                return fusion.parts(fusion.fused(self._kernel, untapped._twin, *operands))
+            return fusion.parts(self._twin(*operands, [self.taps.get(k) for k in filters]))
+
+        return fusion.assemble(neighbours.choose(convolve), _support(r, nuclei))
+
+    def _twin(
+        self,
+        filters: list[Filter],
+        r: Value,
+        nuclei: Array | None,
+        features: Value,
+        senders: list[Array],
+        taps: list[Tap | None] | None = None,
+    ) -> Value:
+        sums = []
+        for kind, weights in enumerate(filters):
+            w = functools.partial(weights.at, cutoff=self.cutoff, tap=taps[kind] if taps else None)
+            rule: Any = _jet if isinstance(r, Jet) else _values
+            sums.append(rule(w, r, nuclei, features, senders[kind]))
+        z = linear.concatenate(sums, -1)
+        return z.narrowed() if isinstance(z, Jet) else z
+
+    def _kernel(
+        self,
+        filters: list[Filter],
+        r: Value,
+        nuclei: Array | None,
+        features: Value,
+        senders: list[Array],
+    ) -> Value:
+        from nnvmc.kernels import convolution
+        from nnvmc.kernels.call import call
+
+        slots, support = max(x.shape[1] for x in senders), _support(r, nuclei)
+        padded = [
+            jnp.pad(x, [(0, 0), (0, slots - x.shape[1])], constant_values=-1) for x in senders
+        ]
+        weights = tuple(tuple(jax.tree.leaves(f)) for f in filters)
+        mode = arithmetic.current()
+        arrays = call(
+            convolution.launch,
+            (weights,),
+            (fusion.value_of(r), nuclei, fusion.parts(features), jnp.stack(padded, 1)),
+            cutoff=self.cutoff,
+            tangent_type=support and mode.tangent_type(r.dtype).name,
+            products=mode.kernel_products,
+        )
+        return fusion.assemble(arrays, support)
+
+
+def _has_kernel(filters: list[Filter], r: Value) -> bool:
+    if not arithmetic.current().fused or r.dtype != jnp.float32:
+        return False
+    from nnvmc.kernels.convolution import WIDEST
+
+    widest = max(*filters[0].hidden.entries.shape, *filters[0].output.entries.shape)
+    if widest > WIDEST:
+        fusion.note_fallback("a convolution", f"its filters are wider than {WIDEST}")
+    return widest <= WIDEST
+
+
+def _support(r: Value, nuclei: Array | None) -> Support | None:
+    if not isinstance(r, Jet):
+        return None
+    return Support(r.support.n_electrons) if nuclei is None else r.support
+
+
+def edge_geometry(
+    r: Array, nuclei: Array | None, senders: Array
+) -> tuple[Array, Array, Array, Array]:
+    """For each slot: a valid index of a sender, 1 if it is in use, r_i - s_j, and its length."""
+    j, live = jnp.maximum(senders, 0), senders >= 0
+    displacements = r[:, None] - jnp.asarray(r if nuclei is None else nuclei)[j]
+    # The root has no derivative at zero, and masking a NaN afterwards leaves a NaN.
+    distances = jnp.sqrt(jnp.where(live, jnp.sum(displacements**2, -1), 1))
+    return j, live[..., None].astype(r.dtype), displacements, distances
+
+
+def _values(
+    filter_at: Callable[[Array], Array], r: Array, nuclei: Array | None, h: Array, senders: Array
+) -> Array:
+    j, live, _, distances = edge_geometry(r, nuclei, senders)
+    return jnp.sum(live * filter_at(distances) * jnp.asarray(h)[j], 1)
+
+
+def _jet(
+    filter_at: Callable[[Array], Array], r: Jet, nuclei: Array | None, h: Value, senders: Array
+) -> Jet:
+    n = r.shape[0]
+    j, live, displacements, distances = edge_geometry(r.value, nuclei, senders)
+    w, slope, curvature = (live * x for x in with_derivatives(filter_at, distances))
+    slope /= distances[..., None]  # times a displacement, this is the gradient along r_i
+    sent, directions = jnp.asarray(fusion.value_of(h))[j], jnp.moveaxis(displacements, -1, 0)
+    value, pull = jnp.sum(w * sent, 1), slope * sent
+    laplacian = jnp.sum(curvature * sent + 2 * pull, 1)
+    own = jnp.sum(directions[..., None] * pull, 2)
+    if nuclei is not None:
+        return Jet(value, own, laplacian, r.support)
+
+    # Electron e moves every filter of its own sum, and in any other sum the one in its slot.
+    is_slot = senders == np.arange(n)[:, None, None]
+    pulled = pull[np.arange(n), jnp.argmax(is_slot, -1)] * jnp.any(is_slot, -1)[..., None]
+    towards = r.value[:, :, None] - r.value.T
+    is_own = np.eye(n, dtype=bool)[:, None, :, None]
+    tangents = jnp.where(is_own, own, towards[..., None] * pulled[:, None]).reshape(3 * n, n, -1)
+    laplacian *= 2
+    if isinstance(h, Jet):
+        tangents += jnp.sum(w * h.tangents[:, j], 2)
+        by_electron = h.tangents.reshape(n, 3, *h.shape)
+        along_receiver, along_sender = (by_electron[e, :, j] for e in (np.arange(n)[:, None], j))
+        along_edge = along_receiver.astype(r.dtype) - along_sender
+        crossed = slope * jnp.sum(displacements[..., None] * along_edge, 2)
+        laplacian += jnp.sum(w * h.laplacian[j] + 2 * crossed, 1)
+    return Jet(value, tangents, laplacian, Support(n))

@@ -1,0 +1,102 @@
+"""Solving for a baseline with PySCF: Hartree-Fock, or CASSCF on top of it."""
+
+import dataclasses
+import logging
+import math
+from typing import Any
+
+import numpy as np
+
+from nnvmc.errors import InputError
+from nnvmc.systems import hartree_fock
+from nnvmc.systems.baseline import Baseline
+from nnvmc.systems.molecule import Molecule
+
+_log = logging.getLogger(__name__)
+
+_MOST_DETERMINANTS = 2 * 10**7  # 14 electrons in 14 orbitals have 1.2e7, and take hours
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The fields are the config's keys under `ansatz`. Without an active space, Hartree-Fock."""
+
+    basis: str
+    active_electrons: int | None = None
+    active_orbitals: int | None = None
+    ci_threshold: float = 0.01
+
+    def solve(self, molecule: Molecule) -> tuple[Baseline, float]:
+        """The baseline in float64 NumPy arrays, and PySCF's energy in hartree, before any cut."""
+        from pyscf import lib
+
+        mole = hartree_fock.pyscf_molecule(molecule, self.basis, "ansatz.basis")
+        active = self._active_by_spin(molecule, mole)
+        solution = hartree_fock.converge(mole)
+        if active:
+            with lib.with_omp_threads(1):
+                solution, occupied, weights = self._casscf(solution, active)
+        else:
+            occupied = [[np.flatnonzero(solution.mo_occ > n)] for n in (0, 1)]
+            weights = np.ones(1)
+        method = f"CASSCF({sum(active)}, {self.active_orbitals})" if active else "Hartree-Fock"
+        _log.info("Baseline %s/%s: %.6f Ha.", method, self.basis, solution.e_tot)
+        if active:
+            _log.info("It keeps %d determinants, of weight %.4f.", len(weights), weights @ weights)
+        if not solution.converged:
+            _log.warning("%s did not converge; the baseline is its last state.", method)
+
+        spins = ("up", "down") if molecule.spin >= 0 else ("down", "up")
+        orbitals = hartree_fock.cartesian_orbitals(mole, solution.mo_coeff)
+        by_spin = dict(zip(spins, occupied, strict=True))
+        baseline = Baseline.create(molecule.system(float), orbitals, by_spin, weights)
+        return baseline, float(solution.e_tot)
+
+    def _active_by_spin(self, molecule: Molecule, mole: Any) -> tuple[int, int] | None:
+        """The active electrons of the majority and the minority spin."""
+        electrons, orbitals = self.active_electrons, self.active_orbitals
+        if electrons is None and orbitals is None:
+            return None
+        if electrons is None or orbitals is None:
+            raise InputError(
+                "A CASSCF baseline needs both ansatz.active_electrons and ansatz.active_orbitals. "
+                "Set both, or neither for Hartree-Fock."
+            )
+        possible = range(mole.spin or 2, mole.nelectron + 1, 2)
+        if electrons not in possible:
+            raise InputError(
+                f"ansatz.active_electrons={electrons} does not suit {molecule.formula}: the other "
+                "electrons must fill closed shells. Choose from: "
+                f"{', '.join(map(str, possible))}."
+            )
+        core = (mole.nelectron - electrons) // 2
+        active = mole.nelec[0] - core, mole.nelec[1] - core
+        if not active[0] <= orbitals <= mole.nao - core:
+            raise InputError(
+                f"ansatz.active_orbitals={orbitals} does not fit {electrons} active electrons in "
+                f"the basis {self.basis}. Choose from {active[0]} to {mole.nao - core}."
+            )
+        size = math.prod(math.comb(orbitals, n) for n in active)
+        if size > _MOST_DETERMINANTS:
+            raise InputError(
+                f"This active space has {size:,} determinants, and the limit is "
+                f"{_MOST_DETERMINANTS:,}. Lower ansatz.active_orbitals or ansatz.active_electrons."
+            )
+        return active
+
+    def _casscf(self, start: Any, active: tuple[int, int]) -> tuple[Any, list[Any], np.ndarray]:
+        """The solution, and each spin's orbitals and the weight of its largest configurations."""
+        from pyscf import fci, mcscf
+
+        solution = mcscf.CASSCF(start, self.active_orbitals, active)
+        solution.natorb = True  # natural orbitals need the fewest determinants
+        solution.run()
+        strings = [fci.cistring.gen_occslst(range(solution.ncas), n) for n in active]
+        ci = np.reshape(solution.ci, [len(x) for x in strings])
+        kept = np.flatnonzero(np.abs(ci) >= min(self.ci_threshold, np.abs(ci).max()))
+        kept = kept[np.argsort(-np.abs(ci.flat[kept]), kind="stable")]
+        occupied = [
+            np.hstack([np.tile(range(solution.ncore), (len(kept), 1)), x[rows] + solution.ncore])
+            for x, rows in zip(strings, np.unravel_index(kept, ci.shape), strict=True)
+        ]
+        return solution, [x.astype(int) for x in occupied], np.asarray(ci.flat[kept])
