@@ -1,4 +1,4 @@
-"""PauliNet on lithium hydride, from a CASSCF baseline."""
+"""PauliNet on lithium hydride, for a GPU. Its baseline correlates the two valence electrons."""
 
 from ml_collections import ConfigDict
 
@@ -11,5 +11,7 @@ def get_config() -> ConfigDict:
     cfg.ansatz.name = "paulinet"
     cfg.ansatz.active_electrons = 2
     cfg.ansatz.active_orbitals = 5
-    cfg.train.steps = 2000
+    cfg.train.steps = 3000
+    cfg.optimizer.decay_steps = 500.0
+    cfg.evaluate.steps = 2000
     return cfg

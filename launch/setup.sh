@@ -25,6 +25,8 @@ fi
 stamp=$venv/.installed-$extras
 if ! cmp -s "$root/setup.cfg" "$stamp"; then
   echo "Installing nnvmc into $venv" >&2
-  "$venv/bin/pip" install --quiet --disable-pip-version-check -e "$root${extras:+[$extras]}" >&2
+  # Compiling every module of every package to bytecode would double the time.
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile \
+    -e "$root${extras:+[$extras]}" >&2
   cp "$root/setup.cfg" "$stamp"
 fi

@@ -118,3 +118,14 @@ def test_benchmark_times_both_engines(tmp_path, capsys):
     assert row["start_s"] > row["compile_s"] > 0 < row["peak_bytes"]
     assert row["speedup"] == row["peers"]["step_ms"] / row["step_ms"]
     assert f"{row['speedup']:.1f}x" in capsys.readouterr().out
+
+
+def test_benchmark_compares_the_ways_of_a_convolution(tmp_path):
+    sizes = [f"--json={tmp_path}/b.json", "--config.sampler.walkers=2", "--steps=1"]
+    assert main(["benchmark", "--convolution", "--rows=paulinet:Ne", *sizes]) == 0
+    stored, _, _, twin, *_ = json.loads((tmp_path / "b.json").read_text())
+    assert stored["temporary_bytes"] > 2 * twin["temporary_bytes"]
+    assert main(["benchmark", "--chains=12", "--config.ansatz.cutoff=2", *sizes]) == 0
+    rows = json.loads((tmp_path / "b.json").read_text())
+    assert [row["way"] for row in rows] == ["all pairs", "list of 4"] * 2
+    assert main(["benchmark", "--convolution", "--rows=small:H2"]) == 2

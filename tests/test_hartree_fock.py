@@ -43,7 +43,10 @@ def test_orbitals_equal_pyscfs(settings, basis):
     assert energy == pytest.approx(solution.e_tot, abs=1e-8)
 
 
-@pytest.mark.parametrize(("name", "pyscf_energy"), [("H2", -1.12870945), ("LiH", -7.98361861)])
+@pytest.mark.parametrize(
+    ("name", "pyscf_energy"),
+    [("H2", -1.12870945), pytest.param("LiH", -7.98361861, marks=pytest.mark.slow)],
+)
 def test_sampling_a_bare_determinant_reproduces_pyscfs_energy(name, pyscf_energy):
     molecule = SystemSettings(name).read()
     system, sampler = molecule.system(float), Metropolis(moves=20)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import KEY, TINY, positions, python, random_params, system_of
+from support import KEY, PAULINET, TINY, positions, python, random_params, system_of, with_baseline
 
 from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
@@ -269,22 +269,32 @@ def test_kfacs_inverses_are_as_good_as_choleskys_on_ill_conditioned_factors():
         assert np.linalg.norm(inverse - exact) < 4 * np.linalg.norm(twin - exact)
 
 
+MODELS = TINY | {"paulinet": PAULINET}
+
+
+def in_type(dtype, tree):
+    return jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, tree)
+
+
 def vmc_of(name, precision):
-    return Vmc(TINY[name], None, Forward(), None, precision=precision)
+    return Vmc(MODELS[name], None, Forward(), None, precision=precision)
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", MODELS)
 def test_a_fused_model_has_the_energies_of_float64_on_the_same_rounded_weights(name):
-    system = system_of("LiH", charge=-1)
-    params, r = random_params(TINY[name], system), positions(system, 4)
-    r[0, 0] = system.coords[0] + [1e-6, 0, 0]  # the Laplacians here are far beyond float16
-    arguments = jax.tree.map(np.float32, (params, system, r))
+    system = with_baseline(PAULINET, "LiH", charge=-1)
+    params, r = random_params(MODELS[name], system), positions(system, 4)
+    params |= {"cusp_shifts": 0.1 * params["cusp_shifts"]} if name == "paulinet" else {}
+    # The Laplacians here are beyond float16. With an exact cusp they cancel the potential, and any
+    # nearer even float32 would lose the rest.
+    r[0, 0] = system.coords[0] + [5e-5 if name == "paulinet" else 1e-6, 0, 0]
+    arguments = in_type(np.float32, (params, system, r))
     ours = jax.jit(vmc_of(name, MIXED).local_energies)(KEY, *arguments)
     rounded = jax.tree.map_with_path(
         lambda path, x: np.float16(x) if path[-1].key == "kernel" else x, arguments[0]
     )
     with jax.enable_x64(True):
-        wide = jax.tree.map(np.float64, (rounded, *arguments[1:]))
+        wide = in_type(np.float64, (rounded, *arguments[1:]))
         expected = jax.jit(vmc_of(name, Precision("float64")).local_energies)(KEY, *wide)
     np.testing.assert_allclose(ours, expected, rtol=5e-3, atol=0.02)
 
@@ -327,21 +337,33 @@ from nnvmc.build import Problem
 from nnvmc.kernels import device, ptx
 
 device.capability, device.obstacle, jax.default_backend = lambda: %d, lambda: None, lambda: "gpu"
-options = {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"}
-problem = Problem.from_config(row_config("psiformer:H2", options | {"sampler.walkers": "8"}))
-with problem.activated():
-    step = jax.jit(problem.vmc.train_step).trace(problem.state_shapes, problem.system)
-    text = step.lower(lowering_platforms=("cuda",)).as_text()
-print(*{job.result().name for job in ptx._jobs.values() if job.result().name in text})
+for row, options in %r.items():
+    problem = Problem.from_config(row_config(row, options | {"sampler.walkers": "8"}))
+    with problem.activated():
+        step = jax.jit(problem.vmc.train_step).trace(problem.state_shapes, problem.system)
+        text = step.lower(lowering_platforms=("cuda",)).as_text()
+    print(*{job.result().name for job in ptx._jobs.values() if job.result().name in text})
 """
 
 
-@pytest.mark.parametrize("capability", [pytest.param(80, marks=pytest.mark.slow), 90])
-def test_every_kernel_compiles_without_a_gpu(capability):
-    done = python("-c", COMPILE % capability, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
+ROWS = {
+    "psiformer:H2": {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"},
+    "paulinet:H2": {"ansatz.layers": "2", "ansatz.width": "16", "ansatz.filter_width": "16"},
+}
+
+
+@pytest.mark.parametrize(
+    ("capability", "rows"),
+    [
+        (90, ROWS),
+        pytest.param(80, ROWS | {"lapnet:C2H6": {}, "paulinet:C2H6": {}}, marks=pytest.mark.slow),
+    ],
+)
+def test_every_kernel_compiles_without_a_gpu(capability, rows):
+    done = python("-c", COMPILE % (capability, rows), TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
     assert done.returncode == 0, done.stderr
-    names = {"dense", "norm", "attention", "elimination", "traces", "panel", "update"}
-    assert set(done.stdout.split()) == {f"{name}_kernel" for name in names}
+    names = {"dense", "norm", "attention", "convolution", "elimination", "traces"}
+    assert set(done.stdout.split()) == {f"{name}_kernel" for name in names | {"panel", "update"}}
 
 
 SHARDED = """
@@ -369,7 +391,7 @@ def test_each_device_launches_the_kernels_on_its_own_walkers():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("row", ["ferminet:C2H6", "psiformer:C2H6"])
+@pytest.mark.parametrize("row", [f"{name}:C2H6" for name in MODELS])
 def test_full_size_models_equal_their_twins_on_a_gpu(row):
     if jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")

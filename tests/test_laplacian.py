@@ -29,15 +29,17 @@ def from_hessian(log_abs, r):
     return jnp.trace(hessian.reshape(r.size, r.size)) + jnp.sum(gradient**2)
 
 
-@pytest.mark.parametrize("name", TINY)
 @pytest.mark.parametrize(
-    ("molecule", "options", "laplacians"),
+    ("name", "molecule", "options", "laplacians"),
     [
-        ("LiH", {"charge": -1}, [Forward(), Jvp(batch=4), Folx()]),
-        ("H2", {"spin": 2}, [Forward()]),
-        ("H", {}, [Forward()]),
+        ("ferminet", "LiH", {"charge": -1}, [Forward(), Jvp(batch=4), Folx()]),
+        ("psiformer", "LiH", {"charge": -1}, [Forward(), Folx()]),
+        ("lapnet", "Li", {}, [Forward()]),
+        ("ferminet", "H2", {"spin": 2}, [Forward()]),
+        ("psiformer", "H2", {"spin": 2}, [Forward()]),
+        ("ferminet", "H", {}, [Forward()]),
+        ("psiformer", "H", {}, [Forward()]),
     ],
-    ids=["open shell", "no down electrons", "one electron"],
 )
 def test_exact_laplacians_equal_the_hessian_trace(name, molecule, options, laplacians):
     system = system_of(molecule, **options)

@@ -40,7 +40,9 @@ def trajectory(optimizer, ansatz, n_steps):
     return optax.tree.sub(params, start)
 
 
-@pytest.mark.parametrize("ansatz", [*TINY.values(), Stock()], ids=[*TINY, "stock"])
+@pytest.mark.parametrize(
+    "ansatz", [TINY["ferminet"], TINY["psiformer"], Stock()], ids=["ferminet", "psiformer", "stock"]
+)
 def test_native_kfac_follows_kfac_jax(ansatz):
     ours, theirs = (trajectory(kind(decay_steps=2.0), ansatz, 4) for kind in (Kfac, KfacJax))
     assert optax.tree.norm(ours) > 1e-3

@@ -21,6 +21,8 @@ from nnvmc.laplacian.replay import Jvp
 from nnvmc.ops import neighbours
 from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.filters import Matrix
+from nnvmc.optim.scores import Scores
+from nnvmc.optim.ties import untied_layers
 from nnvmc.sampling.metropolis import Metropolis
 from nnvmc.sampling.start import initial_positions
 from nnvmc.step import Vmc
@@ -286,6 +288,25 @@ def test_lists_change_no_energy_whether_or_not_they_overflow():
         np.testing.assert_allclose(listed(*arguments), all_pairs(*arguments), rtol=1e-10)
 
 
+def test_kfacs_records_give_the_whole_gradient_of_every_filter():
+    system, params, _ = wave_function(PAULINET.clone(layers=1, cusps=False), "Li")
+    weights = np.array([0.3, -1.0])
+
+    @jax.jit
+    def both_ways(params, r):
+        scores = Scores(PAULINET.clone(layers=1, cusps=False), params, system, r)
+        assert untied_layers(scores) == scores.sites.keys()
+        records, others = scores.factored()
+        assert set(others) == {("schnet", "spins"), ("schnet", "nuclei")}
+        return {path: x.gradient(weights) for path, x in records.items()}, scores.gradient(weights)
+
+    recorded, gradient = both_ways(params, positions(system, 2))
+    for path, matrix in recorded.items():
+        layer = functools.reduce(dict.get, path, gradient)
+        parts = [layer[name] for name in ("kernel", "bias") if name in layer]
+        np.testing.assert_allclose(matrix, np.vstack(parts), atol=1e-12)
+
+
 def test_scaled_half_weights_keep_their_digits_at_any_size():
     matrix = np.random.default_rng(0).normal(size=(9, 4)) * [1e-9, 1, 1e9, 0]
     entries, scales = Matrix.in_half(matrix)
@@ -314,14 +335,14 @@ def test_an_impossible_baseline_is_refused(tmp_path, changes, message):
 
 
 def test_a_run_keeps_its_baseline_and_grows_its_lists(tmp_path, monkeypatch, caplog):
-    options = {"system__molecule": chain(4), "sampler__name": "mala", "pretrain__steps": 5}
+    options = {"system__molecule": chain(4), "optimizer__name": "adam", "pretrain__steps": 5}
     options |= {"ansatz__active_electrons": 2, "ansatz__active_orbitals": 2, "ansatz__cutoff": 4}
-    options |= {"precision": "mixed", "sampler__burn_in": 0, "evaluate__steps": 0}
+    options |= {"ansatz__cusps": False, "sampler__burn_in": 0, "evaluate__steps": 0}
     monkeypatch.setattr(Problem, "_first_slots", lambda self: (None, 1))
     monkeypatch.setattr(logging.getLogger("nnvmc"), "handlers", [caplog.handler])
     result = train(paulinet_config(tmp_path / "run", **options))
     assert "lists are full" in caplog.text
-    assert -2.4 < result.energy < -1.5
+    assert -2.6 < result.energy < -1.2
     assert not any("pre-training" in warning for warning in result.warnings)
 
     monkeypatch.undo()

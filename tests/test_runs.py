@@ -102,6 +102,31 @@ def test_components_lower_the_energy_together(tmp_path, ansatz, sampler, laplaci
     assert fell_back == (ansatz == STOCK and laplacian == "forward")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("ansatz", ["paulinet", "lapnet"])
+@pytest.mark.parametrize(
+    ("sampler", "laplacian", "optimizer", "precision", "spin"),
+    [
+        ("mala", "forward", "kfac", "mixed", 1),
+        ("metropolis", "forward", "spring", "bf16x3", 3),
+        ("mala", "jvp", "kfac_jax", "float64", 1),
+        ("metropolis", "hutchinson", "adam", "tf32", -1),
+        ("metropolis", "folx", "kfac", "float32", 1),
+    ],
+)
+def test_the_other_ansatze_train_with_every_component(
+    tmp_path, ansatz, sampler, laplacian, optimizer, precision, spin
+):
+    names = {"ansatz__name": ansatz, "sampler__name": sampler, "laplacian__name": laplacian}
+    names |= {"optimizer__name": optimizer, "precision": precision, "system__spin": spin}
+    sizes = {"sampler__walkers": 64, "train__steps": 300, "pretrain__steps": 300}
+    rates = {"pretrain__learning_rate": 0.02, "optimizer__learning_rate": 0.02}
+    result = train(tiny_config(tmp_path, **names, **sizes, **rates, evaluate__steps=200))
+    assert not read_history(tmp_path / "train.csv")["skipped"].any()
+    exact = -5.368 if spin == 3 else -7.478  # lithium's lowest quartet and doublet
+    assert -4 * result.error < result.energy - exact < 0.25
+
+
 def test_pretraining_alone_comes_near_hartree_fock_with_an_empty_spin_channel(tmp_path):
     sizes = {"pretrain__steps": 600, "pretrain__learning_rate": 0.01, "evaluate__steps": 100}
     changes = {"system__molecule": "H2", "system__spin": 2, "laplacian__name": "hutchinson"}
@@ -125,7 +150,13 @@ def test_an_unsound_ansatz_is_refused(tmp_path, name, message):
         ({"molecule": "H 0 0 0; H 0 0 2", "unit": "bohr", "charge": 1}, (1, 0), -0.602634, 0.01),
         ({"molecule": "H", "charge": -1}, (1, 1), -0.527751, 0.035),
         ({"molecule": "H 0 0 0; H 0 0 2; H 0 0 4; H 0 0 6", "spin": 4}, (4, 0), -2.0, 0.35),
-        ({"molecule": "O 0 0 0; O 0 0 1.208", "spin": 2}, (9, 7), -150.327, 70),
+        pytest.param(
+            {"molecule": "O 0 0 0; O 0 0 1.208", "spin": 2},
+            (9, 7),
+            -150.327,
+            70,
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["H2+", "H-", "polarised H4", "triplet O2"],
 )

@@ -49,7 +49,7 @@ def stepper(spring, ansatz):
 @pytest.mark.parametrize(
     "ansatz",
     [TINY["ferminet"], TINY["psiformer"].clone(layers=1), Awkward(), Reparametrised()],
-    ids=[*TINY, "awkward", "reparametrised"],
+    ids=["ferminet", "psiformer", "awkward", "reparametrised"],
 )
 def test_spring_solves_its_least_squares_problem_with_an_explicit_jacobian(ansatz):
     spring = Spring(

@@ -268,7 +268,8 @@ def launch(
         "SLOT_TILE": tiling.columns,
         "RUN": max(1, tiling.rows * tile_size(sizes[2]) // (32 * tiling.warps)),
     }
-    value = jax.ShapeDtypeStruct((walkers, n, kinds * sizes[2]), jnp.float32)
+    value_type = jnp.float16 if products == "half" else jnp.float32
+    value = jax.ShapeDtypeStruct((walkers, n, kinds * sizes[2]), value_type)
     outputs: tuple = (value,)
     if tangent_type:
         outputs = (

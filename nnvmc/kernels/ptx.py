@@ -4,6 +4,8 @@ import concurrent.futures
 import functools
 import os
 import re
+import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +27,7 @@ class Code(NamedTuple):
 
 
 _jobs: dict[tuple, concurrent.futures.Future] = {}
+_parsing = threading.Lock()
 
 
 def compiled(launch: Launch) -> Code:
@@ -73,10 +76,21 @@ def _compile(kernel: Any, types: tuple, constants: tuple, warps: int, capability
     }
     signature = {name: pointers.get(name) or "constexpr" for name in kernel.arg_names}
     source = triton.compiler.ASTSource(kernel, signature, fixed, aligned)
+    source.hash, source.make_ir = _one_at_a_time(source.hash), _one_at_a_time(source.make_ir)
     options = {"num_warps": warps, "num_stages": 1}  # a loop that gains from stages asks for them
     result = triton.compile(source, GPUTarget("cuda", capability, 32), options)
     text = _without_scratch(_without_debugging(result.asm["ptx"]), len(aligned))
     return Code(result.metadata.name, text, 32 * warps, result.metadata.shared)
+
+
+def _one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For Triton's calls of `ast.parse`, which some releases of Python fail in two threads."""
+
+    def locked(*arguments: Any) -> Any:
+        with _parsing:
+            return function(*arguments)
+
+    return locked
 
 
 def _without_debugging(text: str) -> str:

@@ -21,6 +21,8 @@ from nnvmc.ops.neighbours import Neighbours, Senders
 from nnvmc.ops.pointwise import with_derivatives
 from nnvmc.stages import Algorithm
 
+_LONGEST_FUSED_SUM = 32  # for a longer one, XLA on a CPU stores every term
+
 
 @dataclasses.dataclass(frozen=True)
 class Convolution:
@@ -88,10 +90,11 @@ class Convolution:
         ]
         weights = tuple(tuple(jax.tree.leaves(f)) for f in filters)
         mode = arithmetic.current()
+        sent = fusion.narrow_parts(features) if nuclei is None else (features,)
         arrays = call(
             convolution.launch,
             (weights,),
-            (fusion.value_of(r), nuclei, fusion.parts(features), jnp.stack(padded, 1)),
+            (fusion.value_of(r), nuclei, sent, jnp.stack(padded, 1)),
             cutoff=self.cutoff,
             tangent_type=support and mode.tangent_type(r.dtype).name,
             products=mode.kernel_products,
@@ -149,17 +152,26 @@ def _jet(
         return Jet(value, own, laplacian, r.support)
 
     # Electron e moves every filter of its own sum, and in any other sum the one in its slot.
-    is_slot = senders == np.arange(n)[:, None, None]
-    pulled = pull[np.arange(n), jnp.argmax(is_slot, -1)] * jnp.any(is_slot, -1)[..., None]
+    pulled = _by_sender(pull, senders)
     towards = r.value[:, :, None] - r.value.T
     is_own = np.eye(n, dtype=bool)[:, None, :, None]
     tangents = jnp.where(is_own, own, towards[..., None] * pulled[:, None]).reshape(3 * n, n, -1)
     laplacian *= 2
     if isinstance(h, Jet):
-        tangents += jnp.sum(w * h.tangents[:, j], 2)
+        if senders.shape[1] <= _LONGEST_FUSED_SUM:
+            tangents += jnp.sum(w * h.tangents[:, j], 2)
+        else:
+            tangents += jnp.einsum("jif,tjf->tif", _by_sender(w, senders), h.widened().tangents)
         by_electron = h.tangents.reshape(n, 3, *h.shape)
         along_receiver, along_sender = (by_electron[e, :, j] for e in (np.arange(n)[:, None], j))
         along_edge = along_receiver.astype(r.dtype) - along_sender
         crossed = slope * jnp.sum(displacements[..., None] * along_edge, 2)
         laplacian += jnp.sum(w * h.laplacian[j] + 2 * crossed, 1)
     return Jet(value, tangents, laplacian, Support(n))
+
+
+def _by_sender(x: Array, senders: Array) -> Array:
+    """From (receivers, slots, width) to (senders, receivers, width), with zeros for no edge."""
+    electrons = np.arange(len(x))
+    is_slot = senders == electrons[:, None, None]
+    return x[electrons, jnp.argmax(is_slot, -1)] * jnp.any(is_slot, -1)[..., None]
