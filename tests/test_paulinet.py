@@ -334,6 +334,11 @@ def test_an_impossible_baseline_is_refused(tmp_path, changes, message):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_basis_without_core_functions_is_refused():
+    with pytest.raises(nnvmc.InputError, match="no functions for the core of Xe"):
+        Recipe("def2-svp").solve(SystemSettings("Xe").read())
+
+
 def test_a_run_keeps_its_baseline_and_grows_its_lists(tmp_path, monkeypatch, caplog):
     options = {"system__molecule": chain(4), "optimizer__name": "adam", "pretrain__steps": 5}
     options |= {"ansatz__active_electrons": 2, "ansatz__active_orbitals": 2, "ansatz__cutoff": 4}

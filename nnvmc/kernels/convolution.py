@@ -272,11 +272,8 @@ def launch(
     value = jax.ShapeDtypeStruct((walkers, n, kinds * sizes[2]), value_type)
     outputs: tuple = (value,)
     if tangent_type:
-        outputs = (
-            value,
-            jax.ShapeDtypeStruct((walkers, tangents, *value.shape[1:]), tangent_type),
-            value,
-        )
+        derivative = jax.ShapeDtypeStruct((walkers, tangents, *value.shape[1:]), tangent_type)
+        outputs = value, derivative, value
     per_edge = 2 * (3 if tangents else 1) * sizes[1] * (sizes[0] + sizes[2])
     per_edge += 2 * sizes[2] * (1 + 4 * bool(tangents) + (tangents + 4) * (len(features) > 1))
     programs = tiles(walkers * n, tiling.rows) * kinds

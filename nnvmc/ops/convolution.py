@@ -174,4 +174,5 @@ def _by_sender(x: Array, senders: Array) -> Array:
     """From (receivers, slots, width) to (senders, receivers, width), with zeros for no edge."""
     electrons = np.arange(len(x))
     is_slot = senders == electrons[:, None, None]
-    return x[electrons, jnp.argmax(is_slot, -1)] * jnp.any(is_slot, -1)[..., None]
+    # For all pairs these methods are NumPy's. XLA would take minutes to fold them on a long chain.
+    return x[electrons, is_slot.argmax(-1)] * is_slot.any(-1)[..., None]

@@ -1,8 +1,10 @@
 """Solving for a baseline with PySCF: Hartree-Fock, or CASSCF on top of it."""
 
+import contextlib
 import dataclasses
 import logging
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,7 @@ class Recipe:
         from pyscf import lib
 
         mole = hartree_fock.pyscf_molecule(molecule, self.basis, "ansatz.basis")
+        self._check_all_electron(molecule)
         active = self._active_by_spin(molecule, mole)
         solution = hartree_fock.converge(mole)
         if active:
@@ -42,7 +45,7 @@ class Recipe:
         method = f"CASSCF({sum(active)}, {self.active_orbitals})" if active else "Hartree-Fock"
         _log.info("Baseline %s/%s: %.6f Ha.", method, self.basis, solution.e_tot)
         if active:
-            _log.info("It keeps %d determinants, of weight %.4f.", len(weights), weights @ weights)
+            _log.info("Determinants kept: %d, of weight %.4f.", len(weights), weights @ weights)
         if not solution.converged:
             _log.warning("%s did not converge; the baseline is its last state.", method)
 
@@ -51,6 +54,21 @@ class Recipe:
         by_spin = dict(zip(spins, occupied, strict=True))
         baseline = Baseline.create(molecule.system(float), orbitals, by_spin, weights)
         return baseline, float(solution.e_tot)
+
+    def _check_all_electron(self, molecule: Molecule) -> None:
+        """A basis that leaves the core to a pseudopotential would give a hopeless baseline."""
+        from pyscf import gto
+
+        for symbol in sorted(set(molecule.symbols)):
+            has_no_core = False
+            # PySCF fails in several ways on a name that it knows only as a basis.
+            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+                has_no_core = bool(gto.basis.load_ecp(self.basis, symbol))
+            if has_no_core:
+                raise InputError(
+                    f"The basis {self.basis} has no functions for the core of {symbol}. Set "
+                    "ansatz.basis to an all-electron one, such as 3-21g."
+                )
 
     def _active_by_spin(self, molecule: Molecule, mole: Any) -> tuple[int, int] | None:
         """The active electrons of the majority and the minority spin."""
