@@ -21,7 +21,7 @@ from nnvmc.ops.neighbours import Neighbours, Senders
 from nnvmc.ops.pointwise import with_derivatives
 from nnvmc.stages import Algorithm
 
-_LONGEST_FUSED_SUM = 32  # for a longer one, XLA on a CPU stores every term
+_LONGEST_UNROLLED_SUM = 32  # beyond it, a matrix product over all electrons takes over
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,8 +158,9 @@ def _jet(
     tangents = jnp.where(is_own, own, towards[..., None] * pulled[:, None]).reshape(3 * n, n, -1)
     laplacian *= 2
     if isinstance(h, Jet):
-        if senders.shape[1] <= _LONGEST_FUSED_SUM:
-            tangents += jnp.sum(w * h.tangents[:, j], 2)
+        if senders.shape[1] <= _LONGEST_UNROLLED_SUM:
+            # Slot by slot, which XLA on a CPU runs up to four times as fast as a reduction.
+            tangents += sum(w[:, s] * h.tangents[:, j[:, s]] for s in range(senders.shape[1]))
         else:
             tangents += jnp.einsum("jif,tjf->tif", _by_sender(w, senders), h.widened().tangents)
         by_electron = h.tangents.reshape(n, 3, *h.shape)
