@@ -22,10 +22,13 @@ if driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/n
   extras=${extras:+$extras,}$cuda
 fi
 
+# Compiling every module to bytecode would double the install's time, so Python must be free to
+# cache the ones that it imports. Otherwise each process would take seconds longer to start.
+unset PYTHONDONTWRITEBYTECODE
+
 stamp=$venv/.installed-$extras
 if ! cmp -s "$root/setup.cfg" "$stamp"; then
   echo "Installing nnvmc into $venv" >&2
-  # Compiling every module of every package to bytecode would double the time.
   "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile \
     -e "$root${extras:+[$extras]}" >&2
   cp "$root/setup.cfg" "$stamp"

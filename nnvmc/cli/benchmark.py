@@ -30,13 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--convolution",
         action="store_true",
-        help="time one of PauliNet's convolutions, adding one optimisation after another",
+        help="time PauliNet's convolution, idea by idea",
     )
     parser.add_argument(
         "--chains",
         type=_sizes,
         metavar="N,N",
-        help="time that convolution on hydrogen chains, over all pairs and over neighbour lists",
+        help="time it on hydrogen chains, with and without a list",
     )
     parser.epilog = "--config.KEY=VALUE changes every row, as in --config.laplacian.name=jvp."
 
