@@ -26,6 +26,8 @@ def pytest_configure(config):
     # The quick suite's time goes to compiling, and nearly half of that to optimising machine code.
     if config.getoption("markexpr") == "not slow and not gpu":
         quick = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+        if jax.__version_info__ < (0, 11):  # the older emitters, since removed, halve it again
+            quick += " --xla_cpu_use_fusion_emitters=false"
         os.environ.setdefault("XLA_FLAGS", quick)
 
 
