@@ -27,7 +27,7 @@ def three_steps(optimizer, offload):
         return [rig.step() for _ in range(3)], rig.state
 
 
-@pytest.mark.parametrize("optimizer", ["kfac", "kfac_jax", "adam"])
+@pytest.mark.parametrize("optimizer", ["kfac", "kfac_jax", "spring", "adam"])
 def test_offloading_moves_the_optimisers_state_and_changes_no_result(optimizer):
     plain, host, disk = (three_steps(optimizer, place) for place in ("none", "host", "disk"))
     assert {x.sharding.memory_kind for x in jax.tree.leaves(host[1].opt_state)} == {"pinned_host"}
