@@ -15,6 +15,9 @@ def get_config(baseline: str = "casscf") -> ConfigDict:
     cfg.system.unit = "bohr"
     cfg.ansatz.name = "paulinet"
     cfg.train.steps = 3000
+    cfg.train.clip = 30.0
+    cfg.optimizer.learning_rate = 0.05
+    cfg.optimizer.damping = 1e-3
     cfg.optimizer.decay_steps = 500.0
     if baseline == "casscf":
         cfg.ansatz.active_electrons = 4

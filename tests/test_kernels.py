@@ -183,9 +183,9 @@ def test_attention_with_some_one_electron_operands(precision, supports, toleranc
     ("arithmetic", "n_up", "features", "cutoff", "tolerances"),
     [
         (MIXED.forward_laplacian, 3, Random((N, 20), DENSE), None, (SINGLE, HALF, SINGLE)),
-        (FLOAT32.forward_laplacian, 3, Random((N, 16), DENSE, "float32"), 2.5, [SINGLE] * 3),
-        (FLOAT32.forward_laplacian, N, Random((N, 6)), None, [SINGLE] * 3),
-        (FLOAT32.forward_laplacian, 3, Random((19, 6)), 2.5, [SINGLE] * 3),
+        (SPLIT.forward_laplacian, 3, Random((N, 16), DENSE, "float32"), 2.5, [SINGLE] * 3),
+        (SPLIT.forward_laplacian, N, Random((N, 6)), None, [SINGLE] * 3),
+        (SPLIT.forward_laplacian, 3, Random((19, 6)), 2.5, [SINGLE] * 3),
         (MIXED.sampling, 3, Random((N, 6)), 2.5, [HALF]),
     ],
     ids=["mixed", "cutoff", "constant features", "nuclei", "sampling"],
@@ -199,7 +199,7 @@ def test_convolution_over_segments_of_several_tiles_and_over_lists(slots, monkey
     from nnvmc.kernels import convolution
 
     monkeypatch.setattr(convolution, "_tiling", lambda slots: Tiling(8, 2, 1))
-    arithmetic = dataclasses.replace(FLOAT32.forward_laplacian, list_slots=(slots, None))
+    arithmetic = dataclasses.replace(SPLIT.forward_laplacian, list_slots=(slots, None))
     features = Random((6, 6), Support(6), "float32")
     compare_convolution(arithmetic, 6, 5, features, 2.0, [SINGLE] * 3)
 

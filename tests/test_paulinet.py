@@ -23,6 +23,7 @@ from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.filters import Matrix
 from nnvmc.optim.scores import Scores
 from nnvmc.optim.ties import untied_layers
+from nnvmc.precision import Precision
 from nnvmc.sampling.metropolis import Metropolis
 from nnvmc.sampling.start import initial_positions
 from nnvmc.step import Vmc
@@ -53,6 +54,17 @@ def wave_function(ansatz, molecule, **options):
 def test_the_parameter_count_on_lih_is_the_published_codes():
     shapes = random_params(PauliNet(), with_baseline(PauliNet(), "LiH"))
     assert sum(x.size for x in jax.tree.leaves(shapes)) == 145_619
+
+
+def test_the_gradients_pass_never_rounds_the_baselines_orbitals_to_tf32():
+    """On a GPU that made one H2 update in seven infinite."""
+    ansatz = PauliNet(active_electrons=2, active_orbitals=2, layers=0)
+    system, params, _ = wave_function(ansatz, "H2")
+    r = positions(system, 1)
+    scores = Scores(ansatz, params, system, r, Precision("mixed"))
+    equations = jax.make_jaxpr(scores.log_abs)(params, r[0]).eqns
+    products = {e.params["precision"] for e in equations if e.primitive.name == "dot_general"}
+    assert products == {(jax.lax.Precision.HIGHEST,) * 2}
 
 
 def corrected_orbitals(mole, coefficients, shifts, r):

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 
 from nnvmc import ops
@@ -72,8 +73,12 @@ class PauliNet(nn.Module):
         return Psi(sign, log_abs + jastrow)
 
     @Part.ORBITALS.scope()
+    @jax.default_matmul_precision("highest")
     def _baseline_orbitals(self, system: System, r: Value) -> Value:
-        """(electrons, orbitals)."""
+        """(electrons, orbitals).
+
+        In TF32 an antibonding orbital is exactly zero in a whole slab, where ln|det| has no slope.
+        """
         gaussians, cusps = system.baseline.orbitals, system.baseline.cusps
         if not self.cusps:
             return for_each_electron(functools.partial(gaussians.values, system), r)

@@ -43,8 +43,8 @@ def time_ideas(config: dict[str, Any], n_steps: int) -> list[dict[str, Any]]:
             "+ segment sums": (plain, False, StoredEdges(fused_basis=True, scatter=False)),
             "+ scalar derivatives (twin)": (plain, False),
         }
-        if fused.fused:
-            ways["+ one kernel"] = fused, False
+        if fused.fused:  # float32 weights reach the tensor cores only in pieces
+            ways["+ one kernel"] = dataclasses.replace(fused, products="tf32x3"), False
         if fused.half_tangents:
             ways["+ 16-bit filter weights"] = fused, True
         return bench.compare(ways, jets=True)

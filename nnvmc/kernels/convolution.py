@@ -8,16 +8,23 @@ A function f of the distance r travels as (f, f' / r, f'' + 2 f' / r): its value
 the displacement, and its Laplacian. None of these needs a division by r.
 """
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import triton
 import triton.language as tl
 
 from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
 
 WIDEST = 64
+
+_LOG2_E = tl.constexpr(math.log2(math.e))
+# ln((1 + x) / 2) from 0 to 1, to float32's rounding, in a third of a logarithm's instructions.
+_SERIES = np.polynomial.Chebyshev.interpolate(lambda x: np.log((1 + x) / 2), 8, (0, 1))
+_LOG_OF_MEAN = tl.constexpr(tuple(_SERIES.convert(kind=np.polynomial.Polynomial).coef.tolist()))
 
 
 @triton.jit
@@ -50,6 +57,17 @@ def _dot(x: tl.tensor, w: tl.tensor, PRODUCTS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def _shifted_softplus(y: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Its value and its slope."""
+    small = tl.exp2(-_LOG2_E * tl.abs(y))
+    log = _LOG_OF_MEAN[8]
+    for power in tl.static_range(7, -1, -1):
+        log = log * small + _LOG_OF_MEAN[power]
+    root = tl.rsqrt(1 + small)
+    return tl.maximum(y, 0.0) + log, tl.where(y > 0, 1.0, small) * root * root
+
+
+@triton.jit
 def _filters(
     weights: tl.tuple,
     squared: tl.tensor,
@@ -64,7 +82,7 @@ def _filters(
     q = (tl.arange(0, TILES[0])[None, :] + 0.5) / SIZES[0]
     sharpness = 49 / ((1 + 10 * q) * (1 + 10 * q))
     offset = r - 10 * q * q
-    decay = tl.exp(-r - sharpness * offset * offset)
+    decay = tl.exp2(-_LOG2_E * (r + sharpness * offset * offset))
     log_slope = r * (-1 - 2 * sharpness * offset)
     curved = 6 + log_slope * (6 + log_slope) - 2 * sharpness * squared
 
@@ -76,9 +94,7 @@ def _filters(
     dy = scales * _dot((2 + log_slope) * decay, hidden, PRODUCTS)
     ly = scales * _dot(curved * decay, hidden, PRODUCTS)
 
-    small = tl.exp(-tl.abs(y))
-    sigmoid = tl.where(y > 0, 1.0, small) / (1 + small)
-    activated = tl.maximum(y, 0.0) + tl.log(0.5 + 0.5 * small)
+    activated, sigmoid = _shifted_softplus(y)
     ly = sigmoid * (ly + (1 - sigmoid) * squared * dy * dy)
     output = _matrix(weights[2 + IS_SCALED], SIZES[1], SIZES[2], TILES[1], TILES[2])
     scales = (_vector(weights[4], SIZES[2], TILES[2]) if IS_SCALED else 1.0) * live.to(tl.float32)
@@ -124,24 +140,22 @@ def _write(places: tl.tensor, tile: tl.tensor, mask: tl.tensor, adds: tl.tensor)
 
 
 @triton.jit
-def _carry_tangents(
+def _carry(
     w: tl.tensor,
     dh: tl.tensor,
     dz: tl.tensor,
     mask: tl.tensor,
     adds: tl.tensor,
-    N: tl.constexpr,
-    WIDTH: tl.constexpr,
+    COUNT: tl.constexpr,
+    STEP: tl.constexpr,
     STRIDE: tl.constexpr,
 ) -> None:
-    """dz_i = sum_j w_ij dh_j. The next electron's three tangents are always on their way."""
-    STEP: tl.constexpr = N * WIDTH
-    ahead = tl.load(dh), tl.load(dh + STEP), tl.load(dh + 2 * STEP)
-    for t in range(0, 3 * N, 3):
-        present, following = ahead, dh + tl.minimum(t + 3, 3 * N - 3) * STEP
-        ahead = tl.load(following), tl.load(following + STEP), tl.load(following + 2 * STEP)
-        for axis in tl.static_range(3):
-            _write(dz + (t + axis) * STRIDE, _over_slots(w * present[axis]), mask, adds)
+    """dz_i = sum_j w_ij dh_j for COUNT tangents, whose loads are all waited for together."""
+    group = ()  # type: tl.tuple
+    for t in tl.static_range(COUNT):
+        group += (tl.load(dh + t * STEP),)
+    for t in tl.static_range(COUNT):
+        _write(dz + t * STRIDE, _over_slots(w * group[t]), mask, adds)
 
 
 @triton.jit
@@ -187,7 +201,8 @@ def convolution_kernel(
     if TILES[2] > WIDTH:
         columns = tl.minimum(columns, WIDTH - 1)
     result = (electrons * KINDS + kind) * WIDTH + columns
-    STRIDE: tl.constexpr = N * KINDS * WIDTH
+    STEP: tl.constexpr = N * WIDTH  # from one tangent to the next, in the features
+    STRIDE: tl.constexpr = KINDS * STEP  # and in the result
 
     for start in range(0, SLOTS, SLOT_TILE):
         adds = start > 0 if SLOTS > SLOT_TILE else False
@@ -210,28 +225,43 @@ def convolution_kernel(
             dw, dz = dw.reshape(SHAPE), out[1] + walkers * (TANGENTS * STRIDE) + result
             if len(features) > 1:
                 laplacian += _over_slots(w * tl.load(features[2] + sent))
-                dh = features[1] + walkers * ((TANGENTS - 1) * N * WIDTH) + sent
-                _carry_tangents(w, dh, dz, stored, adds, N, WIDTH, STRIDE)
+                dh = features[1] + walkers * ((TANGENTS - 1) * STEP) + sent
+                crossed = tl.zeros(SHAPE, tl.float32)
+                for axis in tl.static_range(3):
+                    along_edge = tl.load(dh + (3 * electrons + axis) * STEP).to(tl.float32)
+                    along_edge -= tl.load(dh + (3 * j + axis) * STEP)
+                    crossed += _along(axis, r, r, rows, walkers * N + j) * along_edge
+                laplacian += 2 * _over_slots(dw * crossed)
+            _write(out[2] + walkers * STRIDE + result, laplacian, stored, adds)
+
+            # The long loop comes after the Laplacian, whose tiles would push it out of registers.
+            pull = dw * h
+            if len(features) > 1:
+                w = w.to(dh.dtype.element_ty)  # in float16, one instruction serves two channels
+                for t in range(0, TANGENTS - 3, 6):
+                    _carry(w, dh + t * STEP, dz + t * STRIDE, stored, adds, 6, STEP, STRIDE)
+                if N % 2:
+                    dh, last = dh + (TANGENTS - 3) * STEP, dz + (TANGENTS - 3) * STRIDE
+                    _carry(w, dh, last, stored, adds, 3, STEP, STRIDE)
             elif nuclei is None and not adds:
                 for t in range(TANGENTS):
                     tl.store(dz + t * STRIDE, 0.0, stored)
             tl.debug_barrier()
 
             # A filter moves with its receiver, and against its sender. No two slots share one.
-            pull = dw * tl.load(features[0] + sent)
+            own = dz + 3 * electrons * STRIDE if nuclei is None else dz
+            others = dz + 3 * j * STRIDE
+            before = ()  # type: tl.tuple
             for axis in tl.static_range(3):
-                d = _along(axis, r, origins, rows, walkers * SOURCES + j)
-                if nuclei is not None:
-                    _write(dz + axis * STRIDE, _over_slots(d * pull), stored, adds)
+                if len(features) > 1:
+                    before += ((tl.load(own + axis * STRIDE), tl.load(others + axis * STRIDE)),)
                 else:
-                    receiver, sender = 3 * electrons + axis, 3 * j + axis
-                    _write(dz + receiver * STRIDE, _over_slots(d * pull), stored, True)
-                    _write(dz + sender * STRIDE, -d * pull, is_edge, True)
-                    if len(features) > 1:
-                        along_edge = tl.load(dh + receiver * (N * WIDTH)).to(tl.float32)
-                        along_edge -= tl.load(dh + sender * (N * WIDTH))
-                        laplacian += 2 * _over_slots(d * dw * along_edge)
-            _write(out[2] + walkers * STRIDE + result, laplacian, stored, adds)
+                    before += ((tl.load(own + axis * STRIDE, adds, 0.0), 0.0),)
+            for axis in tl.static_range(3):
+                moved = pull * _along(axis, r, origins, rows, walkers * SOURCES + j)
+                tl.store(own + axis * STRIDE, before[axis][0] + _over_slots(moved), stored)
+                if nuclei is None:
+                    tl.store(others + axis * STRIDE, before[axis][1] - moved, is_edge)
         tl.debug_barrier()
 
 

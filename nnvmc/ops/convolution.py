@@ -103,7 +103,9 @@ class Convolution:
 
 
 def _has_kernel(filters: list[Filter], r: Value) -> bool:
-    if not arithmetic.current().fused or r.dtype != jnp.float32:
+    mode = arithmetic.current()
+    on_tensor_cores = filters[0].hidden.scales is not None or mode.kernel_products != "ieee"
+    if not (mode.fused and on_tensor_cores and r.dtype == jnp.float32):
         return False
     from nnvmc.kernels.convolution import WIDEST
 
