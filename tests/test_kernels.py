@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.util
 import logging
+import re
 
 import interpreter
 import jax
@@ -364,6 +365,26 @@ def test_every_kernel_compiles_without_a_gpu(capability, rows):
     assert done.returncode == 0, done.stderr
     names = {"dense", "norm", "attention", "convolution", "elimination", "traces"}
     assert set(done.stdout.split()) == {f"{name}_kernel" for name in names | {"panel", "update"}}
+
+
+FIRST_PRODUCT = """
+import dataclasses, jax, numpy as np
+from nnvmc.kernels import dense, device, ptx
+
+device.capability = lambda: 90
+value = jax.ShapeDtypeStruct((1024, 4, 64), np.float32)
+jet = value, jax.ShapeDtypeStruct((1024, 12, 4, 64), np.float16), value
+inputs = jax.ShapeDtypeStruct((64, 64), np.float16), None, jet, None, None, jet
+print(ptx.compiled(dataclasses.replace(dense.launch(*inputs), inputs=inputs)).ptx)
+"""
+
+
+def test_a_residuals_tangents_stay_out_of_the_tensor_cores():
+    """There they would be rounded towards zero, which biases Psiformer's CH4 by 0.1 mHa."""
+    done = python("-c", FIRST_PRODUCT, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
+    # The tangents' products alone take both operands from shared memory. A 0 clears the sum.
+    keeps_sum = re.findall(r"wgmma\.mma_async.*}, %rd\d+, %rd\d+, (\S+),", done.stdout)
+    assert keeps_sum[:1] == ["0"], done.stderr
 
 
 SHARDED = """

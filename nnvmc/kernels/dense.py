@@ -164,14 +164,15 @@ def dense_kernel(
                 )
                 dy = add(dy, _dot(dx2, w2))
             if shared is not None:
-                dy += load(shared[1], walkers * TANGENTS + t, columns, FEATURES)
+                dy = add(dy, load(shared[1], walkers * TANGENTS + t, columns, FEATURES))
             if TANH:
                 squares += dy * dy
                 dy *= slope
             if residual is not None:
-                dy += load_tangent(
+                passed_on = load_tangent(
                     residual, rows, t, columns, FEATURES, POSITIONS, TANGENTS, SPARSE[2]
                 )
+                dy = add(dy, passed_on)
             store(out[1], tangent_rows(rows, t, POSITIONS, TANGENTS), columns, FEATURES, SCALE * dy)
 
         lap = _product(

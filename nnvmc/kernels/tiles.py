@@ -15,7 +15,7 @@ def add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
     The sum would then be rounded towards zero, and warps might repeat each other's products.
     """
-    return tl.fma(a, 1.0, b)
+    return tl.fma(a, 1.0, b.to(tl.float32))
 
 
 @triton.jit
