@@ -31,6 +31,7 @@ from nnvmc.ops.neighbours import longest_segments, slots_for
 from nnvmc.precision import Precision
 from nnvmc.sampling.start import initial_positions
 from nnvmc.step import Stream, Vmc
+from nnvmc.storage.determinants import read_determinants
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.builtin import display_name
@@ -65,7 +66,7 @@ class Problem:
         if self._is_users_ansatz or isinstance(self.settings.laplacian, Folx):
             xla.guard_against_lapack_deadlock()
         self.settings.xla.apply(insist)
-        with precision.scope(self.settings.run.precision), _explain_out_of_memory():
+        with precision.scope(self.settings.run.precision), explain_out_of_memory():
             yield
 
     @property
@@ -96,8 +97,14 @@ class Problem:
 
     @functools.cached_property
     def baseline(self) -> Any:
-        """The given one, or else what the ansatz's recipe gives; None without a recipe."""
-        return self.given_baseline or (self.recipe and self.recipe.solve(self.molecule)[0])
+        """The given one, or else `baseline_from`'s or the recipe's; None without a recipe."""
+        if self.given_baseline or not self.recipe:
+            return self.given_baseline
+        if (source := self.settings.run.baseline_from) is None:
+            return self.recipe.solve(self.molecule)[0]
+        baseline = read_determinants(source, self.molecule)
+        _log.info("Baseline from %s: %s.", source, baseline.describe())
+        return baseline
 
     def host_system(self, dtype: DTypeLike) -> System:
         baseline = self.baseline and self.baseline.astype(dtype)
@@ -185,7 +192,11 @@ class Problem:
         parallel.check_walkers_divide(settings.sampler.walkers)
         if settings.train.steps:
             self.check_step()
-        if self.pretrains:
+        if settings.contract.state:
+            _log.warning("train ignores contract.state. For the solver, run `nnvmc contract`.")
+        if settings.run.baseline_from is not None:
+            self._check_baseline_is_used()
+        elif self.pretrains:
             pyscf_molecule(self.molecule, settings.pretrain.basis)
         elif self._asks_for_pretraining:
             _log.warning(
@@ -258,6 +269,20 @@ class Problem:
     def _walker_shape(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((self.system.n_electrons, 3), self.dtype)
 
+    def _check_baseline_is_used(self) -> None:
+        if self.settings.run.init_from is not None:
+            raise InputError("init_from and baseline_from both name a start. Unset one.")
+        if self.recipe and (self.recipe.active_electrons or self.recipe.active_orbitals):
+            raise InputError(
+                "baseline_from takes the place of a CASSCF baseline. Unset it, or set "
+                "ansatz.active_electrons and ansatz.active_orbitals to None."
+            )
+        if not (self.recipe or self.pretrains):
+            raise InputError(
+                f"baseline_from reaches {self._ansatz_name} only through pre-training, which "
+                "needs pretrain.steps above 0 and an orbitals() method. Provide those, or unset it."
+            )
+
     def _first_slots(self) -> ListSlots:
         if self.cutoff is None:
             return ALL_PAIRS
@@ -290,7 +315,7 @@ def _host_device() -> Any:
 
 
 @contextlib.contextmanager
-def _explain_out_of_memory() -> Iterator[None]:
+def explain_out_of_memory() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:

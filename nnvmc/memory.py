@@ -59,7 +59,7 @@ def check_state_fits(problem: Problem) -> None:
     """Stop a run whose walkers and parameters alone are too large, without compiling it."""
     n_walkers = problem.settings.sampler.walkers // jax.device_count()
     walkers = n_walkers * problem.system.n_electrons * 3 * problem.dtype.itemsize
-    params, limit = _size(problem.param_shapes), _limit()
+    params, limit = _size(problem.param_shapes), limit_bytes()
     if walkers + params > limit:
         raise OutOfMemoryError(
             f"The walkers and parameters alone need {format_bytes(walkers + params)}, and JAX may "
@@ -70,7 +70,7 @@ def check_state_fits(problem: Problem) -> None:
 
 def check_fits(problem: Problem, loop: TrainingLoop) -> None:
     """Log the estimate, and stop a run that cannot fit before it spends any time."""
-    plan, limit = footprint(problem, loop), _limit()
+    plan, limit = footprint(problem, loop), limit_bytes()
     needed, fixed = plan.estimate_bytes, plan.params_bytes + plan.optimizer_bytes
     sizes = format_bytes(needed), format_bytes(limit)
     if needed > limit:
@@ -92,7 +92,7 @@ def _smaller_ansatz(problem: Problem) -> str:
     return f"Lower {' or '.join(sizes)}." if sizes else "Choose a smaller ansatz.name."
 
 
-def _limit() -> int:
+def limit_bytes() -> int:
     """What the allocator may hand out; on a CPU, the machine's memory or its container's."""
     if limit := _allocator().get("bytes_limit"):
         return limit

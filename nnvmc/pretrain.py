@@ -1,7 +1,7 @@
-"""Pre-training: fit the ansatz's orbitals to Hartree-Fock's, at points sampled from it."""
+"""Pre-training: fit the ansatz's orbitals to a target's, at points sampled from that."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,20 @@ from nnvmc.systems.gaussians import GaussianOrbitals
 from nnvmc.types import Params, State, System
 
 
+class Target(NamedTuple):
+    """A sum of determinants: one for each of the ansatz's, or one for all of them."""
+
+    orbitals: GaussianOrbitals
+    columns: Array  # (determinants, electrons): each one's orbitals, spin-up first
+    scales: Array  # (determinants, electrons), of those columns
+
+    def matrices(self, system: System, r: Array) -> Array:
+        """(determinants, electrons, electrons), with zeros between different spins."""
+        is_up = jnp.arange(system.n_electrons) < system.n_up
+        values = self.orbitals.values(system, r)[:, self.columns] * self.scales
+        return jnp.where(is_up[:, None] == is_up, values.swapaxes(0, 1), 0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Pretraining:
     vmc: Vmc
@@ -23,12 +37,12 @@ class Pretraining:
     def init_optimizer(self, params: Params) -> Any:
         return optax.adam(self.learning_rate).init(params)
 
-    def step(self, state: State, system: System, target: GaussianOrbitals) -> tuple[State, Array]:
+    def step(self, state: State, system: System, target: Target) -> tuple[State, Array]:
         """One Adam step on the mean squared difference of the orbital matrices, and that loss."""
         sampler = self.vmc.sampler
 
         def target_log_abs(r: Array) -> Array:
-            return ops.determinant_sum(target.slater_matrix(system, r)[None]).log_abs
+            return ops.determinant_sum(target.matrices(system, r)).log_abs
 
         key = step_key(state, Stream.PRETRAIN)
         walkers, acceptance = sampler.move(key, target_log_abs, system, state.walkers)
@@ -41,7 +55,7 @@ class Pretraining:
                     f"The ansatz's orbitals() returned shape {orbitals.shape}. Pre-training needs "
                     f"(determinants, {n}, {n}); return that, or set pretrain.steps=0."
                 )
-            return jnp.mean((orbitals - target.slater_matrix(system, r)) ** 2)
+            return jnp.mean((orbitals - target.matrices(system, r)) ** 2)
 
         def loss(params: Params) -> Array:
             return jnp.mean(jax.vmap(walker_loss, (None, 0))(params, walkers.r))

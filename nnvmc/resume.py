@@ -6,8 +6,6 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nnvmc import cluster, parallel
 from nnvmc.build import Problem, new_state
 from nnvmc.config.schema import changed_keys
@@ -16,19 +14,19 @@ from nnvmc.report.result import Result
 from nnvmc.storage.archive import Archive
 from nnvmc.storage.checkpoint import Checkpoint, Header, as_checkpoint
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
-from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.molecule import molecule_conflicts
 from nnvmc.types import State
 
 _log = logging.getLogger(__name__)
 
 # Another value of these would make it another calculation.
-_IDENTITY = ("ansatz.", "seed", "init_from")
+_IDENTITY = ("ansatz.", "seed", "init_from", "baseline_from")
 # These shape the training, and so do nothing once it is over.
 _TRAINING = ("optimizer.", "pretrain.", "train.clip")
 # These do not alter a finished run's result. The molecule is compared as read, not as spelt.
 _NEUTRAL = (
     *("workdir", "init_from", "system.", "train.steps"),
-    *("checkpoint.", "memory.", "xla.", "kernels"),
+    *("checkpoint.", "memory.", "xla.", "kernels", "contract."),
 )
 
 
@@ -78,6 +76,8 @@ def restore_optimizer(checkpoint: Checkpoint, fresh: State) -> State:
 
 def _checked_newest(problem: Problem) -> Checkpoint | None:
     workdir, folder = problem.workdir, CheckpointFolder(problem.workdir)
+    if workdir.solver_checkpoint.exists():
+        raise workdir.another_calculation("that of `nnvmc contract`")
     checkpoint = folder.newest()
     if checkpoint is None:
         if folder.paths() or any(
@@ -90,16 +90,13 @@ def _checked_newest(problem: Problem) -> Checkpoint | None:
         return None
 
     header = checkpoint.header
-    changes = changed_keys(header.config, problem.settings.config)
+    changes = changed_keys({"baseline_from": None} | header.config, problem.settings.config)
     if problem.settings.run.init_from is None:
         changes.pop("init_from", None)
     conflicts = molecule_conflicts(header.molecule, problem.molecule)
     conflicts += [_was(key, *pair) for key, pair in changes.items() if key.startswith(_IDENTITY)]
     if conflicts:
-        raise InputError(
-            f"{workdir.root} holds another calculation: {conflicts[0]}. Choose a new directory "
-            "with --config.workdir, or delete this one to start again."
-        )
+        raise workdir.another_calculation(conflicts[0])
     if header.stage == "train":
         _warn_of_idle_changes(header, problem.settings.train.steps, changes)
     folder.clear_after(checkpoint.archive.path)
@@ -108,15 +105,6 @@ def _checked_newest(problem: Problem) -> Checkpoint | None:
 
 def _was(key: str, old: object, new: object) -> str:
     return f"{key} was {old} and is now {new}"
-
-
-def molecule_conflicts(old: Molecule, new: Molecule) -> list[str]:
-    if old.formula != new.formula:
-        return [_was("system.molecule", old.formula, new.formula)]
-    if old.symbols != new.symbols or not np.allclose(old.coords, new.coords, rtol=0, atol=1e-8):
-        return ["system.molecule had another geometry"]
-    fields = [name for name in ("charge", "spin") if getattr(old, name) != getattr(new, name)]
-    return [_was(f"system.{name}", getattr(old, name), getattr(new, name)) for name in fields]
 
 
 def _warn_of_idle_changes(header: Header, n_steps: int, changes: dict[str, tuple]) -> None:

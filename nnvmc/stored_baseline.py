@@ -12,9 +12,9 @@ from nnvmc import cluster
 from nnvmc.build import Problem
 from nnvmc.config.schema import changed_keys
 from nnvmc.errors import InputError
-from nnvmc.resume import molecule_conflicts
 from nnvmc.storage.newest import newest_parameters
 from nnvmc.systems.baseline import Baseline
+from nnvmc.systems.molecule import molecule_conflicts
 
 
 def with_baseline(problem: Problem) -> Problem:

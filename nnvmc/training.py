@@ -16,15 +16,14 @@ from nnvmc.loop import Stepper
 from nnvmc.monitors import RECENT_STEPS, PretrainingMonitor, TrainingMonitor
 from nnvmc.offload import TrainingLoop, compile_training
 from nnvmc.pretrain import Pretraining
+from nnvmc.pretraining_target import check_target, pretraining_target
 from nnvmc.reblocking import reblock
 from nnvmc.report.result import Result
 from nnvmc.storage.background import BackgroundWriter
 from nnvmc.storage.checkpoint import Checkpoint
 from nnvmc.storage.history import read_history
-from nnvmc.storage.orbitals import cached_orbitals
 from nnvmc.stored_baseline import with_baseline
 from nnvmc.systems.builtin import display_name
-from nnvmc.systems.gaussians import GaussianOrbitals
 from nnvmc.tally import Estimate
 from nnvmc.types import Params, State
 from nnvmc.warm_start import initial_params
@@ -41,7 +40,10 @@ def start_run(problem: Problem, warnings: list[str]) -> Result:
     problem.check_same_programs()
     with workdir.locked(), BackgroundWriter() as writer:
         checkpoint = resume.find_checkpoint(problem)
-        params = None if checkpoint else cluster.from_leader(lambda: initial_params(problem))
+        params = None
+        if not checkpoint:
+            cluster.from_leader(lambda: check_target(problem))
+            params = cluster.from_leader(lambda: initial_params(problem))
         _log.info(
             "%s, %d up and %d down electrons: %s with %s parameters, %d walkers, %s with %s "
             "kernels on %s, in %s",
@@ -124,11 +126,7 @@ class _Run:
         problem, settings = self.problem, self.problem.settings.pretrain
         if not problem.pretrains or int(state.step) >= settings.steps:
             return state
-        path, molecule = problem.workdir.hartree_fock, problem.molecule
-        arrays = cluster.from_leader(
-            lambda: cached_orbitals(path, molecule, settings.basis)._asdict()
-        )
-        target = parallel.put(GaussianOrbitals(**arrays).astype(problem.dtype))
+        target = parallel.put(pretraining_target(problem, bool(self.checkpoint)))
         pretraining = Pretraining(problem.vmc, settings.learning_rate)
         init = jax.jit(pretraining.init_optimizer, out_shardings=parallel.replicated())
         state = state._replace(opt_state=init(state.params))

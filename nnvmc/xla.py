@@ -92,6 +92,10 @@ def users_environment() -> dict[str, str]:
     return variables | ({"XLA_FLAGS": " ".join(flags)} if flags else {})
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnvmc"
+
+
 def compiler_options() -> dict[str, str]:
     """Options for compiling a step, whatever the preset."""
     if jax.default_backend() != "cpu":
@@ -141,7 +145,7 @@ def _missing_environment(preset: Preset) -> dict[str, str]:
 def _enable_compile_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"]:
         return
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnvmc" / "xla"
+    folder = cache_folder() / "xla"
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -12,6 +12,7 @@ from nnvmc import ops, xla
 from nnvmc.evaluation import Tally
 from nnvmc.hamiltonian import local_energy
 from nnvmc.laplacian.replay import Jvp
+from nnvmc.pretrain import Target
 from nnvmc.sampling.metropolis import Metropolis
 from nnvmc.sampling.start import initial_positions
 from nnvmc.storage.orbitals import cached_orbitals
@@ -52,9 +53,10 @@ def test_sampling_a_bare_determinant_reproduces_pyscfs_energy(name, pyscf_energy
     system, sampler = molecule.system(float), Metropolis(moves=20)
     orbitals, energy = hartree_fock.solve(molecule, "cc-pvdz")
     assert energy == pytest.approx(pyscf_energy, abs=1e-7)
+    target = Target(orbitals, np.arange(system.n_electrons)[None], 1.0)
 
     def log_abs(r):
-        return ops.determinant_sum(orbitals.slater_matrix(system, r)[None]).log_abs
+        return ops.determinant_sum(target.matrices(system, r)).log_abs
 
     def step(walkers, key):
         walkers, _ = sampler.move(key, log_abs, system, walkers)

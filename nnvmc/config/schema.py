@@ -25,6 +25,7 @@ class RunSettings:
     workdir: str | None = None
     seed: Seed = 0
     init_from: str | None = None
+    baseline_from: str | None = None
     precision: Literal["auto", Mode] = "auto"
     kernels: Literal["auto", "plain"] = "auto"
 
@@ -59,6 +60,22 @@ class MemorySettings:
     chunk: Count | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class ContractSettings:
+    state: Literal["mps", "circuit"] | None = None
+    basis: str = "sto-3g"
+    active_electrons: Count | None = None
+    active_orbitals: Count | None = None
+    orbitals: Literal["canonical", "localised"] = "canonical"
+    tolerance: Positive = 1e-6
+    bond: Count = 64
+    layers: Count = 6
+    steps: Count | None = None
+    convergence: Positive = 1e-6
+    memory_gb: Positive | None = None
+    determinants: Count = 16
+
+
 SECTIONS: dict[str, type] = {
     "system": SystemSettings,
     "pretrain": PretrainSettings,
@@ -67,6 +84,7 @@ SECTIONS: dict[str, type] = {
     "checkpoint": CheckpointSettings,
     "memory": MemorySettings,
     "xla": XlaSettings,
+    "contract": ContractSettings,
 }
 
 
@@ -83,6 +101,7 @@ class Settings:
     checkpoint: CheckpointSettings
     memory: MemorySettings
     xla: XlaSettings
+    contract: ContractSettings
     ansatz: Any
     sampler: Any
     laplacian: Any

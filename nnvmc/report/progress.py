@@ -27,8 +27,10 @@ class Progress:
         if is_watched and _log.isEnabledFor(logging.INFO) and cluster.is_leader():
             self._bar = tqdm(bar_format="{desc}", dynamic_ncols=True, file=sys.stderr, total=total)
 
-    def update(self, done: int) -> None:
+    def update(self, done: int, is_last: bool = False) -> None:
         self._done = done
+        if is_last:  # of a stage that may end early
+            self._total = done
         pause = _SECONDS_BETWEEN_LINES if self._bar is None else _SECONDS_BETWEEN_REDRAWS
         if time.monotonic() - self._last_shown >= pause:
             self._show()
@@ -53,5 +55,5 @@ class Progress:
             _log.info("%-8s %s  %s", self._stage, count, status)
         else:
             self._bar.bar_format = f"{self._stage:<8} |{{bar}}| {count} {{desc}}"
-            self._bar.n = self._done
+            self._bar.n, self._bar.total = self._done, self._total
             self._bar.set_description_str(status)

@@ -27,6 +27,9 @@ class Workdir:
         self.evaluation = self.root / "evaluation.npz"
         self.unfinished_evaluation = self.root / "evaluation.unfinished.npz"
         self.hartree_fock = self.root / "hartree_fock.npz"
+        self.determinants = self.root / "determinants.npz"
+        self.solver_checkpoint = self.root / "contract.npz"
+        self.solver_history = self.root / "contract.csv"
         self.checkpoints = self.root / "checkpoints"
         self.audit = self.root / "audit.json"
         self.profile = self.root / "profile.json"
@@ -42,6 +45,12 @@ class Workdir:
         with contextlib.ExitStack() as held:
             cluster.from_leader(lambda: self._lock(held))
             yield
+
+    def another_calculation(self, conflict: str) -> InputError:
+        return InputError(
+            f"{self.root} holds another calculation: {conflict}. Choose a new directory with "
+            "--config.workdir, or delete this one to start again."
+        )
 
     def retire_result(self) -> None:
         """Move a result aside that no longer describes the run."""

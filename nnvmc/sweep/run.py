@@ -19,7 +19,7 @@ from nnvmc.report.result import package_versions
 from nnvmc.storage.digest import digest
 from nnvmc.storage.files import write_json
 from nnvmc.storage.workdir import Workdir
-from nnvmc.sweep import report, verdict, worker
+from nnvmc.sweep import report, solver_worker, verdict, worker
 from nnvmc.sweep.grid import Combination, combinations
 from nnvmc.sweep.report import Row
 
@@ -38,8 +38,9 @@ def sweep(
     timeout: float = 900,
     redo: bool = False,
 ) -> list[Row]:
-    """Time the training step of each combination, print the table, and return `sweep.csv`'s rows.
+    """Time each combination's step, print the table, and return `sweep.csv`'s rows.
 
+    The step is the tensor-network solver's if `contract.state` is set, and else the training's.
     `vary` maps dotted config keys to their values, and `flags` maps names to flag sets. `timeout`
     is in seconds for each process. Rows that the work directory holds are reused, unless `redo`.
     """
@@ -112,22 +113,24 @@ class _Sweep:
         return digest(config, combination.problem.molecule, setting, package_versions())
 
     def _measure(self, combination: Combination) -> Row:
-        config = combination.problem.settings.config
+        problem = combination.problem
+        is_solver = bool(problem.settings.contract.state)
+        work: Any = solver_worker if is_solver else worker
         try:
-            arguments = {"config": config, "reference": str(self._reference(combination.problem))}
+            arguments: dict[str, Any] = {"config": problem.settings.config}
+            if not is_solver:
+                arguments["reference"] = str(self._reference(problem))
             with tempfile.TemporaryDirectory(dir=self._scratch) as cache:
                 setting = isolation.cold_cache(Path(cache)) | combination.environment, self._timeout
-                row = isolation.call(
-                    worker.measure, arguments | {"n_steps": self._n_steps}, *setting
-                )
+                row = isolation.call(work.measure, arguments | {"n_steps": self._n_steps}, *setting)
                 if row["peak_bytes"] == row["compile_peak_bytes"] and row["reserved_bytes"]:
                     # Autotuning set the allocator's peak, which then hides the step's.
-                    row["peak_bytes"] = isolation.call(worker.running_peak, arguments, *setting)
+                    row["peak_bytes"] = isolation.call(work.running_peak, arguments, *setting)
         except isolation.WorkerError as error:
             flags = combination.environment["XLA_FLAGS"]
             return {"status": error.status, "message": str(error), "xla_flags": flags}
         if check := row.pop("check"):
-            return row | verdict.judge(**check)
+            return row | (verdict.judge_solver(**check) if is_solver else verdict.judge(**check))
         return row | {"status": "unchecked", "message": "The sampler ignores a step size of 0."}
 
     def _reference(self, problem: Problem) -> Path:

@@ -7,13 +7,15 @@ import numpy as np
 
 from nnvmc.precision import dtype_of
 from nnvmc.sweep.grid import Combination
+from nnvmc.tensornet.task import most_steps
 
 # True float32 errs alike on any device, within a factor of two, and TF32 a thousand times more.
 _TIMES_PLAIN_ROUNDING = 10
 _FEWEST_EPSILONS = 30
 _STANDARD_ERRORS = 4
 _COARSE_EPSILONS = {"mixed": 2**-10, "tf32": 2**-10, "bf16x3": 2**-15, "tf32x3": 2**-21}
-_SPEED_ONLY = ("memory.", "checkpoint.", "kernels")
+_SOLVER_ERROR = 1e-7  # relative; float32 would exceed it
+_SPEED_ONLY = ("memory.", "checkpoint.", "kernels", "contract.memory_gb")
 
 
 def judge(energies: Any, noise: Any, float32: Any, float64: Any, precision: str) -> dict[str, Any]:
@@ -43,6 +45,18 @@ def judge(energies: Any, noise: Any, float32: Any, float64: Any, precision: str)
     return figures | {"status": "wrong_energy", "message": message}
 
 
+def judge_solver(energy: float, float64: float, lost_weight: float) -> dict[str, Any]:
+    """Compare a contraction with NumPy's, whose copy of a circuit's state may have been cut."""
+    error = abs(energy - float64)
+    figures = {"energy": energy, "energy_float64": float64, "energy_error": error}
+    if error <= _SOLVER_ERROR * max(1, abs(float64)):
+        return figures | {"status": "ok"}
+    if lost_weight > _SOLVER_ERROR**2:
+        return figures | {"status": "unchecked", "message": "The circuit is too deep to check."}
+    message = f"The energy differs from NumPy's by {1e3 * error:.2g} mHa."
+    return figures | {"status": "wrong_energy", "message": message}
+
+
 def recommend(grid: Sequence[Combination], rows: Sequence[dict[str, Any]]) -> int | None:
     """The sound combination that would finish its training first, compiling included."""
     sound = [i for i, row in enumerate(rows) if row["status"] == "ok"]
@@ -50,10 +64,11 @@ def recommend(grid: Sequence[Combination], rows: Sequence[dict[str, Any]]) -> in
 
 
 def explain(combination: Combination, row: dict[str, Any]) -> str:
+    kind = "solver" if combination.problem.settings.contract.state else "training"
     text = (
         f"Recommended: {combination.label}. It is the quickest way through "
-        f"{combination.problem.settings.train.steps:,} training steps, in "
-        f"{_run_seconds(combination, row):,.0f} s with compiling."
+        f"{_steps(combination):,} {kind} steps, in {_run_seconds(combination, row):,.0f} s with "
+        "compiling."
     )
     if keys := [key for key in combination.values if not key.startswith(_SPEED_ONLY)]:
         text += f" That judges time alone: {' and '.join(keys)} can also change the accuracy."
@@ -61,4 +76,9 @@ def explain(combination: Combination, row: dict[str, Any]) -> str:
 
 
 def _run_seconds(combination: Combination, row: dict[str, Any]) -> float:
-    return row["compile_s"] + combination.problem.settings.train.steps * row["step_ms"] / 1e3
+    return row["compile_s"] + _steps(combination) * row["step_ms"] / 1e3
+
+
+def _steps(combination: Combination) -> int:
+    settings = combination.problem.settings
+    return most_steps(settings.contract) if settings.contract.state else settings.train.steps

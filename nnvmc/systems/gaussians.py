@@ -44,8 +44,3 @@ class GaussianOrbitals(NamedTuple):
     def values(self, system: System, r: Array) -> Array:
         """phi_j(r_i) as (electrons, orbitals)."""
         return self.functions(system, r) @ self.coefficients
-
-    def slater_matrix(self, system: System, r: Array) -> Array:
-        """The values of one orbital for each electron, and zero between different spins."""
-        is_up = jnp.arange(system.n_electrons) < system.n_up
-        return jnp.where(is_up[:, None] == is_up, self.values(system, r), 0)

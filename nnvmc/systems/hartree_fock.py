@@ -1,5 +1,6 @@
 """Restricted (open-shell) Hartree-Fock through PySCF, which is imported on first use."""
 
+import contextlib
 import logging
 import warnings
 from typing import Any
@@ -32,6 +33,27 @@ def pyscf_molecule(molecule: Molecule, basis: str, key: str = "pretrain.basis") 
             + (", or set pretrain.steps=0." if key == "pretrain.basis" else ".")
         )
     return mole
+
+
+def check_all_electron(molecule: Molecule, basis: str, key: str) -> None:
+    """A basis that leaves the core to a pseudopotential would give hopeless orbitals."""
+    from pyscf import gto
+
+    for symbol in sorted(set(molecule.symbols)):
+        has_no_core = False
+        # PySCF fails in several ways on a name that it knows only as a basis.
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            has_no_core = bool(gto.basis.load_ecp(basis, symbol))
+        if has_no_core:
+            raise InputError(
+                f"The basis {basis} has no functions for the core of {symbol}. Set {key} to an "
+                "all-electron one, such as 3-21g."
+            )
+
+
+def majority_first(molecule: Molecule) -> tuple[str, str]:
+    """Our names for PySCF's alpha and beta."""
+    return ("up", "down") if molecule.spin >= 0 else ("down", "up")
 
 
 def converge(mole: Any) -> Any:

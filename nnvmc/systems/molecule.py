@@ -109,3 +109,12 @@ class Molecule:
         coords: Any = np.array(self.coords, dtype)
         charges: Any = self.numbers.astype(dtype)
         return System(coords, charges, self.n_up, self.n_down)
+
+
+def molecule_conflicts(old: Molecule, new: Molecule) -> list[str]:
+    if old.formula != new.formula:
+        return [f"system.molecule was {old.formula} and is now {new.formula}"]
+    if old.symbols != new.symbols or not np.allclose(old.coords, new.coords, rtol=0, atol=1e-8):
+        return ["system.molecule had another geometry"]
+    pairs = {name: (getattr(old, name), getattr(new, name)) for name in ("charge", "spin")}
+    return [f"system.{name} was {a} and is now {b}" for name, (a, b) in pairs.items() if a != b]

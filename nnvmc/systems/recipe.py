@@ -1,16 +1,15 @@
 """Solving for a baseline with PySCF: Hartree-Fock, or CASSCF on top of it."""
 
-import contextlib
 import dataclasses
 import logging
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
 from nnvmc.errors import InputError
 from nnvmc.systems import hartree_fock
+from nnvmc.systems.active_electrons import active_by_spin
 from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.molecule import Molecule
 
@@ -33,8 +32,8 @@ class Recipe:
         from pyscf import lib
 
         mole = hartree_fock.pyscf_molecule(molecule, self.basis, "ansatz.basis")
-        self._check_all_electron(molecule)
-        active = self._active_by_spin(molecule, mole)
+        hartree_fock.check_all_electron(molecule, self.basis, "ansatz.basis")
+        active = self._active_by_spin(mole)
         solution = hartree_fock.converge(mole)
         if active:
             with lib.with_omp_threads(1):
@@ -49,28 +48,12 @@ class Recipe:
         if not solution.converged:
             _log.warning("%s did not converge; the baseline is its last state.", method)
 
-        spins = ("up", "down") if molecule.spin >= 0 else ("down", "up")
         orbitals = hartree_fock.cartesian_orbitals(mole, solution.mo_coeff)
-        by_spin = dict(zip(spins, occupied, strict=True))
+        by_spin = dict(zip(hartree_fock.majority_first(molecule), occupied, strict=True))
         baseline = Baseline.create(molecule.system(float), orbitals, by_spin, weights)
         return baseline, float(solution.e_tot)
 
-    def _check_all_electron(self, molecule: Molecule) -> None:
-        """A basis that leaves the core to a pseudopotential would give a hopeless baseline."""
-        from pyscf import gto
-
-        for symbol in sorted(set(molecule.symbols)):
-            has_no_core = False
-            # PySCF fails in several ways on a name that it knows only as a basis.
-            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-                has_no_core = bool(gto.basis.load_ecp(self.basis, symbol))
-            if has_no_core:
-                raise InputError(
-                    f"The basis {self.basis} has no functions for the core of {symbol}. Set "
-                    "ansatz.basis to an all-electron one, such as 3-21g."
-                )
-
-    def _active_by_spin(self, molecule: Molecule, mole: Any) -> tuple[int, int] | None:
+    def _active_by_spin(self, mole: Any) -> tuple[int, int] | None:
         """The active electrons of the majority and the minority spin."""
         electrons, orbitals = self.active_electrons, self.active_orbitals
         if electrons is None and orbitals is None:
@@ -80,20 +63,7 @@ class Recipe:
                 "A CASSCF baseline needs both ansatz.active_electrons and ansatz.active_orbitals. "
                 "Set both, or neither for Hartree-Fock."
             )
-        possible = range(mole.spin or 2, mole.nelectron + 1, 2)
-        if electrons not in possible:
-            raise InputError(
-                f"ansatz.active_electrons={electrons} does not suit {molecule.formula}: the other "
-                "electrons must fill closed shells. Choose from: "
-                f"{', '.join(map(str, possible))}."
-            )
-        core = (mole.nelectron - electrons) // 2
-        active = mole.nelec[0] - core, mole.nelec[1] - core
-        if not active[0] <= orbitals <= mole.nao - core:
-            raise InputError(
-                f"ansatz.active_orbitals={orbitals} does not fit {electrons} active electrons in "
-                f"the basis {self.basis}. Choose from {active[0]} to {mole.nao - core}."
-            )
+        active = active_by_spin(mole, electrons, orbitals, "ansatz")
         size = math.prod(math.comb(orbitals, n) for n in active)
         if size > _MOST_DETERMINANTS:
             raise InputError(

@@ -1,0 +1,75 @@
+"""What pre-training aims at: Hartree-Fock, or the determinants that `baseline_from` names."""
+
+import logging
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnvmc import cluster
+from nnvmc.build import Problem
+from nnvmc.pretrain import Target
+from nnvmc.storage.determinants import read_determinants, write_determinants
+from nnvmc.storage.orbitals import cached_orbitals
+from nnvmc.systems.baseline import Baseline
+from nnvmc.systems.gaussians import GaussianOrbitals
+
+_log = logging.getLogger(__name__)
+
+
+def check_target(problem: Problem) -> None:
+    if problem.pretrains and (source := problem.settings.run.baseline_from) is not None:
+        read_determinants(source, problem.molecule)
+
+
+def pretraining_target(problem: Problem, is_resumed: bool) -> Target:
+    """In the run's precision. Every process must call this."""
+    workdir, molecule, source = (
+        problem.workdir,
+        problem.molecule,
+        problem.settings.run.baseline_from,
+    )
+    if source is None:
+        basis = problem.settings.pretrain.basis
+        arrays = cluster.from_leader(
+            lambda: cached_orbitals(workdir.hartree_fock, molecule, basis)._asdict()
+        )
+        columns: Any = np.arange(problem.system.n_electrons, dtype=np.int32)[None]
+        scales: Any = np.ones(columns.shape, problem.dtype)
+        return Target(GaussianOrbitals(**arrays).astype(problem.dtype), columns, scales)
+
+    def read() -> dict[str, Any]:
+        # A resumed run keeps to its own copy, since the source may have changed or gone.
+        baseline = read_determinants(workdir.determinants if is_resumed else source, molecule)
+        write_determinants(workdir.determinants, molecule, baseline)
+        return baseline.arrays()
+
+    baseline = Baseline.from_arrays(cluster.from_leader(read)).astype(problem.dtype)
+    count = _determinants(problem)
+    kept = baseline._replace(weights=baseline.weights[:count])
+    _log.info("Pre-training target from %s: %s.", source, kept.describe())
+    return shared_out(baseline, count)
+
+
+def shared_out(baseline: Baseline, count: int) -> Target:
+    """`count` determinants that sum to the leading ones of `baseline`, which repeat if need be.
+
+    Each weight is spread over all of its columns, so that small ones are fitted as well as large.
+    """
+    which = np.arange(count) % len(baseline.weights)
+    strings = [baseline.strings[spin] for spin in ("up", "down") if spin in baseline.strings]
+    columns: Any = np.hstack([occupied[chosen[which]] for occupied, chosen in strings])
+    weights = baseline.weights[which] / np.bincount(which)[which]
+    sizes = np.abs(weights / weights[0]) ** (1 / columns.shape[1])
+    scales: Any = np.repeat(sizes[:, None], columns.shape[1], 1).astype(baseline.weights.dtype)
+    scales[:, 0] *= np.sign(weights)
+    return Target(baseline.orbitals, columns, scales)
+
+
+def _determinants(problem: Problem) -> int:
+    def orbitals(params: Any, system: Any, r: Any) -> Any:
+        return problem.settings.ansatz.apply({"params": params}, system, r, method="orbitals")
+
+    r = np.zeros((problem.system.n_electrons, 3), problem.dtype)
+    return math.prod(jax.eval_shape(orbitals, problem.param_shapes, problem.system, r).shape[:-2])

@@ -1,0 +1,50 @@
+"""A sweep's work on the tensor-network solver. Each public function has a process of its own."""
+
+import os
+import statistics
+import time
+from typing import Any
+
+from nnvmc import memory, parallel
+from nnvmc.build import Problem
+from nnvmc.tensornet import chain, tensorcircuit_library
+from nnvmc.tensornet.task import Task, activated, planned_bytes
+
+
+def measure(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
+    """The first step is not timed. NumPy contracts the state that it leaves, as the check."""
+    task = Task.of(Problem.from_config(config))
+    with activated(task.problem):
+        solver: Any = task.solver(task.orbitals())
+        paths = task.paths(solver)
+        tensorcircuit_library.load()
+        before = time.perf_counter()
+        programs = task.compile(solver, paths)
+        figures: dict[str, Any] = {
+            "compile_s": time.perf_counter() - before,
+            "compile_peak_bytes": memory.peak_bytes(),
+            "compile_host_bytes": memory.host_peak_bytes(),
+            "estimate_bytes": planned_bytes(solver, programs),
+        }
+        memory.reset_host_peak()
+        first, energy = solver.step(programs, solver.initial(), 0)
+        state, times = first, []
+        for number in range(1, n_steps + 1):
+            before = time.perf_counter()
+            state, _ = solver.step(programs, state, number)
+            times.append(1e3 * (time.perf_counter() - before))
+        figures |= {"step_ms": statistics.median(times), "peak_bytes": memory.peak_bytes()}
+        figures |= {"reserved_bytes": memory.reserved_bytes(), "device": parallel.device_name()}
+        tensors = solver.as_chain(first)
+        check = {"energy": energy, "float64": chain.expectation(tensors, solver.mpo)}
+        check["lost_weight"] = 1 - float((chain.right_orthonormal(tensors)[0] ** 2).sum())
+        return figures | {"xla_flags": os.environ.get("XLA_FLAGS", ""), "check": check}
+
+
+def running_peak(config: dict[str, Any]) -> int:
+    """The peak of a process that finds its programs in the cache, and so does not autotune."""
+    task = Task.of(Problem.from_config(config))
+    with activated(task.problem):
+        solver: Any = task.solver(task.orbitals())
+        solver.step(task.compile(solver, task.paths(solver)), solver.initial(), 0)
+        return memory.peak_bytes()

@@ -1,0 +1,79 @@
+"""An active space's orbitals and integrals, from PySCF."""
+
+import logging
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from nnvmc.systems import hartree_fock
+
+_log = logging.getLogger(__name__)
+
+
+class Orbitals(NamedTuple):
+    """Here the majority spin is called up."""
+
+    core: np.ndarray  # (functions, frozen orbitals)
+    active: np.ndarray  # (functions, sites)
+    start: np.ndarray  # (sites,): the configuration that lies nearest to Hartree-Fock
+    hartree_fock: np.ndarray  # its energy, Ha
+
+
+class Integrals(NamedTuple):
+    """H = constant + sum h_pq E_pq + 1/2 sum (pq|rs) (E_pq E_rs - delta_qr E_ps), in hartree."""
+
+    constant: float  # the nuclei and the frozen core
+    one_body: np.ndarray
+    two_body: np.ndarray
+
+
+def choose_orbitals(mole: Any, n_core: int, n_active: int, localise: bool) -> Orbitals:
+    """The Hartree-Fock orbitals above the core, or localised combinations of them."""
+    solution = hartree_fock.converge(mole)
+    if not solution.converged:
+        _log.warning("Hartree-Fock did not converge; the active space is from its last orbitals.")
+    order = np.argsort(-solution.mo_occ, kind="stable")
+    chosen = order[n_core : n_core + n_active]
+    active = solution.mo_coeff[:, chosen]
+    rotation = _localising_rotation(mole, active) if localise else np.eye(n_active)
+    occupations = np.stack([solution.mo_occ[chosen] > n for n in (0, 1)]) @ rotation**2
+    # Rounding the two spins out of step makes half-filled sites alternate.
+    counts = np.floor(np.cumsum(occupations, 1) + np.array([[0.75], [0.25]])).astype(int)
+    up, down = np.diff(counts, prepend=0)
+    core = solution.mo_coeff[:, order[:n_core]]
+    return Orbitals(core, active @ rotation, 2 * up + down, np.array(solution.e_tot))
+
+
+def integrals(mole: Any, orbitals: Orbitals) -> Integrals:
+    from pyscf import lib, scf
+
+    density, core_hamiltonian = 2 * orbitals.core @ orbitals.core.T, scf.hf.get_hcore(mole)
+    with lib.with_omp_threads(1):
+        coulomb, exchange = scf.hf.get_jk(mole, density)
+    fock = core_hamiltonian + coulomb - exchange / 2
+    constant = mole.energy_nuc() + np.sum(density * (core_hamiltonian + fock)) / 2
+    one_body = orbitals.active.T @ fock @ orbitals.active
+    return Integrals(float(constant), one_body, _repulsion(mole, orbitals.active))
+
+
+def _repulsion(mole: Any, orbitals: np.ndarray) -> np.ndarray:
+    from pyscf import ao2mo, lib
+
+    with lib.with_omp_threads(1):
+        return ao2mo.restore(1, ao2mo.full(mole, orbitals), orbitals.shape[1])
+
+
+def _localising_rotation(mole: Any, orbitals: np.ndarray) -> np.ndarray:
+    """To the orbitals nearest to single Löwdin functions, with neighbours side by side.
+
+    A pivoted QR picks the functions (Damle, Lin and Ying, arXiv:1408.4926). The order is that of
+    the exchange integrals' Fiedler vector (Barcza et al., arXiv:1008.4607).
+    """
+    overlaps, vectors = np.linalg.eigh(mole.intor("int1e_ovlp"))
+    on_functions = orbitals.T @ (vectors * np.sqrt(np.abs(overlaps))) @ vectors.T
+    pivots = scipy.linalg.qr(on_functions, mode="r", pivoting=True)[1][: orbitals.shape[1]]
+    rotation = scipy.linalg.polar(on_functions[:, np.sort(pivots)])[0]
+    exchange = np.einsum("pqpq->pq", _repulsion(mole, orbitals @ rotation))
+    modes = np.linalg.eigh(np.diag(exchange.sum(1)) - exchange)[1]
+    return rotation[:, np.argsort(modes[:, min(1, len(modes) - 1)], kind="stable")]

@@ -1,0 +1,154 @@
+"""`contract`: optimise a state in its work directory, and export its leading determinants."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import os
+import time
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from nnvmc import memory, parallel
+from nnvmc.build import Problem
+from nnvmc.errors import RunError
+from nnvmc.report.messages import reporting
+from nnvmc.report.progress import Progress
+from nnvmc.report.result import package_versions
+from nnvmc.signals import deferred_signals
+from nnvmc.storage.determinants import write_determinants
+from nnvmc.storage.files import write_json
+from nnvmc.systems.builtin import display_name
+from nnvmc.tensornet import determinants
+from nnvmc.tensornet.paths import Path
+from nnvmc.tensornet.record import Record
+from nnvmc.tensornet.result import SolverResult
+from nnvmc.tensornet.task import Task, activated, most_steps
+
+_log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_CHECKPOINTS = 10
+
+
+def contract(cfg: ConfigDict) -> SolverResult:
+    """Solve the active space of `cfg.contract` in `cfg.workdir`, resuming whatever is there.
+
+    Raises `nnvmc.InputError` for a request that is invalid or cannot fit, before the first step.
+    """
+    started = time.monotonic()
+    with reporting() as warnings:
+        task = Task.of(problem := Problem.from_config(cfg))
+        with activated(problem), problem.workdir.locked():
+            record = Record.find(problem) or Record(problem, task.orbitals())
+            solver = task.solver(record.orbitals)
+            _log.info(
+                "%s, %d electrons in %d %s orbitals: %s, operator bond %d, on %s, in %s",
+                *(display_name(problem.molecule), task.active_electrons, task.n_active),
+                *(task.settings.orbitals, task.settings.state or "mps", max(map(len, solver.mpo))),
+                *(parallel.device_name(), problem.workdir.root),
+            )
+            run = _Run(task, record, solver, task.paths(solver), started - record.seconds)
+            result = run.conclude(run.optimise(), warnings)
+        _log.info("\n%s", result)
+    return result
+
+
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    task: Task
+    record: Record
+    solver: Any
+    paths: list[Path]
+    started: float  # on the monotonic clock, as if earlier attempts had just ended
+
+    def optimise(self) -> Any:
+        task, energies, problem = self.task, self.record.energies, self.task.problem
+        state = self.solver.initial()
+        if archive := self.record.archive:
+            _log.info("Resuming from %s.", archive.path)
+            state = archive.restore("state", state)
+        if self._is_over:
+            return state
+        _log.info("Compiling the contractions.")
+        programs = task.compile(self.solver, self.paths)
+        problem.workdir.retire_result()
+        write_json(problem.workdir.config, problem.settings.config)
+
+        progress = Progress(
+            "contract", len(energies), most_steps(task.settings), lambda: f"{energies[-1]:.6f} Ha"
+        )
+        saved = time.monotonic()
+        with deferred_signals() as has_signal, contextlib.closing(progress):
+            while not (self._is_over or has_signal()):
+                state, energy = self.solver.step(programs, state, len(energies))
+                if not math.isfinite(energy):
+                    raise RunError("The energy is not finite. Try another seed in a new workdir.")
+                energies.append(energy)
+                progress.update(len(energies), is_last=self._is_over)
+                is_due = time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS
+                if is_due or len(energies) % problem.settings.checkpoint.every == 0:
+                    saved = self._save(state)
+            self._save(state)
+        return state
+
+    def conclude(self, state: Any, warnings: list[str]) -> SolverResult:
+        task, record, mpo = self.task, self.record, self.solver.mpo
+        molecule, workdir = task.problem.molecule, task.problem.workdir
+        leading = determinants.leading_configurations(
+            self.solver.as_chain(state), task.settings.determinants
+        )
+        baseline = determinants.as_baseline(molecule, task.mole, record.orbitals, *leading)
+        write_determinants(workdir.determinants, molecule, baseline)
+        self._warn()
+        result = SolverResult(
+            energy=record.energies[-1],
+            hartree_fock=float(record.orbitals.hartree_fock),
+            name=display_name(molecule),
+            **molecule.summary(),
+            state=task.settings.state or "mps",
+            basis=task.settings.basis,
+            active_electrons=task.active_electrons,
+            active_orbitals=task.n_active,
+            operator_bond=max(map(len, mpo)),
+            steps=len(record.energies),
+            converged=self._has_converged,
+            determinants=len(baseline.weights),
+            kept_weight=float(baseline.weights @ baseline.weights),
+            expansion_energy=determinants.expansion_energy(*leading, mpo),
+            paths=[path.summary() for path in self.paths],
+            seconds=record.seconds,
+            peak_bytes=record.peak_bytes,
+            warnings=list(warnings),
+            device=parallel.device_name(),
+            xla_flags=os.environ.get("XLA_FLAGS", ""),
+            versions=package_versions(),
+        )
+        write_json(workdir.config, task.problem.settings.config)
+        write_json(workdir.result, dataclasses.asdict(result))
+        return result
+
+    def _warn(self) -> None:
+        if not self._has_converged:
+            _log.warning("The energy had not settled when the steps ran out. Raise contract.steps.")
+        if self.record.energies[-1] > self.record.orbitals.hartree_fock + 1e-4:
+            _log.warning(
+                "The energy is above Hartree-Fock's, so this state is too small for these "
+                "orbitals. Raise contract.bond or contract.layers, or change contract.orbitals."
+            )
+
+    def _save(self, state: Any) -> float:
+        self.record.seconds = time.monotonic() - self.started
+        self.record.peak_bytes = max(self.record.peak_bytes, memory.peak_bytes())
+        self.record.save(state)
+        return time.monotonic()
+
+    @property
+    def _has_converged(self) -> bool:
+        count = self.solver.steps_to_settle + 1
+        recent = self.record.energies[-count:]
+        return len(recent) == count and max(recent) - min(recent) < self.task.settings.convergence
+
+    @property
+    def _is_over(self) -> bool:
+        return self._has_converged or len(self.record.energies) >= most_steps(self.task.settings)

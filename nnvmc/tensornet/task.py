@@ -1,0 +1,130 @@
+"""From a config to a solver that is known to fit."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import jax
+
+from nnvmc import memory, precision
+from nnvmc.build import Problem, explain_out_of_memory
+from nnvmc.config.schema import ContractSettings
+from nnvmc.errors import InputError
+from nnvmc.report.units import format_bytes, with_prefix
+from nnvmc.systems import hartree_fock
+from nnvmc.systems.active_electrons import active_by_spin
+from nnvmc.tensornet import active_space, tensorcircuit_library
+from nnvmc.tensornet.active_space import Orbitals
+from nnvmc.tensornet.circuit import Circuit
+from nnvmc.tensornet.dmrg import Dmrg
+from nnvmc.tensornet.mpo import build_mpo
+from nnvmc.tensornet.paths import BYTES, Path, find_path
+from nnvmc.tensornet.sites import STATES
+
+_log = logging.getLogger(__name__)
+
+_MOST_ORBITALS = 64  # the Hamiltonian then has up to 25 million terms
+_OPERATOR_COPIES = 3  # on the host, and on the device in both directions
+
+
+@contextlib.contextmanager
+def activated(problem: Problem) -> Iterator[None]:
+    """Apply the XLA settings, and compute in float64 within the block."""
+    problem.settings.xla.apply()
+    with precision.scope("float64"), explain_out_of_memory():
+        yield
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """One active space under one config. Use it inside `activated`."""
+
+    problem: Problem
+    mole: Any
+    n_core: int
+    n_active: int
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        """Check the basis and the active space, without solving anything."""
+        settings = problem.settings.contract
+        mole = hartree_fock.pyscf_molecule(problem.molecule, settings.basis, "contract.basis")
+        hartree_fock.check_all_electron(problem.molecule, settings.basis, "contract.basis")
+        electrons = settings.active_electrons or mole.nelectron
+        n_core = (mole.nelectron - electrons) // 2
+        n_active = settings.active_orbitals or mole.nao - n_core
+        active_by_spin(mole, electrons, n_active, "contract")
+        if n_active > _MOST_ORBITALS:
+            raise InputError(
+                f"The active space has {n_active} orbitals, and the limit is {_MOST_ORBITALS}. "
+                "Lower contract.active_orbitals."
+            )
+        if settings.state == "circuit" and n_active < 2:
+            raise InputError("A gate needs two active orbitals. Set contract.state=mps.")
+        return cls(problem, mole, n_core, n_active)
+
+    @property
+    def settings(self) -> ContractSettings:
+        return self.problem.settings.contract
+
+    @property
+    def active_electrons(self) -> int:
+        return int(self.mole.nelectron - 2 * self.n_core)
+
+    def orbitals(self) -> Orbitals:
+        localise = self.settings.orbitals == "localised"
+        return active_space.choose_orbitals(self.mole, self.n_core, self.n_active, localise)
+
+    def solver(self, orbitals: Orbitals) -> Dmrg | Circuit:
+        room = memory.limit_bytes() / (_OPERATOR_COPIES * self.n_active * BYTES * STATES**2)
+        integrals = active_space.integrals(self.mole, orbitals)
+        mpo = build_mpo(integrals, self.settings.tolerance, math.isqrt(int(room)))
+        seed = self.problem.settings.run.seed
+        if self.settings.state == "circuit":
+            return Circuit(mpo, orbitals.start, self.settings.layers, seed)
+        return Dmrg(mpo, orbitals.start, self.settings.bond, seed)
+
+    def paths(self, solver: Dmrg | Circuit) -> list[Path]:
+        """A path for each of the solver's networks, sliced to fit the cap and the device."""
+        limit = memory.limit_bytes()
+        _check_fits("The operator and the state", solver.resident_bytes, limit)
+        # The other half is for what the estimate of a path cannot see.
+        cap = (limit - solver.resident_bytes) // 2
+        cap = min(cap, int(1e9 * (self.settings.memory_gb or cap)))
+        paths = [find_path(x, cap, self.problem.settings.xla.cache) for x in solver.networks()]
+        for path in paths:
+            _log.info(
+                "Path of the %s: %s, largest intermediate %s, working memory %s, in %s.",
+                path.network.name,
+                with_prefix(path.operations, "FLOP"),
+                format_bytes(path.largest_bytes),
+                format_bytes(path.working_bytes),
+                f"{path.slices:,} slices" if path.sliced else "one piece",
+            )
+        return paths
+
+    def compile(self, solver: Dmrg | Circuit, paths: list[Path]) -> list[Any]:
+        tensorcircuit_library.load()
+        programs = solver.compile(paths)
+        _check_fits("The contractions", planned_bytes(solver, programs), memory.limit_bytes())
+        return programs
+
+
+def most_steps(settings: ContractSettings) -> int:
+    return settings.steps or (Circuit if settings.state == "circuit" else Dmrg).default_steps
+
+
+def planned_bytes(solver: Dmrg | Circuit, programs: list[jax.stages.Compiled]) -> int:
+    plans: list[Any] = [program.memory_analysis() for program in programs]
+    return solver.resident_bytes + max(plan.temp_size_in_bytes for plan in plans)
+
+
+def _check_fits(subject: str, needed: int, limit: int) -> None:
+    if needed >= limit:
+        raise InputError(
+            f"{subject} need {format_bytes(needed)}, and JAX may use {format_bytes(limit)} of the "
+            "device. Lower contract.bond, contract.layers, contract.memory_gb or the active space."
+        )
