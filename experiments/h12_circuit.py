@@ -11,4 +11,5 @@ def get_config() -> ConfigDict:
     cfg.contract.state = "circuit"
     cfg.contract.orbitals = "localised"
     cfg.contract.layers = 3
+    cfg.xla.preset = "default"  # autotuning halves this step, and soon repays its time
     return cfg

@@ -31,7 +31,7 @@ from nnvmc.ops.neighbours import longest_segments, slots_for
 from nnvmc.precision import Precision
 from nnvmc.sampling.start import initial_positions
 from nnvmc.step import Stream, Vmc
-from nnvmc.storage.determinants import read_determinants
+from nnvmc.storage.determinants import read_determinants, report_weight
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.builtin import display_name
@@ -103,7 +103,7 @@ class Problem:
         if (source := self.settings.run.baseline_from) is None:
             return self.recipe.solve(self.molecule)[0]
         baseline = read_determinants(source, self.molecule)
-        _log.info("Baseline from %s: %s.", source, baseline.describe())
+        report_weight(source, baseline.weights)
         return baseline
 
     def host_system(self, dtype: DTypeLike) -> System:
@@ -192,8 +192,6 @@ class Problem:
         parallel.check_walkers_divide(settings.sampler.walkers)
         if settings.train.steps:
             self.check_step()
-        if settings.contract.state:
-            _log.warning("train ignores contract.state. For the solver, run `nnvmc contract`.")
         if settings.run.baseline_from is not None:
             self._check_baseline_is_used()
         elif self.pretrains:
@@ -213,6 +211,8 @@ class Problem:
     def check_step(self) -> None:
         """Refuse a config for which there is no training step."""
         parallel.check_walkers_divide(self.settings.sampler.walkers)
+        if self.settings.contract.state:
+            _log.warning("Training ignores contract.state. For the solver, run `nnvmc contract`.")
         if not self.n_params:
             raise InputError(f"{self._ansatz_name} has no parameters to train. Set train.steps=0.")
         if self.settings.sampler.walkers < 2:

@@ -1,6 +1,5 @@
 """What pre-training aims at: Hartree-Fock, or the determinants that `baseline_from` names."""
 
-import logging
 import math
 from typing import Any
 
@@ -10,12 +9,10 @@ import numpy as np
 from nnvmc import cluster
 from nnvmc.build import Problem
 from nnvmc.pretrain import Target
-from nnvmc.storage.determinants import read_determinants, write_determinants
+from nnvmc.storage.determinants import read_determinants, report_weight, write_determinants
 from nnvmc.storage.orbitals import cached_orbitals
 from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.gaussians import GaussianOrbitals
-
-_log = logging.getLogger(__name__)
 
 
 def check_target(problem: Problem) -> None:
@@ -47,8 +44,7 @@ def pretraining_target(problem: Problem, is_resumed: bool) -> Target:
 
     baseline = Baseline.from_arrays(cluster.from_leader(read)).astype(problem.dtype)
     count = _determinants(problem)
-    kept = baseline._replace(weights=baseline.weights[:count])
-    _log.info("Pre-training target from %s: %s.", source, kept.describe())
+    report_weight(source, baseline.weights[:count])
     return shared_out(baseline, count)
 
 

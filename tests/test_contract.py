@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 from pyscf import fci, gto, mcscf, scf
-from support import contents, on_cpu, positions, tiny_config
+from support import ROOT, contents, on_cpu, positions, tiny_config
 
 import nnvmc
 from nnvmc import InputError, ops
@@ -212,10 +212,27 @@ def test_a_refusal_names_the_fix_and_loses_nothing(h4, flag, message, capsys):
     assert message in capsys.readouterr().err and contents(h4[0]) == before
 
 
+@pytest.mark.parametrize("state", ["mps", "circuit"])
+def test_a_directory_of_format_1_resumes_and_its_determinants_open(state, tmp_path):
+    stored = shutil.copytree(ROOT / "tests/format_1_solver" / state, tmp_path / state)
+    config, history = config_of(stored, "H2", state=state, layers=1), stored / "contract.csv"
+    assert len(read_determinants(stored, Problem.from_config(config).molecule).weights) == 4
+    rows = history.read_text()
+    assert contract(config).energy == pytest.approx(pyscf_energy(config))
+    assert history.read_text().startswith(rows) and history.read_text() != rows
+
+
+def test_a_start_from_little_of_the_state_warns(h4, tmp_path, capsys):
+    source = shutil.copytree(h4[0], tmp_path / "source")
+    contract(config_of(source, orbitals="canonical", determinants=1))
+    dry_run(tiny_config(tmp_path / "run", system__molecule=H4, baseline_from=source, **BARE))
+    assert "hold only 48% of their state" in capsys.readouterr().err
+
+
 def test_a_state_beyond_the_device_is_refused_before_it_starts(tmp_path):
     chain = "; ".join(f"H 0 0 {3 * i}" for i in range(18))
     with pytest.raises(InputError, match=r"The operator and the state need .* [TP]B"):
-        contract(config_of(tmp_path, chain, bond=10**5, tolerance=1e-2))
+        contract(config_of(tmp_path, chain, bond=10**5, tolerance=1e-3))
     assert [path.name for path in tmp_path.iterdir()] == [".lock"]
 
 

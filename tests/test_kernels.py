@@ -380,7 +380,7 @@ print(ptx.compiled(dataclasses.replace(dense.launch(*inputs), inputs=inputs)).pt
 
 
 def test_a_residuals_tangents_stay_out_of_the_tensor_cores():
-    """There they would be rounded towards zero, which biases Psiformer's CH4 by 0.1 mHa."""
+    """There they would be rounded towards zero, and their values not, which biases the energy."""
     done = python("-c", FIRST_PRODUCT, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
     # The tangents' products alone take both operands from shared memory. A 0 clears the sum.
     keeps_sum = re.findall(r"wgmma\.mma_async.*}, %rd\d+, %rd\d+, (\S+),", done.stdout)

@@ -16,6 +16,8 @@ from nnvmc.types import Bound, Count, Natural, Positive
 from nnvmc.xla import XlaSettings
 
 Seed = Annotated[int, Bound("between 0 and 4294967295", lambda x: 0 <= x < 2**32)]
+Tolerance = Annotated[float, Bound("above 0 and at most 0.001", lambda x: 0 < x <= 1e-3)]
+Determinants = Annotated[int, Bound("between 1 and 4096", lambda x: 1 <= x <= 4096)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,13 +69,13 @@ class ContractSettings:
     active_electrons: Count | None = None
     active_orbitals: Count | None = None
     orbitals: Literal["canonical", "localised"] = "canonical"
-    tolerance: Positive = 1e-6
+    tolerance: Tolerance = 1e-6
     bond: Count = 64
     layers: Count = 6
     steps: Count | None = None
     convergence: Positive = 1e-6
     memory_gb: Positive | None = None
-    determinants: Count = 16
+    determinants: Determinants = 16
 
 
 SECTIONS: dict[str, type] = {

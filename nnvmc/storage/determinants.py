@@ -1,13 +1,19 @@
 """`determinants.npz`: what `contract` exports, and `baseline_from` reads."""
 
 import dataclasses
+import logging
 from pathlib import Path
+from typing import Any
 
 from nnvmc.errors import InputError
 from nnvmc.storage.archive import read_archive, write_archive
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.molecule import Molecule, molecule_conflicts
+
+_log = logging.getLogger(__name__)
+
+_LEAST_WEIGHT = 0.5
 
 
 def write_determinants(path: Path, molecule: Molecule, baseline: Baseline) -> None:
@@ -33,3 +39,15 @@ def read_determinants(source: str | Path, molecule: Molecule) -> Baseline:
             "with this run's system keys."
         )
     return baseline
+
+
+def report_weight(source: str, weights: Any) -> None:
+    """Say how much of the solver's state the determinants in use hold."""
+    share = weights @ weights
+    _log.info("Determinants from %s: %d, of weight %.4f.", source, len(weights), share)
+    if share < _LEAST_WEIGHT:
+        _log.warning(
+            "The determinants from baseline_from hold only %.2g%% of their state, and may be a "
+            "worse start than Hartree-Fock. Use more of them, or other contract.orbitals.",
+            100 * share,
+        )

@@ -58,8 +58,5 @@ class Baseline(NamedTuple):
         leaves = jax.tree.leaves_with_path(self)
         return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
 
-    def describe(self) -> str:
-        return f"determinants {len(self.weights)}, of weight {self.weights @ self.weights:.4f}"
-
     def astype(self, dtype: DTypeLike) -> Self:
         return jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, self)

@@ -34,9 +34,10 @@ class SolverResult:
     versions: dict[str, str]
 
     def __str__(self) -> str:
+        gap = 1e3 * (self.energy - self.hartree_fock)
         lines = [
             f"{self.name}: E = {self.energy:.6f} Ha in the basis {self.basis}",
-            f"{1e3 * (self.hartree_fock - self.energy):z.2f} mHa below Hartree-Fock, after "
+            f"{abs(gap):.2f} mHa {'above' if gap > 0 else 'below'} Hartree-Fock, after "
             f"{self.steps:,} steps",
             f"determinants exported: {self.determinants:,}, with {self.kept_weight:.2%} of the "
             f"weight and E = {self.expansion_energy:.6f} Ha",

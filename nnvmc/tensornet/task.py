@@ -93,7 +93,7 @@ class Task:
         _check_fits("The operator and the state", solver.resident_bytes, limit)
         # The other half is for what the estimate of a path cannot see.
         cap = (limit - solver.resident_bytes) // 2
-        cap = min(cap, int(1e9 * (self.settings.memory_gb or cap)))
+        cap = int(min(cap, 1e9 * (self.settings.memory_gb or cap)))
         paths = [find_path(x, cap, self.problem.settings.xla.cache) for x in solver.networks()]
         for path in paths:
             _log.info(
