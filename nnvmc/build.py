@@ -193,8 +193,8 @@ class Problem:
         if settings.train.steps:
             self.check_step()
         if settings.run.baseline_from is not None:
-            self._check_baseline_is_used()
-        elif self.pretrains:
+            return  # no Hartree-Fock will be needed
+        if self.pretrains:
             pyscf_molecule(self.molecule, settings.pretrain.basis)
         elif self._asks_for_pretraining:
             _log.warning(
@@ -268,20 +268,6 @@ class Problem:
     @property
     def _walker_shape(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((self.system.n_electrons, 3), self.dtype)
-
-    def _check_baseline_is_used(self) -> None:
-        if self.settings.run.init_from is not None:
-            raise InputError("init_from and baseline_from both name a start. Unset one.")
-        if self.recipe and (self.recipe.active_electrons or self.recipe.active_orbitals):
-            raise InputError(
-                "baseline_from takes the place of a CASSCF baseline. Unset it, or set "
-                "ansatz.active_electrons and ansatz.active_orbitals to None."
-            )
-        if not (self.recipe or self.pretrains):
-            raise InputError(
-                f"baseline_from reaches {self._ansatz_name} only through pre-training, which "
-                "needs pretrain.steps above 0 and an orbitals() method. Provide those, or unset it."
-            )
 
     def _first_slots(self) -> ListSlots:
         if self.cutoff is None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnvmc import cluster
 from nnvmc.build import Problem
+from nnvmc.errors import InputError
 from nnvmc.pretrain import Target
 from nnvmc.storage.determinants import read_determinants, report_weight, write_determinants
 from nnvmc.storage.orbitals import cached_orbitals
@@ -15,9 +16,24 @@ from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.gaussians import GaussianOrbitals
 
 
-def check_target(problem: Problem) -> None:
-    if problem.pretrains and (source := problem.settings.run.baseline_from) is not None:
-        read_determinants(source, problem.molecule)
+def check_baseline_from(problem: Problem) -> None:
+    """Refuse a new run that could not use its `baseline_from`."""
+    run, recipe = problem.settings.run, problem.recipe
+    if run.baseline_from is None:
+        return
+    if run.init_from is not None:
+        raise InputError("init_from and baseline_from both name a start. Unset one.")
+    if recipe and (recipe.active_electrons or recipe.active_orbitals):
+        raise InputError(
+            "baseline_from takes the place of a CASSCF baseline. Unset it, or set "
+            "ansatz.active_electrons and ansatz.active_orbitals to None."
+        )
+    if not (recipe or problem.pretrains):
+        raise InputError(
+            "baseline_from reaches this ansatz only through pre-training, which needs "
+            "pretrain.steps above 0 and an orbitals() method. Provide those, or unset it."
+        )
+    read_determinants(run.baseline_from, problem.molecule)
 
 
 def pretraining_target(problem: Problem, is_resumed: bool) -> Target:

@@ -32,7 +32,7 @@ def dry_run(cfg: ConfigDict) -> dict[str, Any]:
     """Check `cfg` and describe its molecule and model, without compiling or writing anything."""
     from nnvmc.build import Problem
     from nnvmc.config.schema import resolve
-    from nnvmc.pretraining_target import check_target
+    from nnvmc.pretraining_target import check_baseline_from
     from nnvmc.report.messages import reporting
     from nnvmc.stored_baseline import with_baseline
     from nnvmc.warm_start import initial_params
@@ -44,7 +44,7 @@ def dry_run(cfg: ConfigDict) -> dict[str, Any]:
         with problem.activated():
             problem = with_baseline(problem)
             problem.check_trainable()
-            check_target(problem)
+            check_baseline_from(problem)
             initial_params(problem)
             laplacian = type(problem.laplacian).__name__.lower()
             return problem.molecule.summary() | {

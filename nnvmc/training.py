@@ -16,7 +16,7 @@ from nnvmc.loop import Stepper
 from nnvmc.monitors import RECENT_STEPS, PretrainingMonitor, TrainingMonitor
 from nnvmc.offload import TrainingLoop, compile_training
 from nnvmc.pretrain import Pretraining
-from nnvmc.pretraining_target import check_target, pretraining_target
+from nnvmc.pretraining_target import check_baseline_from, pretraining_target
 from nnvmc.reblocking import reblock
 from nnvmc.report.result import Result
 from nnvmc.storage.background import BackgroundWriter
@@ -42,7 +42,7 @@ def start_run(problem: Problem, warnings: list[str]) -> Result:
         checkpoint = resume.find_checkpoint(problem)
         params = None
         if not checkpoint:
-            cluster.from_leader(lambda: check_target(problem))
+            cluster.from_leader(lambda: check_baseline_from(problem))
             params = cluster.from_leader(lambda: initial_params(problem))
         _log.info(
             "%s, %d up and %d down electrons: %s with %s parameters, %d walkers, %s with %s "

@@ -222,6 +222,11 @@ def test_a_directory_of_format_1_resumes_and_its_determinants_open(state, tmp_pa
     assert history.read_text().startswith(rows) and history.read_text() != rows
 
 
+def test_a_finished_run_keeps_its_result_even_under_another_cap(h4, tmp_path):
+    copy = shutil.copytree(h4[0], tmp_path / "copy")
+    assert contract(config_of(copy, orbitals="canonical", determinants=8, memory_gb=1e-3)) == h4[1]
+
+
 def test_a_start_from_little_of_the_state_warns(h4, tmp_path, capsys):
     source = shutil.copytree(h4[0], tmp_path / "source")
     contract(config_of(source, orbitals="canonical", determinants=1))

@@ -22,8 +22,7 @@ class Record:
     problem: Problem
     orbitals: Orbitals
     energies: list[float] = dataclasses.field(default_factory=list)  # after each step, Ha
-    seconds: float = 0.0
-    peak_bytes: int = 0
+    costs: dict[str, Any] = dataclasses.field(default_factory=dict)  # fields of the result
     archive: Archive | None = None
 
     @classmethod
@@ -43,7 +42,7 @@ class Record:
             conflicts = molecule_conflicts(Molecule.create(**stored["molecule"]), problem.molecule)
             changes = changed_keys(_identity(stored["config"]), _identity(problem.settings.config))
             orbitals = Orbitals(*(arrays[f"orbitals/{name}"] for name in Orbitals._fields))
-            progress = stored["energies"], stored["seconds"], stored["peak_bytes"]
+            progress = stored["energies"], stored["costs"]
         except (DamagedArchiveError, KeyError, TypeError):
             raise InputError(
                 f"{workdir.solver_checkpoint} is damaged. Choose another workdir, or delete this "
@@ -56,8 +55,8 @@ class Record:
 
     def save(self, state: Any) -> None:
         workdir, molecule = self.problem.workdir, dataclasses.asdict(self.problem.molecule)
-        manifest = {"config": self.problem.settings.config, "molecule": molecule}
-        manifest |= {name: getattr(self, name) for name in ("energies", "seconds", "peak_bytes")}
+        manifest: dict[str, Any] = {"config": self.problem.settings.config, "molecule": molecule}
+        manifest |= {"energies": self.energies, "costs": self.costs}
         trees = {"orbitals": self.orbitals, "state": state}
         write_archive(workdir.solver_checkpoint, manifest, trees)
         rows = (f"{step},{energy!r}\n" for step, energy in enumerate(self.energies, 1))

@@ -48,7 +48,8 @@ def contract(cfg: ConfigDict) -> SolverResult:
                 *(task.settings.orbitals, task.settings.state or "mps", max(map(len, solver.mpo))),
                 *(parallel.device_name(), problem.workdir.root),
             )
-            run = _Run(task, record, solver, task.paths(solver), started - record.seconds)
+            started -= record.costs.get("seconds", 0)
+            run = _Run(task, record, solver, task.paths(solver), started)
             result = run.conclude(run.optimise(), warnings)
         _log.info("\n%s", result)
     return result
@@ -116,13 +117,8 @@ class _Run:
             determinants=len(baseline.weights),
             kept_weight=float(baseline.weights @ baseline.weights),
             expansion_energy=determinants.expansion_energy(*leading, mpo),
-            paths=[path.summary() for path in self.paths],
-            seconds=record.seconds,
-            peak_bytes=record.peak_bytes,
             warnings=list(warnings),
-            device=parallel.device_name(),
-            xla_flags=os.environ.get("XLA_FLAGS", ""),
-            versions=package_versions(),
+            **record.costs,
         )
         write_json(workdir.config, task.problem.settings.config)
         write_json(workdir.result, dataclasses.asdict(result))
@@ -138,8 +134,14 @@ class _Run:
             )
 
     def _save(self, state: Any) -> float:
-        self.record.seconds = time.monotonic() - self.started
-        self.record.peak_bytes = max(self.record.peak_bytes, memory.peak_bytes())
+        self.record.costs = {
+            "paths": [path.summary() for path in self.paths],
+            "seconds": time.monotonic() - self.started,
+            "peak_bytes": max(self.record.costs.get("peak_bytes", 0), memory.peak_bytes()),
+            "device": parallel.device_name(),
+            "xla_flags": os.environ.get("XLA_FLAGS", ""),
+            "versions": package_versions(),
+        }
         self.record.save(state)
         return time.monotonic()
 
