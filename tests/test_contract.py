@@ -230,7 +230,8 @@ def test_a_finished_run_keeps_its_result_even_under_another_cap(h4, tmp_path):
 def test_a_start_from_little_of_the_state_warns(h4, tmp_path, capsys):
     source = shutil.copytree(h4[0], tmp_path / "source")
     contract(config_of(source, orbitals="canonical", determinants=1))
-    dry_run(tiny_config(tmp_path / "run", system__molecule=H4, baseline_from=source, **BARE))
+    keys = {"system__molecule": H4, "baseline_from": source, "ansatz__name": "paulinet"}
+    dry_run(tiny_config(tmp_path / "run", **keys))
     assert "hold only 48% of their state" in capsys.readouterr().err
 
 
