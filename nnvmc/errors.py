@@ -23,3 +23,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     return f"Choose from: {', '.join(by_folded.values())}."
+
+
+def was_and_is(key: str, old: object, new: object) -> str:
+    return f"{key} was {old} and is now {new}"

@@ -38,12 +38,8 @@ def check_baseline_from(problem: Problem) -> None:
 
 def pretraining_target(problem: Problem, is_resumed: bool) -> Target:
     """In the run's precision. Every process must call this."""
-    workdir, molecule, source = (
-        problem.workdir,
-        problem.molecule,
-        problem.settings.run.baseline_from,
-    )
-    if source is None:
+    workdir, molecule = problem.workdir, problem.molecule
+    if (source := problem.settings.run.baseline_from) is None:
         basis = problem.settings.pretrain.basis
         arrays = cluster.from_leader(
             lambda: cached_orbitals(workdir.hartree_fock, molecule, basis)._asdict()
@@ -55,7 +51,8 @@ def pretraining_target(problem: Problem, is_resumed: bool) -> Target:
     def read() -> dict[str, Any]:
         # A resumed run keeps to its own copy, since the source may have changed or gone.
         baseline = read_determinants(workdir.determinants if is_resumed else source, molecule)
-        write_determinants(workdir.determinants, molecule, baseline)
+        if not is_resumed:
+            write_determinants(workdir.determinants, molecule, baseline)
         return baseline.arrays()
 
     baseline = Baseline.from_arrays(cluster.from_leader(read)).astype(problem.dtype)

@@ -9,7 +9,7 @@ from typing import Any
 from nnvmc import cluster, parallel
 from nnvmc.build import Problem, new_state
 from nnvmc.config.schema import changed_keys
-from nnvmc.errors import InputError
+from nnvmc.errors import InputError, was_and_is
 from nnvmc.report.result import Result
 from nnvmc.storage.archive import Archive
 from nnvmc.storage.checkpoint import Checkpoint, Header, as_checkpoint
@@ -94,7 +94,9 @@ def _checked_newest(problem: Problem) -> Checkpoint | None:
     if problem.settings.run.init_from is None:
         changes.pop("init_from", None)
     conflicts = molecule_conflicts(header.molecule, problem.molecule)
-    conflicts += [_was(key, *pair) for key, pair in changes.items() if key.startswith(_IDENTITY)]
+    conflicts += [
+        was_and_is(key, *pair) for key, pair in changes.items() if key.startswith(_IDENTITY)
+    ]
     if conflicts:
         raise workdir.another_calculation(conflicts[0])
     if header.stage == "train":
@@ -103,13 +105,9 @@ def _checked_newest(problem: Problem) -> Checkpoint | None:
     return checkpoint
 
 
-def _was(key: str, old: object, new: object) -> str:
-    return f"{key} was {old} and is now {new}"
-
-
 def _warn_of_idle_changes(header: Header, n_steps: int, changes: dict[str, tuple]) -> None:
     over = _TRAINING if header.step >= n_steps else ("pretrain.",)
-    if idle := [_was(key, *pair) for key, pair in changes.items() if key.startswith(over)]:
+    if idle := [was_and_is(key, *pair) for key, pair in changes.items() if key.startswith(over)]:
         _log.warning(
             "A changed setting has no effect, because its stage is already over: %s. Choose "
             "another workdir to train anew.",

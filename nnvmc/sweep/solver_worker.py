@@ -1,12 +1,11 @@
 """A sweep's work on the tensor-network solver. Each public function has a process of its own."""
 
-import os
-import statistics
 import time
 from typing import Any
 
-from nnvmc import memory, parallel
+from nnvmc import memory
 from nnvmc.build import Problem
+from nnvmc.sweep.worker import after_compiling, after_running
 from nnvmc.tensornet import chain, tensorcircuit_library
 from nnvmc.tensornet.task import Task, activated, planned_bytes
 
@@ -17,28 +16,21 @@ def measure(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
     with activated(task.problem):
         solver: Any = task.solver(task.orbitals())
         paths = task.paths(solver)
-        tensorcircuit_library.load()
+        tensorcircuit_library.load()  # which is no part of compiling
         before = time.perf_counter()
         programs = task.compile(solver, paths)
-        figures: dict[str, Any] = {
-            "compile_s": time.perf_counter() - before,
-            "compile_peak_bytes": memory.peak_bytes(),
-            "compile_host_bytes": memory.host_peak_bytes(),
-            "estimate_bytes": planned_bytes(solver, programs),
-        }
-        memory.reset_host_peak()
+        figures = after_compiling(time.perf_counter() - before, planned_bytes(solver, programs))
         first, energy = solver.step(programs, solver.initial(), 0)
         state, times = first, []
         for number in range(1, n_steps + 1):
             before = time.perf_counter()
             state, _ = solver.step(programs, state, number)
             times.append(1e3 * (time.perf_counter() - before))
-        figures |= {"step_ms": statistics.median(times), "peak_bytes": memory.peak_bytes()}
-        figures |= {"reserved_bytes": memory.reserved_bytes(), "device": parallel.device_name()}
+        figures |= after_running(times)
         tensors = solver.as_chain(first)
         check = {"energy": energy, "float64": chain.expectation(tensors, solver.mpo)}
         check["lost_weight"] = 1 - float((chain.right_orthonormal(tensors)[0] ** 2).sum())
-        return figures | {"xla_flags": os.environ.get("XLA_FLAGS", ""), "check": check}
+        return figures | {"check": check}
 
 
 def running_peak(config: dict[str, Any]) -> int:

@@ -1,4 +1,4 @@
-"""A sweep's work on the device. Each public function runs in a process of its own."""
+"""A sweep's work on the device. Each function that takes a config has a process of its own."""
 
 import os
 import statistics
@@ -38,17 +38,9 @@ def measure(config: dict[str, Any], n_steps: int, reference: str) -> dict[str, A
     problem, stored = Problem.from_config(config), read_archive(Path(reference))
     with problem.activated():
         rig = Rig.compile(problem)
-        figures: dict[str, Any] = {
-            "compile_s": rig.compile_s,
-            "compile_peak_bytes": memory.peak_bytes(),
-            "compile_host_bytes": memory.host_peak_bytes(),
-            "estimate_bytes": rig.footprint.estimate_bytes,
-        }
-        memory.reset_host_peak()
+        figures = after_compiling(rig.compile_s, rig.footprint.estimate_bytes)
         rig.start(_state(problem, stored, problem.fresh_walkers(problem.settings.sampler.walkers)))
-        figures["step_ms"] = statistics.median(rig.queued_ms(n_steps))
-        figures |= {"peak_bytes": memory.peak_bytes(), "reserved_bytes": memory.reserved_bytes()}
-        figures |= {"device": parallel.device_name(), "xla_flags": os.environ.get("XLA_FLAGS", "")}
+        figures |= after_running(rig.queued_ms(n_steps))
         return figures | {"check": _fixed_energies(rig, stored)}
 
 
@@ -60,6 +52,28 @@ def running_peak(config: dict[str, Any], reference: str) -> int:
         rig.start(_state(problem, stored, problem.fresh_walkers(problem.settings.sampler.walkers)))
         rig.queued_ms(1)
         return memory.peak_bytes()
+
+
+def after_compiling(compile_s: float, estimate_bytes: int) -> dict[str, Any]:
+    """A row's figures so far. The host's peak then starts afresh."""
+    figures = {
+        "compile_s": compile_s,
+        "compile_peak_bytes": memory.peak_bytes(),
+        "compile_host_bytes": memory.host_peak_bytes(),
+        "estimate_bytes": estimate_bytes,
+    }
+    memory.reset_host_peak()
+    return figures
+
+
+def after_running(times_ms: list[float]) -> dict[str, Any]:
+    return {
+        "step_ms": statistics.median(times_ms),
+        "peak_bytes": memory.peak_bytes(),
+        "reserved_bytes": memory.reserved_bytes(),
+        "device": parallel.device_name(),
+        "xla_flags": os.environ.get("XLA_FLAGS", ""),
+    }
 
 
 def _state(problem: Problem, stored: Archive, walkers: Walkers) -> State:

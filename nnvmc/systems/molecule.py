@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnvmc.errors import InputError
+from nnvmc.errors import InputError, was_and_is
 from nnvmc.systems.elements import atomic_number, ground_state_spin
 from nnvmc.types import System
 
@@ -113,8 +113,8 @@ class Molecule:
 
 def molecule_conflicts(old: Molecule, new: Molecule) -> list[str]:
     if old.formula != new.formula:
-        return [f"system.molecule was {old.formula} and is now {new.formula}"]
+        return [was_and_is("system.molecule", old.formula, new.formula)]
     if old.symbols != new.symbols or not np.allclose(old.coords, new.coords, rtol=0, atol=1e-8):
         return ["system.molecule had another geometry"]
     pairs = {name: (getattr(old, name), getattr(new, name)) for name in ("charge", "spin")}
-    return [f"system.{name} was {a} and is now {b}" for name, (a, b) in pairs.items() if a != b]
+    return [was_and_is(f"system.{name}", a, b) for name, (a, b) in pairs.items() if a != b]

@@ -55,7 +55,7 @@ class Dmrg:
         return BYTES * ((len(self.mpo) + 1) * site + 2 * MOST_VECTORS * STATES * self.bond**2)
 
     def networks(self) -> list[Network]:
-        """Bonds are a to d, a site's states p to s, and the operator's bonds u to w."""
+        """Bonds are a to e, a site's states p to s, and the operator's bonds u to w."""
         kinds = {"abcde": self.bond, "pqrs": STATES, "uvw": self._channels}
         sizes = {index: size for indices, size in kinds.items() for index in indices}
         equations = {
@@ -71,10 +71,8 @@ class Dmrg:
         return found
 
     def compile(self, paths: Sequence[Path]) -> list[Any]:
-        environment, operator, site = (
-            jax.ShapeDtypeStruct(shape, np.float64)
-            for shape in (self._edge.shape, self._operators[0][0].shape, self.initial()[0][0].shape)
-        )
+        environment, operator = self._edge, self._operators[0][0]
+        site = jax.ShapeDtypeStruct((self.bond, STATES, self.bond), np.float64)
         optimise = jax.jit(functools.partial(_optimise, paths[0], paths[2]))
         grow = jax.jit(functools.partial(contract_along, paths[1]))
         return [
@@ -95,14 +93,15 @@ class Dmrg:
         grow, rng = programs[1], np.random.default_rng([self.seed, number])
         noise = _FIRST_NOISE * _NOISE_DECAY**number
         behind = [self._edge]
-        for tensor, operator in zip(state.mirrored()[0][:-1], self._operators[1], strict=False):
+        for tensor, operator in zip(
+            state.mirrored().tensors[:-1], self._operators[1], strict=False
+        ):
             behind.append(grow(behind[-1], tensor, operator, tensor))
         for operators in self._operators:
             state, behind = _pass(programs, operators, state, behind, noise, rng)
-            last = state.tensors[-1]
-            energy = grow(behind[-1], last, operators[-1], last)[0, 0, 0]
             state = state.mirrored()
-        return state, float(energy)
+        centre = state.mirrored().tensors[-1]
+        return state, float(grow(behind[-1], centre, self._operators[1][-1], centre)[0, 0, 0])
 
     def as_chain(self, state: Mps) -> list[np.ndarray]:
         used = np.isfinite(state.labels[..., 0])
@@ -172,10 +171,10 @@ def _pass(
         can_finish = np.all((missing >= 0) & (missing < len(operators) - site), -1)
         rows = np.where(can_finish[..., None], rows, np.nan).reshape(-1, 2)
         basis, labels[site + 1] = _heaviest_states(best @ best.T + noise * reached, rows)
-        tensors[site] = basis.reshape(allowed.shape)
+        tensors[site] = kept = basis.reshape(allowed.shape)
         centre = np.tensordot(basis.T @ best, tensors[site + 1], 1)
         tensors[site + 1] = centre / np.linalg.norm(centre)
-        behind.append(grow(behind[-1], tensors[site].copy(), operator, tensors[site].copy()))
+        behind.append(grow(behind[-1], kept, operator, kept))
     return Mps(tensors, labels), behind
 
 

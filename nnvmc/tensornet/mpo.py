@@ -131,7 +131,7 @@ def _absorb_site(
 
     weights = np.reshape(lefts, (len(lefts), -1, len(_PARTS)))
     tensor = np.einsum("rlk,kpq->lpqr", weights, _PARTS, optimize=True)
-    tensor[..., odd] *= np.diag(PARITY)[:, None]  # the later operators' Jordan-Wigner strings
+    tensor[..., odd] *= PARITY[:, None]  # the later operators' Jordan-Wigner strings
     places, values = zip(*rights, strict=True)
     new = np.repeat(np.arange(len(places)), [len(x) for x in places]), np.concatenate(places)
     following = scipy.sparse.coo_array((np.concatenate(values), new), (len(lefts), n_rests))

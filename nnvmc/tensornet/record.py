@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from nnvmc.build import Problem
 from nnvmc.config.schema import changed_keys
-from nnvmc.errors import InputError
+from nnvmc.errors import InputError, was_and_is
 from nnvmc.storage.archive import Archive, DamagedArchiveError, read_archive, write_archive
 from nnvmc.storage.files import atomic_write
 from nnvmc.systems.molecule import Molecule, molecule_conflicts
@@ -48,7 +48,7 @@ class Record:
                 f"{workdir.solver_checkpoint} is damaged. Choose another workdir, or delete this "
                 "one to start again."
             ) from None
-        conflicts += [f"{key} was {old} and is now {new}" for key, (old, new) in changes.items()]
+        conflicts += [was_and_is(key, *pair) for key, pair in changes.items()]
         if conflicts:
             raise workdir.another_calculation(conflicts[0])
         return cls(problem, orbitals, *progress, archive)

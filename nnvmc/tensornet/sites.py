@@ -9,7 +9,7 @@ STATES = 4
 ELECTRONS = np.array([divmod(state, 2) for state in range(STATES)])
 """(states, spins)."""
 
-PARITY = np.diag((-1.0) ** ELECTRONS.sum(1))
+PARITY = (-1.0) ** ELECTRONS.sum(1)
 _RAISE = np.array([[0.0, 0.0], [1.0, 0.0]])
 _UP, _DOWN = np.kron(_RAISE, np.eye(2)), np.kron(np.diag([1.0, -1.0]), _RAISE)
 LADDERS = _UP, _UP.T, _DOWN, _DOWN.T

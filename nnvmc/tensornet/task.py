@@ -16,7 +16,7 @@ from nnvmc.errors import InputError
 from nnvmc.report.units import format_bytes, with_prefix
 from nnvmc.systems import hartree_fock
 from nnvmc.systems.active_electrons import active_by_spin
-from nnvmc.tensornet import active_space, tensorcircuit_library
+from nnvmc.tensornet import active_space
 from nnvmc.tensornet.active_space import Orbitals
 from nnvmc.tensornet.circuit import Circuit
 from nnvmc.tensornet.dmrg import Dmrg
@@ -107,7 +107,6 @@ class Task:
         return paths
 
     def compile(self, solver: Dmrg | Circuit, paths: list[Path]) -> list[Any]:
-        tensorcircuit_library.load()
         programs = solver.compile(paths)
         _check_fits("The contractions", planned_bytes(solver, programs), memory.limit_bytes())
         return programs
