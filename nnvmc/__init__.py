@@ -14,13 +14,16 @@ __version__ = "0.1.0"
 __all__ = ["InputError", "RunError", "load"]
 
 
-def load(path: str | os.PathLike, allow_import: bool = False) -> WaveFunction:
+def load(
+    path: str | os.PathLike, allow_import: bool = False, system: int | str | None = None
+) -> WaveFunction:
     """The newest wave function in a work directory, or the one in a checkpoint or `params.npz`.
 
     A run with a user's own component names a module. Unless you have imported that module
-    already, it is imported only with `allow_import`, since importing runs its code.
+    already, it is imported only with `allow_import`, since importing runs its code. `system`
+    chooses a molecule of a joint run, by its number from 0 or by its name.
     """
     from nnvmc.stored_run import open_run
     from nnvmc.wavefunction import WaveFunction
 
-    return WaveFunction(*open_run(path, allow_import))
+    return WaveFunction(*open_run(path, allow_import, system=system))

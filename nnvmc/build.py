@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import chex
@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from nnvmc import cluster, parallel, precision, xla
 from nnvmc.ansatz import contract
+from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.chunking import Chunking
 from nnvmc.config.components import BUILTIN
@@ -25,6 +26,7 @@ from nnvmc.kernels import device
 from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
+from nnvmc.loop import Stepper
 from nnvmc.ops import fusion
 from nnvmc.ops.arithmetic import ALL_PAIRS, ListSlots
 from nnvmc.ops.neighbours import longest_segments, slots_for
@@ -37,6 +39,7 @@ from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.hartree_fock import pyscf_molecule
 from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.padding import Shape
 from nnvmc.systems.recipe import Recipe
 from nnvmc.types import Laplacian, Params, State, System, Walkers
 
@@ -47,18 +50,34 @@ _WALKERS_TO_SIZE_LISTS = 256
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """One molecule under one config. Use it inside `activated`."""
+    """A molecule, or several for a joint run, under one config. Use it inside `activated`."""
 
     settings: Settings
     molecule: Molecule
     given_baseline: Baseline | None = None
     list_slots: ListSlots | None = None  # unset: enough for fresh walkers
+    others: tuple[Molecule, ...] = ()
+    padded_to: Shape | None = None
+    # Problems with the same components may share this, and so compile once for each shape.
+    programs: dict[Any, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def from_config(cls, config: Any) -> Self:
         """Check the config and read its molecule, without starting JAX."""
         settings = resolve(config)
         return cls(settings, settings.system.read())
+
+    @classmethod
+    def to_train(cls, settings: Settings) -> Self:
+        """With all of the config's molecules, if its ansatz can take several."""
+        if not is_transferable(settings.ansatz):
+            return cls(settings, settings.system.read())
+        first, *others = (reading.molecule for reading in settings.system.read_all())
+        return cls(settings, first, others=tuple(others))
+
+    @property
+    def molecules(self) -> tuple[Molecule, ...]:
+        return self.molecule, *self.others
 
     @contextlib.contextmanager
     def activated(self, insist: bool = True) -> Iterator[None]:
@@ -71,7 +90,8 @@ class Problem:
 
     @property
     def workdir(self) -> Workdir:
-        name = f"{display_name(self.molecule)}_{self._ansatz_name}".lower()
+        more = f"_and_{len(self.others)}_more" if self.others else ""
+        name = f"{display_name(self.molecule)}{more}_{self._ansatz_name}".lower()
         return Workdir(self.settings.run.workdir or "runs/" + re.sub(r"[^\w+-]+", "_", name))
 
     @property
@@ -107,6 +127,8 @@ class Problem:
         return baseline
 
     def host_system(self, dtype: DTypeLike) -> System:
+        if self.padded_to:
+            return self.padded_to.system(self.molecule, dtype)
         baseline = self.baseline and self.baseline.astype(dtype)
         return dataclasses.replace(self.molecule.system(dtype), baseline=baseline)
 
@@ -148,6 +170,9 @@ class Problem:
     @functools.cached_property
     def param_shapes(self) -> Params:
         """The parameters' shapes, found by tracing; refuses an ansatz that breaks the contract."""
+        if isinstance(self.settings.ansatz, Orbformer):
+            for molecule in self.molecules:
+                self.settings.ansatz.check(molecule)
         trace = functools.partial(jax.eval_shape, self.settings.ansatz.init_with_output)
         system = self.system  # outside the `try`, since a baseline's refusals speak for themselves
         try:
@@ -171,8 +196,9 @@ class Problem:
     def state_shapes(self) -> State:
         """The shapes and shardings of the state in training."""
         shape: Any = jax.ShapeDtypeStruct
-        r = shape((self.settings.sampler.walkers, *self._walker_shape.shape), self.dtype)
-        walkers = Walkers(r, shape((), self.dtype))
+        batch = self.system.charges.shape[:-1]
+        r = shape((self.settings.sampler.walkers, *batch, *self._walker_shape.shape), self.dtype)
+        walkers = Walkers(r, shape(batch, self.dtype))
         state = State(shape((), np.int32), _KEY_SHAPE, self.param_shapes, walkers, None)
         state = parallel.placed(state, parallel.state_sharding())
         opt_state = self._init_optimizer.eval_shape(state, self.system)
@@ -218,21 +244,30 @@ class Problem:
         if self.settings.sampler.walkers < 2:
             raise InputError("A gradient needs at least two walkers. Raise sampler.walkers.")
 
-    def fresh_state(self) -> State:
-        """Random parameters and unequilibrated walkers, with no optimiser state."""
-        walkers = self.fresh_walkers(self.settings.sampler.walkers)
-        key = np.array([0, self.settings.run.seed], np.uint32)
+    @property
+    def key(self) -> np.ndarray:
+        return np.array([0, self.settings.run.seed], np.uint32)
+
+    def fresh_params(self) -> Params:
+        """Random ones, on the host."""
+        ansatz = self.settings.ansatz
 
         def init(key: jax.Array, system: System, r: jax.Array) -> Params:
-            variables = self.settings.ansatz.init(jax.random.fold_in(key, Stream.PARAMS), system, r)
+            variables = ansatz.init(jax.random.fold_in(key, Stream.PARAMS), system, r)
             # Stock Flax layers make float32 parameters whatever the run's precision.
             return jax.tree.map(lambda x: x.astype(r.dtype), variables.get("params", {}))
 
+        r = self.padded(self.fresh_walkers(1)).r[0]
         # A GPU's compiler takes ten times as long over the random number generators.
         with jax.default_device(_host_device()):
-            params = jax.jit(init)(key, self.host_system(self.dtype), walkers.r[0])
+            params = self.jitted("init", init)(self.key, self.host_system(self.dtype), r)
         # Hosts with different processors could round differently.
-        state = new_state(key, cluster.from_leader(lambda: jax.device_get(params)), walkers)
+        return cluster.from_leader(lambda: jax.device_get(params))
+
+    def fresh_state(self) -> State:
+        """Random parameters and unequilibrated walkers, with no optimiser state."""
+        walkers = self.fresh_walkers(self.settings.sampler.walkers)
+        state = new_state(self.key, self.fresh_params(), self.padded(walkers))
         if self._is_users_ansatz:
             ansatz, name = self.settings.ansatz, self._ansatz_name
             contract.check_antisymmetry(ansatz, name, state.params, self.system, walkers.r[:8])
@@ -244,18 +279,44 @@ class Problem:
         step_size: Any = np.asarray(self.settings.sampler.step_size, self.dtype)
         return Walkers(r, step_size)
 
+    def padded(self, walkers: Any) -> Any:
+        """The molecule's own walkers, on the host, as `system` takes them."""
+        shape = self.padded_to
+        return walkers._replace(r=shape.pad(self.molecule, walkers.r)) if shape else walkers
+
+    def unpadded(self, walkers: Any) -> Any:
+        shape = self.padded_to
+        return walkers._replace(r=walkers.r[:, shape.present(self.molecule)]) if shape else walkers
+
     def with_fresh_optimizer(self, state: State) -> State:
         opt_state = self._init_optimizer(state._replace(opt_state=None), self.system)
         return state._replace(opt_state=opt_state)
 
-    @functools.cached_property
+    def once_per_shape(self, name: str, build: Callable[[], Any], *arguments: Any) -> Any:
+        """What `build` gave the first problem with these shapes that asked under `name`."""
+        leaves, structure = jax.tree.flatten((self.system, arguments))
+        key = name, self.vmc.list_slots, structure, *((x.shape, x.dtype) for x in leaves)
+        if key not in self.programs:
+            self.programs[key] = build()
+        return self.programs[key]
+
+    def jitted(self, name: str, function: Callable, shardings: Any = None) -> Any:
+        return self.once_per_shape(name, lambda: jax.jit(function, out_shardings=shardings))
+
+    def stepper(self, step: Callable, state: State, *constants: Any) -> Stepper:
+        """A loop over `step(state, system, *constants)`."""
+        build = functools.partial(Stepper, step, state, self.system, *constants)
+        shared = self.once_per_shape(step.__qualname__, build, state, constants)
+        return shared.on(self.system, *constants)
+
+    @property
     def _init_optimizer(self) -> Any:
-        return jax.jit(self.vmc.init_optimizer, out_shardings=parallel.replicated())
+        return self.jitted("init_optimizer", self.vmc.init_optimizer, parallel.replicated())
 
     @property
     def _asks_for_pretraining(self) -> bool:
         has_a_start = self.settings.run.init_from is not None or self.recipe is not None
-        return self.settings.pretrain.steps > 0 and not has_a_start
+        return self.settings.pretrain.steps > 0 and not has_a_start and not self.others
 
     @property
     def _ansatz_name(self) -> str:
@@ -285,6 +346,11 @@ class Problem:
 
 
 _KEY_SHAPE: Any = jax.ShapeDtypeStruct((2,), jnp.uint32)
+
+
+def is_transferable(ansatz: Any) -> bool:
+    """Whether one set of its parameters serves all molecules."""
+    return isinstance(ansatz, Orbformer) and not ansatz.single_molecule
 
 
 def new_state(key: Any, params: Params, walkers: Walkers, step: int = 0) -> State:

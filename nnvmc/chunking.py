@@ -32,6 +32,10 @@ class Chunking:
         share = max(1, int(_SHARE_OF_DEVICE * limit / 1e9)) * 10**9 if limit else _ENOUGH_BYTES
         return cls(bytes=min(share, _ENOUGH_BYTES))
 
+    def shared_by(self, n_molecules: int) -> "Chunking":
+        """The limits for each of the molecules that a batch computes at once."""
+        return Chunking(*(x and max(1, x // n_molecules) for x in (self.walkers, self.bytes)))
+
     def map(self, function: Callable[..., Array], *batches: Any) -> Array:
         """`vmap(function)(*batches)`, in the fewest equal chunks that keep the limits."""
         n_walkers = most = len(batches[0])

@@ -1,8 +1,9 @@
 """Measuring a wave function: unclipped local energies, and an error bar that can be trusted."""
 
 import dataclasses
+import logging
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,14 +12,19 @@ from nnvmc.build import Problem
 from nnvmc.burn_in import at_step
 from nnvmc.checkpointing import advance
 from nnvmc.list_growth import growing_stepper
+from nnvmc.monitors import RECENT_STEPS
+from nnvmc.reblocking import reblock
 from nnvmc.report.plots import save_energy_plot
 from nnvmc.report.result import Result, format_energy, package_versions
 from nnvmc.storage.archive import write_archive
+from nnvmc.storage.history import read_history
 from nnvmc.storage.unfinished_evaluation import fingerprint, read_unfinished, write_unfinished
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name, recognise
 from nnvmc.tally import Estimate, Tally
 from nnvmc.types import State, Walkers
+
+_log = logging.getLogger(__name__)
 
 
 def measure(problem: Problem, state: State, n_steps: int, workdir: Workdir) -> Estimate:
@@ -38,15 +44,28 @@ def measure(problem: Problem, state: State, n_steps: int, workdir: Workdir) -> E
     return tally.estimate()
 
 
+class Trained(NamedTuple):
+    steps: int
+    walkers: int
+
+
+def warn_of_skipped_updates(workdir: Workdir, n_steps: int) -> None:
+    if cluster.is_leader() and (skipped := int(read_history(workdir.history)["skipped"].sum())):
+        _log.warning("%d of %d updates were not finite and were skipped.", skipped, n_steps)
+
+
 def conclude(
     problem: Problem,
     workdir: Workdir,
-    estimate: Estimate,
-    history: dict[str, np.ndarray],
-    steps: int,
+    measured: Estimate | None,
+    trained: Trained,
     warnings: list[str],
 ) -> Result:
     """Write the plot, and then the result, whose presence marks the work as done."""
+    history = read_history(workdir.history)
+    if measured:
+        diagnostics.check_against_training(measured, history, *trained)
+    estimate = measured or _estimate_from_training(history, trained.walkers)
     known = recognise(problem.molecule)
     reference = known.reference if known else None
     diagnostics.check_against_exact(estimate, reference)
@@ -55,7 +74,7 @@ def conclude(
         **problem.molecule.summary(),
         name=display_name(problem.molecule),
         reference=dataclasses.asdict(reference) if reference else None,
-        steps=steps,
+        steps=trained.steps,
         warnings=list(warnings),
         precision=problem.dtype.name if problem.settings.evaluate.steps else problem.mode,
         device=parallel.device_name(),
@@ -69,6 +88,33 @@ def conclude(
     return result
 
 
+def conclude_together(
+    problem: Problem,
+    workdir: Workdir,
+    measured: Estimate | None,
+    trained: Trained,
+    warnings: list[str],
+) -> Result:
+    """`conclude` in the leader. Every process must call this, and gets the result."""
+    arguments = problem, workdir, measured, trained, warnings
+    return Result(**cluster.from_leader(lambda: dataclasses.asdict(conclude(*arguments))))
+
+
+def _estimate_from_training(history: dict[str, np.ndarray], n_walkers: int) -> Estimate:
+    kept = np.flatnonzero(history["skipped"] == 0)
+    kept = kept[len(kept) // 2 :][-RECENT_STEPS:]
+    if not len(kept):
+        return Estimate()
+    _log.warning(
+        "evaluate.steps is 0, so the energy is the mean of the last %d training steps, over "
+        "which the wave function was still changing. Run evaluate for a figure to quote.",
+        len(kept),
+    )
+    blocks = reblock(history["energy"][kept])
+    variance = float(history["variance"][kept].mean())
+    return Estimate(blocks.mean, blocks.error, variance, len(kept) * n_walkers)
+
+
 class _EvaluationMonitor:
     stage = "evaluate"
 
@@ -78,6 +124,7 @@ class _EvaluationMonitor:
         self._path = workdir.unfinished_evaluation
         config, molecule = problem.settings.config, dataclasses.asdict(problem.molecule)
         settings = [molecule, *(config[key] for key in ("ansatz", "sampler", "precision"))]
+        settings += [problem.padded_to] if problem.padded_to else []
         self._subject = fingerprint(settings, (state.key, state.params))
 
     def resumed(self, state: State, n_steps: int) -> State:
@@ -107,4 +154,6 @@ class _EvaluationMonitor:
 
 
 def _cloud_sizes(problem: Problem, state: State) -> np.ndarray:
-    return diagnostics.cloud_sizes(problem.molecule, np.array(parallel.whole(state.walkers.r)))
+    r: Any = np.array(parallel.whole(state.walkers.r))
+    r = problem.unpadded(state.walkers._replace(r=r)).r
+    return diagnostics.cloud_sizes(problem.molecule, r)

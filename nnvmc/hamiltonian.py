@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nnvmc.ops.geometry import real_displacements
 from nnvmc.types import Laplacian, LogAbs, System
 
 
@@ -16,11 +17,14 @@ def local_energy(
 
 def potential_energy(system: System, r: Array) -> Array:
     """The Coulomb energy of all electrons and nuclei."""
-    attraction = jnp.sum(system.charges / jnp.linalg.norm(r[:, None] - system.coords, axis=-1))
-    electrons = _repulsion(r, jnp.ones(len(r), r.dtype))
-    return electrons + _repulsion(system.coords, system.charges) - attraction
+    ones = jnp.ones(len(r), r.dtype) if system.present is None else system.present.astype(r.dtype)
+    distances = jnp.linalg.norm(real_displacements(system, r), axis=-1)
+    attraction = jnp.sum(ones[:, None] * system.charges / distances)
+    return _repulsion(r, ones) + _repulsion(system.coords, system.charges) - attraction
 
 
 def _repulsion(positions: Array, charges: Array) -> Array:
     i, j = np.triu_indices(len(positions), 1)
-    return jnp.sum(charges[i] * charges[j] / jnp.linalg.norm(positions[i] - positions[j], axis=-1))
+    products = charges[i] * charges[j]
+    separations = jnp.where(products[:, None] > 0, positions[i] - positions[j], 1)  # of padding
+    return jnp.sum(products / jnp.linalg.norm(separations, axis=-1))

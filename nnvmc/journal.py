@@ -30,7 +30,8 @@ class Journal:
         if checkpoint:  # the flag may be left out later, but the run's origin stays on record
             config = config | {"init_from": checkpoint.header.config["init_from"]}
         run_id = checkpoint.header.run_id if checkpoint else _new_run_id(problem)
-        self._header = Header(run_id, "pretrain", 0, config, problem.molecule, package_versions())
+        subject = config, problem.molecule, package_versions(), problem.others
+        self._header = Header(run_id, "pretrain", 0, *subject)
 
     @cluster.leader_only
     def open(self) -> None:
@@ -44,7 +45,7 @@ class Journal:
 
     @cluster.leader_only
     def record(self, first_step: int, rows: list[Metrics]) -> None:
-        append_history(self._workdir.history, first_step, rows)
+        append_history(self._workdir.history, dict(enumerate(rows, first_step)))
         self._writer.check()
 
     def save(self, stage: Stage, step: int, state: State, wait: bool) -> None:
@@ -77,5 +78,5 @@ class Journal:
 
 
 def _new_run_id(problem: Problem) -> str:
-    """From the first config and the molecule, so that equal runs write equal files."""
-    return digest(problem.settings.config | {"workdir": None}, problem.molecule)
+    """From the first config and the molecules, so that equal runs write equal files."""
+    return digest(problem.settings.config | {"workdir": None}, *problem.molecules)

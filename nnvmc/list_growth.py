@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from nnvmc import parallel
 from nnvmc.build import Problem
-from nnvmc.loop import Loop, Stepper
+from nnvmc.loop import Loop
 from nnvmc.ops.neighbours import longest_segments, slots_for
 from nnvmc.types import State, System
 
@@ -35,7 +35,7 @@ def growing_stepper(problem: Problem, step_of: Callable[[Problem], Callable], st
     """A loop over `step_of(problem)(state, system)`."""
 
     def build(problem: Problem, state: State) -> tuple[Loop, State]:
-        return Stepper(step_of(problem), state, problem.system), state
+        return problem.stepper(step_of(problem), state), state
 
     return with_growing_lists(problem, build(problem, state)[0], build)
 

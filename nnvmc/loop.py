@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import copy
 import time
 from collections.abc import Callable
 from typing import Any
@@ -61,6 +62,12 @@ class Stepper(Loop):
     def __init__(self, step: Callable[..., tuple[State, jax.Array]], state: State, *constants: Any):
         self._compiled = parallel.jit_step(step).lower(state, *constants).compile()
         self._constants = constants
+
+    def on(self, *constants: Any) -> "Stepper":
+        """The same program, on other constants of the same shapes."""
+        twin = copy.copy(self)
+        twin._constants = constants
+        return twin
 
     def __call__(self, state: State) -> tuple[State, jax.Array]:
         return self._compiled(state, *self._constants)

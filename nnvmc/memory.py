@@ -58,7 +58,8 @@ def _as_allocated(size: int) -> int:
 def check_state_fits(problem: Problem) -> None:
     """Stop a run whose walkers and parameters alone are too large, without compiling it."""
     n_walkers = problem.settings.sampler.walkers // jax.device_count()
-    walkers = n_walkers * problem.system.n_electrons * 3 * problem.dtype.itemsize
+    n_electrons = sum(molecule.n_up + molecule.n_down for molecule in problem.molecules)
+    walkers = n_walkers * n_electrons * 3 * problem.dtype.itemsize
     params, limit = _size(problem.param_shapes), limit_bytes()
     if walkers + params > limit:
         raise OutOfMemoryError(
@@ -77,6 +78,8 @@ def check_fits(problem: Problem, loop: TrainingLoop) -> None:
         walkers = int(0.9 * problem.settings.sampler.walkers * (limit - fixed) / (needed - fixed))
         walkers -= walkers % jax.device_count()
         advice = f"Lower sampler.walkers to about {walkers}, or set a smaller memory.chunk."
+        if problem.others:
+            advice = f"Lower train.molecules, or else sampler.walkers to about {walkers}."
         # The optimiser's temporaries are a few times its state.
         if walkers < 2 or 4 * fixed > limit:
             advice = _smaller_ansatz(problem)

@@ -25,8 +25,11 @@ from nnvmc.types import State, System
 class TrainingLoop(Loop):
     """Compiled from shapes alone, so it can be made, and its memory judged, before any state."""
 
-    def __init__(self, problem: Problem, *lowered: jax.stages.Lowered) -> None:
-        self._system, self._lowered = problem.system, lowered
+    _system: System
+    _folder: Path
+
+    def __init__(self, *lowered: jax.stages.Lowered) -> None:
+        self._lowered = lowered
         self.programs = [program.compile() for program in lowered]  # in the order of a step
 
     def recompiled(self, options: dict[str, Any]) -> Self:
@@ -42,19 +45,25 @@ class TrainingLoop(Loop):
 
 def compile_training(problem: Problem, folder: Path | None = None) -> TrainingLoop:
     """The loop that `memory.offload` asks for. `folder` takes the file of `disk`."""
-    match problem.settings.memory.offload:
-        case "host":
-            return _OnHost(problem)
-        case "disk":
-            return _OnDisk(problem, folder)
-        case _:
-            return _OnDevice(problem)
+
+    def build() -> TrainingLoop:
+        match problem.settings.memory.offload:
+            case "host":
+                return _OnHost(problem)
+            case "disk":
+                return _OnDisk(problem)
+            case _:
+                return _OnDevice(problem)
+
+    loop = copy.copy(problem.once_per_shape("train_step", build))
+    loop._system, loop._folder = problem.system, folder or Path(tempfile.gettempdir())
+    return loop
 
 
 class _OnDevice(TrainingLoop):
     def __init__(self, problem: Problem) -> None:
         step = parallel.jit_step(problem.vmc.train_step)
-        super().__init__(problem, step.lower(problem.state_shapes, problem.system))
+        super().__init__(step.lower(problem.state_shapes, problem.system))
 
     def park(self, state: State) -> State:
         return state._replace(opt_state=jax.device_put(state.opt_state, parallel.replicated()))
@@ -73,7 +82,7 @@ class _InHalves(TrainingLoop):
         shapes = shapes._replace(opt_state=parallel.placed(shapes.opt_state, home))
         measured = parallel.placed(first.out_info[1], shardings)
         second = parallel.jit_step(update, opt_state=home).lower(shapes, system, measured)
-        super().__init__(problem, first, second)
+        super().__init__(first, second)
 
     def _measure(self, state: State) -> tuple[State, Measurement]:
         return self.programs[0](state._replace(opt_state=None), self._system)
@@ -105,9 +114,8 @@ class _OnHost(_InHalves):
 class _OnDisk(_InHalves):
     """The state's arrays are views of one mapped file, which each step overwrites."""
 
-    def __init__(self, problem: Problem, folder: Path | None) -> None:
+    def __init__(self, problem: Problem) -> None:
         super().__init__(problem, problem.vmc.update, parallel.replicated())
-        self._folder = folder or Path(tempfile.gettempdir())
 
     def park(self, state: State) -> State:
         leaves, structure = jax.tree.flatten(jax.device_get(state.opt_state))
@@ -120,9 +128,9 @@ class _OnDisk(_InHalves):
                 file.write(leaf.tobytes() + bytes(-leaf.nbytes % mmap.PAGESIZE))
             file.write(b"\0")  # an empty file cannot be mapped
             file.flush()
-            self._mapping = mmap.mmap(file.fileno(), 0)
+            mapping = mmap.mmap(file.fileno(), 0)
         views = [
-            np.ndarray(leaf.shape, leaf.dtype, self._mapping, offset)
+            np.ndarray(leaf.shape, leaf.dtype, mapping, offset)
             for leaf, offset in zip(leaves, offsets, strict=True)
         ]
         return state._replace(opt_state=jax.tree.unflatten(structure, views))
@@ -132,7 +140,8 @@ class _OnDisk(_InHalves):
         moved, measured = jax.block_until_ready(self._measure(state))
         state, metrics = self._update(moved, _to_device(views), measured)
         jax.tree.map(np.copyto, views, jax.device_get(state.opt_state))
-        self._mapping.madvise(mmap.MADV_DONTNEED)  # hands the pages back to the file
+        for view in jax.tree.leaves(views)[:1]:
+            view.base.madvise(mmap.MADV_DONTNEED)  # hands all pages back to the file
         return state._replace(opt_state=views), metrics
 
 

@@ -57,7 +57,7 @@ class Precision:
         Under `mixed` the weight matrices are rounded here, once. Were they rounded in the tangents'
         products alone, the Laplacian would be that of another function, and the energy biased.
         """
-        if self.mode != "mixed" and not self.rounded:
+        if not self._rounds_weights:
             return {"params": params}
         flat = flatten_dict(params)
         rounded: dict[tuple, Any] = {}
@@ -66,6 +66,14 @@ class Precision:
             if any(name.startswith(SCALED) for name in path):
                 rounded[(*path[:-1], SCALED)] = Matrix.in_half(flat[path])
         return {"params": params, ROUNDED: unflatten_dict(rounded)}
+
+    def as_weights(self, matrix: jax.Array) -> jax.Array:
+        """A matrix that a network has generated, rounded as `variables` rounds the stored ones."""
+        return to_half(matrix) if self._rounds_weights else matrix
+
+    @property
+    def _rounds_weights(self) -> bool:
+        return self.mode == "mixed" or self.rounded
 
 
 def dtype_of(mode: str) -> np.dtype:

@@ -21,6 +21,8 @@ def check_baseline_from(problem: Problem) -> None:
     run, recipe = problem.settings.run, problem.recipe
     if run.baseline_from is None:
         return
+    if problem.others:
+        raise InputError("baseline_from is a start for one molecule, not for several. Unset it.")
     if run.init_from is not None:
         raise InputError("init_from and baseline_from both name a start. Unset one.")
     if recipe and (recipe.active_electrons or recipe.active_orbitals):

@@ -10,11 +10,11 @@ from nnvmc import cluster, parallel
 from nnvmc.build import Problem, new_state
 from nnvmc.config.schema import changed_keys
 from nnvmc.errors import InputError, was_and_is
-from nnvmc.report.result import Result
+from nnvmc.report.result import JointResult, Result
 from nnvmc.storage.archive import Archive
 from nnvmc.storage.checkpoint import Checkpoint, Header, as_checkpoint
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
-from nnvmc.systems.molecule import molecule_conflicts
+from nnvmc.systems.molecule import set_conflicts
 from nnvmc.types import State
 
 _log = logging.getLogger(__name__)
@@ -22,11 +22,11 @@ _log = logging.getLogger(__name__)
 # Another value of these would make it another calculation.
 _IDENTITY = ("ansatz.", "seed", "init_from", "baseline_from")
 # These shape the training, and so do nothing once it is over.
-_TRAINING = ("optimizer.", "pretrain.", "train.clip")
+_TRAINING = ("optimizer.", "pretrain.", "train.clip", "train.molecules", "train.shapes")
 # These do not alter a finished run's result. The molecule is compared as read, not as spelt.
 _NEUTRAL = (
     *("workdir", "init_from", "system.", "train.steps"),
-    *("checkpoint.", "memory.", "xla.", "kernels", "contract."),
+    *("checkpoint.", "memory.", "xla.", "kernels", "contract.", "scan."),
 )
 
 
@@ -42,11 +42,12 @@ def find_checkpoint(problem: Problem) -> Checkpoint | None:
     return found and as_checkpoint(Archive(Path(found["path"]), found["manifest"], found["arrays"]))
 
 
-def finished_result(problem: Problem, checkpoint: Checkpoint | None) -> Result | None:
-    """The stored result, if running again would only repeat it."""
+def finished_result(problem: Problem, checkpoint: Checkpoint | None) -> Any:
+    """The stored result, if running again would only repeat it; else None."""
+    kind: Any = JointResult if problem.others else Result
 
     def find() -> dict[str, Any] | None:
-        result = Result.read(problem.workdir.result)
+        result = kind.read(problem.workdir.result)
         try:
             stored = json.loads(problem.workdir.config.read_text())
             changes = changed_keys(stored, problem.settings.config)
@@ -58,7 +59,7 @@ def finished_result(problem: Problem, checkpoint: Checkpoint | None) -> Result |
         return dataclasses.asdict(result) if is_done else None
 
     fields = cluster.from_leader(find)
-    return fields and Result(**fields)
+    return fields and kind.from_dict(fields)
 
 
 def restore_state(problem: Problem, checkpoint: Checkpoint) -> State:
@@ -78,6 +79,8 @@ def _checked_newest(problem: Problem) -> Checkpoint | None:
     workdir, folder = problem.workdir, CheckpointFolder(problem.workdir)
     if workdir.solver_checkpoint.exists():
         raise workdir.another_calculation("that of `nnvmc contract`")
+    if workdir.points.exists():
+        raise workdir.another_calculation("a scan, point by point")
     checkpoint = folder.newest()
     if checkpoint is None:
         if folder.paths() or any(
@@ -93,7 +96,7 @@ def _checked_newest(problem: Problem) -> Checkpoint | None:
     changes = changed_keys({"baseline_from": None} | header.config, problem.settings.config)
     if problem.settings.run.init_from is None:
         changes.pop("init_from", None)
-    conflicts = molecule_conflicts(header.molecule, problem.molecule)
+    conflicts = set_conflicts(header.molecules, problem.molecules)
     conflicts += [
         was_and_is(key, *pair) for key, pair in changes.items() if key.startswith(_IDENTITY)
     ]

@@ -12,8 +12,10 @@ from jax import Array
 from jax.tree_util import Partial
 
 from nnvmc import hamiltonian, objective, parallel
+from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.chunking import Chunking
 from nnvmc.laplacian.forward import Forward
+from nnvmc.layers.dense import GENERATED
 from nnvmc.ops.arithmetic import ALL_PAIRS, Arithmetic, ListSlots
 from nnvmc.optim.scores import Scores
 from nnvmc.precision import Precision
@@ -75,7 +77,11 @@ class Vmc:
             with arithmetic.scope(), Part.INTERACTION.scope():
                 return Psi(*self.ansatz.apply(variables, system, r)).log_abs
 
-        return Partial(log_abs, self.precision.variables(params), system)
+        variables = self.precision.variables(params)
+        if isinstance(self.ansatz, Orbformer):  # here, so that no loop over moves or chunks has it
+            arguments = {"params": params}, system, self.precision.as_weights
+            variables[GENERATED] = {"molecule": self.ansatz.apply(*arguments, method="generate")}
+        return Partial(log_abs, variables, system)
 
     def scores(self, state: State, system: System) -> Scores:
         return Scores(self.ansatz, state.params, system, state.walkers.r, self.precision)
@@ -118,18 +124,23 @@ class Vmc:
     def update(self, state: State, system: System, measured: Measurement) -> tuple[State, Array]:
         """The second half: an optimiser step, unless it is not finite.
 
-        The `Metrics` come as one vector, for one transfer.
+        The `Metrics` come as one array, for one transfer.
         """
         energies, acceptance = measured
-        weights = objective.gradient_weights(energies, self.clip)
+        weights = objective.gradient_weights(energies, self.clip, system.share)
         scores = self.scores(state, system)
-        change, opt_state = self.optimizer.update(state.opt_state, scores, weights, state.step)
+        if isinstance(self.ansatz, Orbformer) and self.ansatz.has_penalty:
+            scores = dataclasses.replace(scores, penalty_weights=objective.spreads(weights).ravel())
+        change, opt_state = self.optimizer.update(
+            state.opt_state, scores, weights.ravel(), state.step
+        )
         new = optax.apply_updates(state.params, change), opt_state
         # A NaN or an infinity anywhere survives the sum.
         finite = jnp.isfinite(jnp.sum(energies) + optax.tree.sum(new))
         params, opt_state = optax.tree.where(finite, new, (state.params, state.opt_state))
         step_size = state.walkers.step_size
-        metrics = Metrics(energies.mean(), energies.var(), acceptance, step_size, ~finite)
+        skipped = jnp.broadcast_to(~finite, step_size.shape)
+        metrics = Metrics(energies.mean(0), energies.var(0), acceptance, step_size, skipped)
         walkers = self.sampler.adapt(state.walkers, acceptance)
         return State(state.step + 1, state.key, params, walkers, opt_state), jnp.stack(metrics)
 

@@ -4,28 +4,32 @@ import dataclasses
 import logging
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nnvmc import cluster, diagnostics, evaluation, memory, parallel
+from nnvmc import cluster, evaluation, memory, parallel
 from nnvmc.build import Problem, new_state
 from nnvmc.burn_in import burn_in, steps_for_trained
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import resolve
 from nnvmc.errors import InputError
+from nnvmc.joint.evaluation import evaluate_all
+from nnvmc.joint.plan import Plan, member_seed
 from nnvmc.precision import dtype_of
 from nnvmc.report.messages import reporting
-from nnvmc.report.result import Result
 from nnvmc.storage.checkpoint import Checkpoint
-from nnvmc.storage.history import read_history
 from nnvmc.storage.newest import newest_parameters
 from nnvmc.storage.workdir import Workdir
+from nnvmc.systems.builtin import display_name
+from nnvmc.systems.molecule import Molecule
 from nnvmc.types import State
 
 _log = logging.getLogger(__name__)
 
 _DEFAULT_STEPS = 1000
+_MOST_NAMES_SHOWN = 12
 
 
 def open_run(
@@ -33,9 +37,29 @@ def open_run(
     allow_import: bool,
     walkers: int | None = None,
     precision: str | None = None,
+    system: int | str | None = None,
 ) -> tuple[Problem, Checkpoint]:
-    """A stored run's newest parameters, and the problem that they belong to."""
+    """A stored run's newest parameters, and the problem of its one molecule, or of `system`."""
     checkpoint = newest_parameters(path)
+    checkpoint = checkpoint.of_system(_index(checkpoint.header.molecules, system))
+    return _problem(checkpoint, allow_import, walkers, precision), checkpoint
+
+
+def _index(molecules: Sequence[Molecule], system: int | str | None) -> int:
+    names = [display_name(molecule) for molecule in molecules]
+    matches = [i for i, name in enumerate(names) if system in (None, i, str(i), name)]
+    if len(matches) != 1:
+        listed = ", ".join(f"{i} ({name})" for i, name in enumerate(names[:_MOST_NAMES_SHOWN]))
+        raise InputError(
+            f"{len(matches)} of this run's molecules match system={system!r}. Give system= or "
+            f"--system one number: {listed}{', ...' * (len(names) > _MOST_NAMES_SHOWN)}."
+        )
+    return matches[0]
+
+
+def _problem(
+    checkpoint: Checkpoint, allow_import: bool, walkers: int | None, precision: str | None = None
+) -> Problem:
     # The optimiser plays no part from here on, so its class need not be importable.
     config: dict[str, Any] = checkpoint.header.config | {"optimizer": {}}
     if config["laplacian"]["name"] == "folx":
@@ -52,10 +76,10 @@ def open_run(
                 "its code. If you trust it, pass allow_import=True, or --allow_import to the "
                 "command."
             )
-    problem = Problem(resolve(config), checkpoint.header.molecule)
+    problem = Problem(resolve(config), checkpoint.header.molecule, others=checkpoint.header.others)
     if problem.recipe:
         problem = dataclasses.replace(problem, given_baseline=checkpoint.baseline())
-    return problem, checkpoint
+    return problem
 
 
 def equilibrated_state(
@@ -67,39 +91,44 @@ def equilibrated_state(
     walkers = walkers or problem.fresh_walkers(n_walkers, seed)
     params = checkpoint.archive.restore("params", problem.param_shapes)
     key = np.random.SeedSequence(seed).generate_state(2)
-    return burn_in(problem, new_state(key, params, walkers), n_steps)
+    return burn_in(problem, new_state(key, params, problem.padded(walkers)), n_steps)
 
 
 def evaluate_run(
     path: str, steps: int | None, walkers: int | None, seed: int | None, allow_import: bool
-) -> Result:
+) -> Any:
     """Measure a stored run afresh, and rewrite its result. None keeps the run's own setting."""
     workdir = Workdir(path)
     if not workdir.root.is_dir():
         raise InputError(f"{path} is not a directory. Give the work directory of a run.")
     with reporting() as warnings:
-        problem, checkpoint = open_run(path, allow_import, walkers)
+        checkpoint = newest_parameters(path)
+        problem = _problem(checkpoint, allow_import, walkers)
         settings, done = problem.settings, checkpoint.header.training_steps
         if done < settings.train.steps:
             _log.warning("Training stopped at step %d of %d.", done, settings.train.steps)
         seed = settings.run.seed if seed is None else seed
         n_steps = steps or settings.evaluate.steps or _DEFAULT_STEPS
-
-        def conclude() -> dict[str, Any]:
-            history = read_history(workdir.history)
-            trained_with = checkpoint.header.config["sampler"]["walkers"]
-            diagnostics.check_against_training(estimate, history, done, trained_with)
-            result = evaluation.conclude(problem, workdir, estimate, history, done, warnings)
-            return dataclasses.asdict(result)
+        trained = evaluation.Trained(done, checkpoint.header.config["sampler"]["walkers"])
+        n_walkers = settings.sampler.walkers
 
         with problem.activated(), workdir.locked():
             flags = {"--steps": n_steps, "--walkers": walkers, "--seed": seed}
             cluster.check_same(flags | {"the run": dataclasses.asdict(checkpoint.header)})
-            parallel.check_walkers_divide(settings.sampler.walkers)
+            parallel.check_walkers_divide(n_walkers)
             problem.check_same_programs()
             memory.check_state_fits(problem)
-            state = equilibrated_state(problem, checkpoint, settings.sampler.walkers, seed)
-            estimate = evaluation.measure(problem, state, n_steps, workdir)
-            result = Result(**cluster.from_leader(conclude))
+            if problem.others:
+                plan = Plan(problem)
+
+                def state_of(i: int) -> State:
+                    stored = plan.member(i), checkpoint.of_system(i)
+                    return equilibrated_state(*stored, n_walkers, member_seed(seed, i))
+
+                result: Any = evaluate_all(plan, state_of, n_steps, trained, warnings)
+            else:
+                state = equilibrated_state(problem, checkpoint, n_walkers, seed)
+                estimate = evaluation.measure(problem, state, n_steps, workdir)
+                result = evaluation.conclude_together(problem, workdir, estimate, trained, warnings)
         _log.info("\n%s", result)
     return result

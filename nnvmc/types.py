@@ -31,13 +31,28 @@ Fraction = Annotated[float, Bound("between 0 and 1, exclusive", lambda x: 0 < x 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class System:
-    """A molecule as compiled code sees it. Only the shapes are static, not the geometry."""
+    """A molecule as compiled code sees it. Only the shapes are static, not the geometry.
+
+    In a padded system the counts are capacities, and a padded nucleus has no charge. A batch of
+    padded systems has a leading axis on every array.
+    """
 
     coords: Array  # (nuclei, 3), bohr
     charges: Array  # (nuclei,)
     n_up: int = dataclasses.field(metadata={"static": True})
     n_down: int = dataclasses.field(metadata={"static": True})
     baseline: Any = None  # a `systems.baseline.Baseline`, for an ansatz that has a `recipe`
+    present: Any = None  # if padded, (electrons,): True for the real ones, first in each spin
+    share: Any = None  # in a batch, the molecule's weight in the gradient; 0 for an empty place
+
+    @property
+    def is_batch(self) -> bool:
+        return self.share is not None
+
+    @property
+    def real_nuclei(self) -> Any:
+        """(nuclei,), or None without padding."""
+        return None if self.present is None else self.charges > 0
 
     @property
     def n_electrons(self) -> int:
@@ -58,7 +73,7 @@ class Psi(NamedTuple):
 
 
 class Walkers(NamedTuple):
-    """The Markov chains' state."""
+    """The Markov chains' state. A batch adds an axis of molecules, which follows the walkers'."""
 
     r: Array  # (walkers, electrons, 3), bohr, spin-up first
     step_size: Array  # standard deviation of a proposal's noise, bohr

@@ -62,7 +62,7 @@ def test_the_gradients_pass_never_rounds_the_baselines_orbitals_to_tf32():
     system, params, _ = wave_function(ansatz, "H2")
     r = positions(system, 1)
     scores = Scores(ansatz, params, system, r, Precision("mixed"))
-    equations = jax.make_jaxpr(scores.log_abs)(params, r[0]).eqns
+    equations = jax.make_jaxpr(scores.log_abs)(params, system, r[0]).eqns
     products = {e.params["precision"] for e in equations if e.primitive.name == "dot_general"}
     assert products == {(jax.lax.Precision.HIGHEST,) * 2}
 

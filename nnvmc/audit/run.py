@@ -40,6 +40,7 @@ def audit(
     walkers: int | None = None,
     modes: Sequence[str] = MODES,
     allow_import: bool = False,
+    system: int | str | None = None,
 ) -> dict[str, Any]:
     """Compare `modes` with float64 on `steps` batches of walkers; the content of `audit.json`."""
     folder = Workdir(workdir)
@@ -49,7 +50,7 @@ def audit(
         if mode not in MODES:
             raise InputError(f"{mode!r} is not a precision mode. {suggestion(mode, MODES)}")
     with reporting():
-        problem, checkpoint = open_run(folder.root, allow_import, walkers, "float32")
+        problem, checkpoint = open_run(folder.root, allow_import, walkers, "float32", system)
         n_walkers = problem.settings.sampler.walkers
         if n_walkers < _FEWEST_WALKERS or steps < 1:
             raise InputError(f"An audit needs at least {_FEWEST_WALKERS} walkers and one step.")

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import nnvmc
-from nnvmc.cli import audit, benchmark, contract, evaluate, profile, sweep, train
+from nnvmc.cli import audit, benchmark, contract, evaluate, profile, scan, sweep, train
 from nnvmc.cli.arguments import Parser, split_overrides
 from nnvmc.cli.failure import exit_status, report
 from nnvmc.errors import InputError, RunError
@@ -14,6 +14,7 @@ _COMMANDS = {
     "train": train,
     "evaluate": evaluate,
     "audit": audit,
+    "scan": scan,
     "profile": profile,
     "sweep": sweep,
     "benchmark": benchmark,

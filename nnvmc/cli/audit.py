@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="batches of walkers (default: 100)",
     )
     parser.add_argument("--modes", metavar="A,B", help="precision modes (default: all)")
+    parser.add_argument("--system", metavar="N", help="which molecule of a joint run, from 0")
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
@@ -26,4 +27,4 @@ def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
 
     a = arguments
     modes = MODES if a.modes is None else [mode.strip() for mode in a.modes.split(",")]
-    audit(a.workdir, a.steps, a.walkers, modes, a.allow_import)
+    audit(a.workdir, a.steps, a.walkers, modes, a.allow_import, a.system)

@@ -20,6 +20,7 @@ BUILTIN = {
         "psiformer": "nnvmc.ansatz.psiformer:Psiformer",
         "lapnet": "nnvmc.ansatz.lapnet:LapNet",
         "paulinet": "nnvmc.ansatz.paulinet:PauliNet",
+        "orbformer": "nnvmc.ansatz.orbformer:Orbformer",
     },
     "sampler": {
         "metropolis": "nnvmc.sampling.metropolis:Metropolis",

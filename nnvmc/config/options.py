@@ -10,6 +10,8 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
+import numpy as np
+
 from nnvmc.errors import InputError, suggestion
 from nnvmc.types import Bound
 
@@ -121,6 +123,8 @@ def _convert(kind: Any, value: Any) -> Any:
     elif kind is bool:
         fits = isinstance(value, bool)
     else:
+        value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        value = list(value) if isinstance(value, range) else value
         return _hashable(value) if _is_json(value) else dataclasses.MISSING
     return kind(value) if fits else dataclasses.MISSING
 

@@ -10,7 +10,7 @@ from nnvmc.config import components
 from nnvmc.config.options import Option, defaults, instantiate, options, unknown_key
 from nnvmc.errors import InputError
 from nnvmc.precision import Mode
-from nnvmc.systems import mole
+from nnvmc.systems import mole, sources
 from nnvmc.systems.reading import SystemSettings
 from nnvmc.types import Bound, Count, Natural, Positive
 from nnvmc.xla import XlaSettings
@@ -43,6 +43,8 @@ class PretrainSettings:
 class TrainSettings:
     steps: Natural = 10_000
     clip: Positive = 5.0
+    molecules: Count = 8
+    shapes: Annotated[int, Bound("between 1 and 4", lambda x: 1 <= x <= 4)] = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +80,17 @@ class ContractSettings:
     determinants: Determinants = 16
 
 
+@dataclasses.dataclass(frozen=True)
+class ScanSettings:
+    """Each but `reference` is a number or a list of them, which `nnvmc.scan` checks."""
+
+    lengths: Any = None
+    bond: Any = None
+    charges: Any = None
+    spins: Any = None
+    reference: Natural | None = None
+
+
 SECTIONS: dict[str, type] = {
     "system": SystemSettings,
     "pretrain": PretrainSettings,
@@ -87,6 +100,7 @@ SECTIONS: dict[str, type] = {
     "memory": MemorySettings,
     "xla": XlaSettings,
     "contract": ContractSettings,
+    "scan": ScanSettings,
 }
 
 
@@ -104,6 +118,7 @@ class Settings:
     memory: MemorySettings
     xla: XlaSettings
     contract: ContractSettings
+    scan: ScanSettings
     ansatz: Any
     sampler: Any
     laplacian: Any
@@ -152,6 +167,8 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
         values = dict(_section(config, section))
         if section == "system" and mole.is_mole(values.get("molecule")):
             values = mole.spelt_out(values)
+        if section == "system" and isinstance(values.get("molecule"), list | tuple):
+            values["molecule"] = sources.as_text(values["molecule"])
         resolved[section] = {}
         if section in components.BUILTIN:
             resolved[section]["name"] = values.pop("name", components.default_name(section))

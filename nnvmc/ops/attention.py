@@ -1,7 +1,7 @@
 """Multi-head attention over electrons, with its forward-Laplacian rule."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,53 +9,90 @@ import numpy as np
 from jax import Array
 
 from nnvmc.ops import arithmetic, fusion
+from nnvmc.ops.geometry import electron_electron
 from nnvmc.ops.jet import Jet, Support, Value
+from nnvmc.ops.pointwise import sigmoid, softplus
 from nnvmc.stages import Algorithm
+
+BIAS_REACH = 8.0  # bohr
+_ABSENT_LOGIT = -1e9
+
+
+class DistanceBias(NamedTuple):
+    """Adds -slope r_ij - softplus(r_ij - BIAS_REACH) to the logits, and hides absent keys."""
+
+    r: Value  # the positions (electrons, 3)
+    slopes: Array  # (heads,)
+    present: Array | None
+
+    def logits(self) -> Value:
+        """(i, j, heads)."""
+        distances = electron_electron(self.r, self.present)[1][..., None]
+        logits = -(distances * self.slopes + softplus(distances - BIAS_REACH))
+        if self.present is None:
+            return logits
+        return logits + jnp.where(self.present, 0, _ABSENT_LOGIT).astype(logits.dtype)[:, None]
+
+
+def attention(query: Value, key: Value, value: Value) -> Value:
+    """sum_j softmax_j(q_i . k_j / sqrt(width)) v_j; all shapes are (electrons, heads, width)."""
+    return gated_attention(query, key, value, None, None)
 
 
 @Algorithm.ATTENTION.scope()
-def attention(query: Value, key: Value, value: Value) -> Value:
-    """sum_j softmax_j(q_i . k_j / sqrt(width)) v_j; all shapes are (electrons, heads, width)."""
-    mode = arithmetic.current()
+def gated_attention(
+    query: Value, key: Value, value: Value, gate: Value | None, bias: DistanceBias | None
+) -> Value:
+    """`attention` with biased logits, times sigmoid(gate)."""
+    mode, operands = arithmetic.current(), (query, key, value, gate, bias)
     # Without tensor cores, the kernel's loop over the tangents runs out of registers.
     gains = mode.half_tangents or mode.kernel_products != "ieee" or not isinstance(query, Jet)
     if mode.fused and gains and query.dtype == jnp.float32:
         from nnvmc.kernels.attention import MOST_ELECTRONS, WIDEST_HEAD
 
         n, _, width = query.shape
-        alike = len({(isinstance(x, Jet), x.shape) for x in (query, key, value)}) == 1
+        alike = len({(isinstance(x, Jet), x.shape) for x in operands[:4] if x is not None}) == 1
         is_square = not isinstance(query, Jet) or query.support.n_electrons == n
         if alike and is_square and n <= MOST_ELECTRONS and width <= WIDEST_HEAD:
-            return fusion.fused(_kernel, _twin, query, key, value)
+            return fusion.fused(_kernel, _twin, *operands)
         limits = f"{MOST_ELECTRONS} electrons and heads of {WIDEST_HEAD}"
         fusion.note_fallback("attention", f"the kernel takes operands of one shape, up to {limits}")
-    return _twin(query, key, value)
+    return _twin(*operands)
 
 
-def _kernel(*operands: Any) -> Value:
+def _kernel(query: Any, key: Any, value: Any, gate: Any, bias: DistanceBias | None) -> Value:
     from nnvmc.kernels import attention
     from nnvmc.kernels.call import call
 
-    mode, support = arithmetic.current(), fusion.support_of(operands[0])
+    mode, support, sites = arithmetic.current(), fusion.support_of(query), None
     if support:
-        query, key, value = operands
-        operands = *_alike(query, key), value if value.support.is_one_electron else value.dense()
+        query, key = _alike(query, key)
+        value, gate = (x and (x if x.support.is_one_electron else x.dense()) for x in (value, gate))
+    if bias:
+        r = fusion.value_of(bias.r)
+        present = jnp.ones(len(r)) if bias.present is None else bias.present
+        sites = jnp.column_stack([r, present.astype(r.dtype)])
     products = mode.kernel_products
     arrays = call(
         attention.launch,
-        (),
-        tuple(map(fusion.narrow_parts, operands)),
+        (bias and bias.slopes,),
+        (*map(fusion.narrow_parts, (query, key, value, gate)), sites),
         products=("tf32x3", "half") if mode.half_tangents else (products, products),
+        reach=BIAS_REACH,
     )
     return fusion.assemble(arrays, support and Support(support.n_electrons))
 
 
-def _twin(query: Value, key: Value, value: Value) -> Value:
+def _twin(query: Value, key: Value, value: Value, gate: Any, bias: DistanceBias | None) -> Value:
+    offsets: Any = bias and bias.logits()
     if isinstance(query, Jet) and isinstance(key, Jet) and isinstance(value, Jet):
-        jets = *_alike(query, key), value.dense()
-        return _attention_jet(*(x.widened() for x in jets)).narrowed()
-    q, k, v = (jnp.asarray(x) for x in (query, key, value))
-    return _mix(jax.nn.softmax(_logits(q, k)), v)
+        q, k, v = (x.widened() for x in (*_alike(query, key), value.dense()))
+        mixed = _attention_jet(q, k, v, offsets)
+        return (mixed if gate is None else mixed * sigmoid(gate)).narrowed()
+    logits = _logits(jnp.asarray(query), jnp.asarray(key))
+    weights = jax.nn.softmax(logits if bias is None else logits + offsets.transpose(2, 0, 1))
+    attended = _mix(weights, jnp.asarray(value))
+    return attended if gate is None else attended * sigmoid(gate)
 
 
 def _alike(query: Jet, key: Jet) -> tuple[Jet, Jet]:
@@ -73,7 +110,7 @@ def _mix(weights: Array, v: Array) -> Array:
     return jnp.einsum("hij,jhd->ihd", weights, v)
 
 
-def _attention_jet(q: Jet, k: Jet, v: Jet) -> Jet:
+def _attention_jet(q: Jet, k: Jet, v: Jet, bias: Jet | None) -> Jet:
     """Names: s logits, p = softmax(s), prefix d for tangents and l for Laplacians."""
     n_tangents, n, heads, width = v.tangents.shape
     scale = 1 / math.sqrt(width)
@@ -97,8 +134,12 @@ def _attention_jet(q: Jet, k: Jet, v: Jet) -> Jet:
         through_keys = unfold(tall(dk) @ q.value.transpose(1, 2, 0)).swapaxes(1, 3)
         ds, crossed = scale * (through_queries + through_keys), scale * (wide(dq) @ wide(dk).mT)
     ls = _logits(q.laplacian, k.value) + _logits(q.value, k.laplacian) + 2 * crossed
+    s = _logits(q.value, k.value)
+    if bias:
+        bias = bias.transpose(2, 0, 1)
+        s, ds, ls = s + bias.value, ds + jnp.moveaxis(bias.tangents, 0, 2), ls + bias.laplacian
 
-    p = jax.nn.softmax(_logits(q.value, k.value))
+    p = jax.nn.softmax(s)
     d_log_p = ds - jnp.sum(p[:, :, None] * ds, -1, keepdims=True)
     dp = p[:, :, None] * d_log_p
     curvature = ls + jnp.sum(d_log_p**2, 2)

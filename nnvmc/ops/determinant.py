@@ -37,6 +37,13 @@ def determinant_sum(matrices: Value) -> Psi:
 
 
 @Part.DETERMINANTS.scope()
+def determinant_sum_and_balance(matrices: Array) -> tuple[Psi, Array]:
+    """`determinant_sum`, and the mean over k of ln(|det_k| / sum_l |det_l|), which is <= -ln K."""
+    signs, logs = slogdet(matrices)
+    return _signed_sum(signs, logs), jnp.mean(jax.nn.log_softmax(logs))
+
+
+@Part.DETERMINANTS.scope()
 def configuration_sum(blocks: Sequence[Value], choices: Sequence[Array], weights: Array) -> Psi:
     """Sign and log-magnitude of sum_p weights_p prod_s det(blocks[s][choices[s][p]]).
 

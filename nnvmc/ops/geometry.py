@@ -1,5 +1,7 @@
 """Displacements and distances between particles, in bohr."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -8,6 +10,7 @@ from nnvmc.ops import linear
 from nnvmc.ops.jet import Jet, Positions, Support, Value
 from nnvmc.ops.pointwise import sqrt, square
 from nnvmc.stages import Part
+from nnvmc.types import System
 
 
 @Part.FEATURES.scope()
@@ -18,18 +21,30 @@ def electron_nucleus(r: Value, coords: Array) -> tuple[Value, Value]:
 
 
 @Part.FEATURES.scope()
-def electron_electron(r: Value) -> tuple[Value, Value]:
+def electron_electron(r: Value, present: Array | None = None) -> tuple[Value, Value]:
     """r_i - r_j of shape (electrons, electrons, 3), and its length.
 
-    On the diagonal both are zero, with zero derivatives.
+    On the diagonal, and for an electron that is not `present`, both are zero, with zero
+    derivatives.
     """
-    diagonal = np.eye(r.shape[0], dtype=r.dtype)
+    is_pair: Any = 1 - np.eye(r.shape[0], dtype=r.dtype)
     if isinstance(r, Positions):
-        displacements: Value = _pair_jet(r, 1 - diagonal)
+        displacements: Value = _pair_jet(r, is_pair)
     else:
         displacements = r[:, None, :] - r[None, :, :]
+    if present is not None:
+        is_pair = is_pair * (present[:, None] & present)
+        displacements = displacements * is_pair[..., None]
     # The root has no derivative at zero, and masking a NaN afterwards leaves a NaN.
-    return displacements, _length(displacements + diagonal[..., None]) * (1 - diagonal)
+    return displacements, _length(displacements + (1 - is_pair)[..., None]) * is_pair
+
+
+def real_displacements(system: System, r: Array) -> Array:
+    """r_i - R_I (electrons, nuclei, 3), but a constant that is not zero where either is padding."""
+    displacements = r[:, None] - system.coords
+    if system.present is None:
+        return displacements
+    return jnp.where((system.present[:, None] & system.real_nuclei)[..., None], displacements, 1)
 
 
 def _length(displacements: Value) -> Value:

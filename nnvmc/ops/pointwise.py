@@ -36,6 +36,8 @@ log1p = pointwise(jnp.log1p)
 sqrt = pointwise(jnp.sqrt)
 rsqrt = pointwise(jax.lax.rsqrt)
 square = pointwise(jnp.square)
+sigmoid = pointwise(jax.nn.sigmoid)
+softplus = pointwise(jax.nn.softplus)
 
 
 def for_each_electron(function: Callable[[Array], Array], r: Value) -> Value:

@@ -10,7 +10,7 @@ from nnvmc.optim.scores import Scores
 from nnvmc.optim.taps import Path
 from nnvmc.optim.ties import untied_layers
 from nnvmc.stages import Phase
-from nnvmc.types import Params
+from nnvmc.types import Params, System
 
 
 class Jacobian:
@@ -18,7 +18,7 @@ class Jacobian:
 
     def __init__(self, scores: Scores) -> None:
         self._params = flatten_dict(scores.params)
-        self._zeros = jnp.zeros(len(scores.r), scores.r.dtype)
+        self._zeros = jnp.zeros(scores.n_walkers, scores.r.dtype)
         self._split = scores.precision.has_coarse_scores
         records, self._plain = scores.factored()
         self._records = {layer: records[layer] for layer in sorted(untied_layers(scores))}
@@ -70,7 +70,7 @@ class Jacobian:
 def _plain_scores(scores: Scores, chosen: dict[Path, Array]) -> dict[Path, Array]:
     """The scores (walkers, *shape) of the chosen parameters, from a backward pass of their own."""
 
-    def log_abs(chosen: dict[Path, Array], r: Array) -> Array:
-        return scores.log_abs(unflatten_dict(flatten_dict(scores.params) | chosen), r)
+    def log_abs(chosen: dict[Path, Array], system: System, r: Array) -> Array:
+        return scores.log_abs(unflatten_dict(flatten_dict(scores.params) | chosen), system, r)
 
-    return jax.vmap(jax.grad(log_abs), (None, 0))(chosen, scores.r)
+    return scores.each(lambda system, r: jax.grad(log_abs)(chosen, system, r))

@@ -4,10 +4,14 @@ The curvature is F = 2 <O O^T>, with O = d ln|psi| / d params. A dense layer app
 positions gets the block T A (x) G, where A is the second moment of its inputs and G twice that
 of its output gradients. Every other parameter gets its diagonal entry. Layers of equal shape
 are stacked and treated as one batch.
+
+Batches of padded molecules differ in T, but share one state. There G holds the factor T, which
+changes nothing else, and A is a mean over the positions that psi depends on.
 """
 
 import dataclasses
 import functools
+import re
 from typing import NamedTuple
 
 import jax
@@ -48,6 +52,12 @@ class KfacState(NamedTuple):
 class _Stack(NamedTuple):
     paths: list[Path]
     record: DenseRecord  # with a leading axis over `paths`
+    is_padded: bool = False
+
+    @property
+    def positions(self) -> int:
+        """T, unless G holds it."""
+        return 1 if self.is_padded else self.record.inputs.shape[2]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +67,7 @@ class Kfac(NaturalGradient):
     def init(self, scores: Scores) -> KfacState:
         def estimate() -> Curvature:
             records, others = scores.factored()
-            return _batch_curvature(_stack_by_shape(records), others)
+            return _batch_curvature(_stacks(records, scores.system.is_batch), others)
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(estimate))
         return KfacState(jnp.zeros((), scores.r.dtype), zeros)
@@ -68,7 +78,7 @@ class Kfac(NaturalGradient):
         records, others = scores.factored()
         if scores.precision.has_coarse_scores:
             records = {path: record.in_bfloat16() for path, record in records.items()}
-        stacks = _stack_by_shape(records)
+        stacks = _stacks(records, scores.system.is_batch)
         weight = self.curvature_decay * opt_state.weight + 1
         curvature = jax.tree.map(
             lambda old, new: old + (new - old) / weight,
@@ -77,8 +87,7 @@ class Kfac(NaturalGradient):
         )
 
         flat = flatten_dict(scores.params)
-        matrices = _dense_gradients(scores, stacks, weights)
-        gradient = {path: jnp.tensordot(weights, o, 1) for path, o in others.items()}
+        matrices, gradient = _gradients(scores, stacks, others, weights)
         direction = {
             path: g / (curvature.diagonals[_name(path)] + self.damping)
             for path, g in gradient.items()
@@ -98,7 +107,7 @@ class Kfac(NaturalGradient):
         precision: Precision,
     ) -> dict[str, Array]:
         """U = (A + damping_A)^-1 V (G + damping_G)^-1 / T for each layer's gradient V."""
-        positions = {name: stack.record.inputs.shape[2] for name, stack in stacks.items()}
+        positions = {name: stack.positions for name, stack in stacks.items()}
         epsilons = _TENSOR_CORE_EPSILONS if precision.has_coarse_scores else 1
         damp = jax.vmap(functools.partial(_damp, epsilons=epsilons), (0, None))
         damped = {name: damp(factors[name], self.damping / positions[name]) for name in stacks}
@@ -114,21 +123,26 @@ def _name(path: Path) -> str:
     return "/".join(path)
 
 
-def _stack_by_shape(records: dict[Path, DenseRecord]) -> dict[str, _Stack]:
-    by_shape: dict[tuple, list[Path]] = {}
+def _stacks(records: dict[Path, DenseRecord], is_padded: bool) -> dict[str, _Stack]:
+    alike: dict[tuple, list[Path]] = {}
     for path in sorted(records):
-        by_shape.setdefault(tuple(x.shape for x in records[path]), []).append(path)
+        # Two layers may have the same T in one batch and not in another, unless they are repeats.
+        role = re.sub(r"\d+", "", _name(path)) if is_padded else None
+        alike.setdefault((role, *(x.shape for x in records[path])), []).append(path)
     return {
         _name(paths[0]): _Stack(
-            paths, jax.tree.map(lambda *x: jnp.stack(x), *(records[path] for path in paths))
+            paths, jax.tree.map(lambda *x: jnp.stack(x), *map(records.get, paths)), is_padded
         )
-        for paths in by_shape.values()
+        for paths in alike.values()
     }
 
 
 def _batch_curvature(stacks: dict[str, _Stack], others: dict[Path, Array]) -> Curvature:
     return Curvature(
-        {name: jax.vmap(_batch_factors)(stack.record) for name, stack in stacks.items()},
+        {
+            name: jax.vmap(_padded_factors if stack.is_padded else _batch_factors)(stack.record)
+            for name, stack in stacks.items()
+        },
         {_name(path): 2 * jnp.mean(o**2, 0) for path, o in others.items()},
     )
 
@@ -142,6 +156,16 @@ def _batch_factors(record: DenseRecord) -> Factors:
     a = jnp.block([[local, cross], [cross.T, summed_outer(shared, shared)]]) / n_walkers
     g = summed_outer(deltas, deltas) * (2 / (n_walkers * n_positions))
     return Factors(a, g)
+
+
+def _padded_factors(record: DenseRecord) -> Factors:
+    """A and T G of one layer, over the positions that have an output gradient."""
+    inputs, shared, deltas = record
+    is_real = jnp.any(deltas != 0, -1, keepdims=True)
+    shared = jnp.broadcast_to(shared[:, None], (*inputs.shape[:2], shared.shape[1]))
+    joined = jnp.where(is_real, jnp.concatenate([inputs, shared], -1), 0)
+    a = summed_outer(joined, joined) / jnp.maximum(jnp.sum(is_real), 1)
+    return Factors(a, summed_outer(deltas, deltas) * (2 / len(deltas)))
 
 
 def _damp(factors: Factors, damping: float, epsilons: int) -> Factors:
@@ -166,17 +190,21 @@ def _add_ridge(matrix: Array, ridge: Array | float, epsilons: int) -> Array:
     return matrix + jnp.maximum(ridge, floor) * jnp.eye(len(matrix), dtype=matrix.dtype)
 
 
-def _dense_gradients(scores: Scores, stacks: dict[str, _Stack], weights: Array) -> dict[str, Array]:
-    """Each stack's gradients (layers, fan_in, features), with the bias as the last row."""
-    if untied_layers(scores) == scores.sites.keys():
+def _gradients(
+    scores: Scores, stacks: dict[str, _Stack], others: dict[Path, Array], weights: Array
+) -> tuple[dict[str, Array], dict[Path, Array]]:
+    """Each stack's (layers, fan_in, features), with the bias as the last row; and the others'."""
+    if scores.penalty_weights is None and untied_layers(scores) == scores.sites.keys():
         batched = jax.vmap(DenseRecord.gradient, (0, None))
-        return {name: batched(stack.record, weights) for name, stack in stacks.items()}
-    # A model may also use a layer's weights outside the layer, which no record shows.
+        matrices = {name: batched(stack.record, weights) for name, stack in stacks.items()}
+        return matrices, {path: jnp.tensordot(weights, o, 1) for path, o in others.items()}
+    # No record shows a penalty, or a use of a layer's weights outside the layer.
     flat = flatten_dict(scores.gradient(weights))
-    return {
+    matrices = {
         name: jnp.stack([_join_bias(flat, path, stack.record) for path in stack.paths])
         for name, stack in stacks.items()
     }
+    return matrices, {path: flat[path] for path in others}
 
 
 def _join_bias(flat: dict[Path, Array], layer: Path, record: DenseRecord) -> Array:

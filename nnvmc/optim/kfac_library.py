@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
+from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.compat import import_kfac_jax
 from nnvmc.optim.schedule import NaturalGradient
 from nnvmc.optim.scores import Scores
 from nnvmc.optim.taps import DenseCall, tap_dense_layers
-from nnvmc.types import Params
+from nnvmc.types import Params, System
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +23,7 @@ class KfacJax(NaturalGradient):
     def init(self, scores: Scores) -> Any:
         return _estimator(scores).init(
             jax.random.PRNGKey(0),
-            (scores.params, scores.r),
+            _arguments(scores),
             exact_powers_to_cache=None,
             approx_powers_to_cache=None,
         )
@@ -36,9 +37,9 @@ class KfacJax(NaturalGradient):
             ema_old=self.curvature_decay,
             ema_new=1.0,
             identity_weight=self.damping,
-            batch_size=len(scores.r),
+            batch_size=scores.n_walkers,
             rng=jax.random.PRNGKey(0),  # the exact Fisher draws nothing
-            func_args=(scores.params, scores.r),
+            func_args=_arguments(scores),
         )
         gradient = scores.gradient(weights)
         direction = estimator.multiply_inverse(
@@ -50,6 +51,16 @@ class KfacJax(NaturalGradient):
             pmap_axis_name=None,
         )
         return self.constrained_step(direction, gradient, step), opt_state
+
+
+def _arguments(scores: Scores) -> tuple[Params, tuple[System | None, Array]]:
+    """The parameters and the walkers.
+
+    The library wants a row for each walker in every layer. Orbformer has layers that see only the
+    molecule, so there each walker brings its own copy of that.
+    """
+    systems, r = scores.each(lambda *walker: walker)
+    return scores.params, (systems if isinstance(scores.ansatz, Orbformer) else None, r)
 
 
 def _estimator(scores: Scores) -> Any:
@@ -67,7 +78,7 @@ def _estimator(scores: Scores) -> Any:
         if len(outputs) == 1 and len(shapes[(*path, "kernel")]) == 2
     }
 
-    def one_walker(flat: dict, units: dict, r: Array) -> Array:
+    def one_walker(flat: dict, units: dict, system: System | None, r: Array) -> Array:
         def tag(call: DenseCall) -> Array:
             if call.path not in dense:
                 return call.output
@@ -84,12 +95,13 @@ def _estimator(scores: Scores) -> Any:
             for path, ones in units.items()
         }
         with tap_dense_layers(tag):
-            return scores.log_abs(unflatten_dict(flat | copies), r)
+            return scores.log_abs(unflatten_dict(flat | copies), system or scores.system, r)
 
-    def tagged(params: Params, r: Array) -> Array:
+    def tagged(params: Params, walkers: tuple[System | None, Array]) -> Array:
+        systems, r = walkers
         others = [path for path in shapes if path[:-1] not in dense]
         units = {path: jnp.ones((len(r), *shapes[path]), r.dtype) for path in others}
-        log_abs = jax.vmap(one_walker, (None, 0, 0))(flatten_dict(params), units, r)
+        log_abs = jax.vmap(one_walker, (None, 0, 0, 0))(flatten_dict(params), units, systems, r)
         kfac_jax.register_normal_predictive_distribution(log_abs[:, None])
         return jnp.sum(log_abs)
 

@@ -8,7 +8,8 @@ import contextlib
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -19,7 +20,7 @@ from jax import Array
 from nnvmc.optim.taps import DenseCall, Path, tap_dense_layers
 from nnvmc.precision import Precision
 from nnvmc.stages import Part, Phase
-from nnvmc.types import Params, Psi, System
+from nnvmc.types import Params, System
 
 # Partial sums are added until they hold this many entries: enough to occupy every core of a GPU.
 _ENTRIES_TO_FILL_A_GPU = 2**20
@@ -74,26 +75,60 @@ class DenseRecord(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """Lazily computed derivatives of ln|psi| at the walkers `r` (walkers, electrons, 3)."""
+    """Lazily computed derivatives of ln|psi| at the walkers `r` (walkers, electrons, 3).
+
+    For a batch, `r` is (walkers, molecules, electrons, 3), and results count both axes as one.
+    """
 
     ansatz: nn.Module
     params: Params
     system: System
     r: Array
     precision: Precision = dataclasses.field(default_factory=Precision)
+    penalty_weights: Array | None = None  # (walkers,), for an ansatz with a `penalised` method
 
-    @Part.INTERACTION.scope()
-    def log_abs(self, params: Params, r: Array) -> Array:
-        """By plain operations on the master weights, which TF32 rounds just as float16 does."""
-        coarse = self.precision.has_coarse_scores
-        with jax.default_matmul_precision("tensorfloat32") if coarse else contextlib.nullcontext():
-            return Psi(*self.ansatz.apply({"params": params}, self.system, r)).log_abs
+    @property
+    def n_walkers(self) -> int:
+        return math.prod(self.r.shape[:-2])
+
+    @property
+    def one_walker(self) -> tuple[System, Any]:
+        """The shapes of a system and its positions, for tracing."""
+        system = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape[self.system.is_batch :], x.dtype), self.system
+        )
+        return system, jax.ShapeDtypeStruct(self.r.shape[-2:], self.r.dtype)
+
+    def each(self, function: Callable[[System, Array], Any]) -> Any:
+        """`function(system, r)` of each walker."""
+        if not self.system.is_batch:
+            return jax.vmap(function, (None, 0))(self.system, self.r)
+        results = jax.vmap(jax.vmap(function), (None, 0))(self.system, self.r)
+        return jax.tree.map(lambda x: x.reshape(self.n_walkers, *x.shape[2:]), results)
+
+    def log_abs(self, params: Params, system: System, r: Array) -> Array:
+        """Zero at an empty place in a batch, which so stays out of the curvature."""
+        log_abs = self._apply(params, system, r, "__call__")[1]
+        return log_abs if system.share is None else log_abs * (system.share > 0)
 
     @Phase.GRADIENT.scope()
     def gradient(self, weights: Array) -> Params:
-        """sum_b weights_b O_b, by plain back-propagation."""
-        batch = jax.vmap(self.log_abs, (None, 0))
-        return jax.grad(lambda params: jnp.sum(weights * batch(params, self.r)))(self.params)
+        """sum_b weights_b O_b and the gradient of any penalty, by plain back-propagation."""
+
+        def loss(params: Params) -> Array:
+            if self.penalty_weights is None:
+                return jnp.sum(weights * self.each(functools.partial(self.log_abs, params)))
+            log_abs, penalty = self.each(lambda *walker: self._apply(params, *walker, "penalised"))
+            return jnp.sum(weights * log_abs + self.penalty_weights * penalty)
+
+        return jax.grad(loss)(self.params)
+
+    @Part.INTERACTION.scope()
+    def _apply(self, params: Params, system: System, r: Array, method: str) -> Any:
+        """By plain operations on the master weights, which TF32 rounds just as float16 does."""
+        coarse = self.precision.has_coarse_scores
+        with jax.default_matmul_precision("tensorfloat32") if coarse else contextlib.nullcontext():
+            return self.ansatz.apply({"params": params}, system, r, method=method)
 
     @functools.cached_property
     def sites(self) -> dict[Path, list[jax.ShapeDtypeStruct]]:
@@ -105,11 +140,11 @@ class Scores:
             sites.setdefault(call.path, []).append(output)
             return call.output
 
-        def trace(r: Array) -> Array:
+        def trace(system: System, r: Array) -> Array:
             with tap_dense_layers(note):
-                return self.log_abs(self.params, r)
+                return self.log_abs(self.params, system, r)
 
-        jax.eval_shape(trace, jax.ShapeDtypeStruct(self.r.shape[1:], self.r.dtype))
+        jax.eval_shape(trace, *self.one_walker)
         return sites
 
     @Phase.GRADIENT.scope()
@@ -119,7 +154,7 @@ class Scores:
         others = {path: x for path, x in flat.items() if path[:-1] not in self.sites}
         zeros = jax.tree.map(jnp.zeros_like, self.sites)
 
-        def perturbed(zeros: dict, others: dict, r: Array) -> tuple[Array, dict]:
+        def perturbed(zeros: dict, others: dict, *walker: Any) -> tuple[Array, dict]:
             calls: dict[Path, list[DenseCall]] = {path: [] for path in zeros}
 
             def perturb(call: DenseCall) -> Array:
@@ -127,18 +162,19 @@ class Scores:
                 return call.output + zeros[call.path][len(calls[call.path]) - 1]
 
             with tap_dense_layers(perturb):
-                value = self.log_abs(unflatten_dict(flat | others), r)
+                value = self.log_abs(unflatten_dict(flat | others), *walker)
             return value, {path: _inputs(c, (*path, "bias") in flat) for path, c in calls.items()}
 
-        def one_walker(r: Array) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
-            (deltas, scores), seen = jax.grad(perturbed, (0, 1), has_aux=True)(zeros, others, r)
+        def one_walker(*walker: Any) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
+            backward = jax.grad(perturbed, (0, 1), has_aux=True)
+            (deltas, scores), seen = backward(zeros, others, *walker)
             records = {}
             for path, (inputs, shared) in seen.items():
                 delta = jnp.concatenate([d.ravel() for d in deltas[path]])
                 records[path] = DenseRecord(inputs, shared, delta.reshape(len(inputs), -1))
             return records, scores
 
-        return jax.vmap(one_walker)(self.r)
+        return self.each(one_walker)
 
 
 def _inputs(calls: list[DenseCall], has_bias: bool) -> tuple[Array, Array]:

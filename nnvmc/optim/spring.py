@@ -5,6 +5,7 @@ With B walkers, S (B, parameters) has the rows (O - <O>) / sqrt(B), and e = (E -
     phi_t = mu phi_{t-1} + S^T (S S^T + lambda)^-1 (e - mu S phi_{t-1}).
 
 At mu = 0 this is MinSR, which is stochastic reconfiguration solved in the space of the walkers.
+A penalty's gradient h is no sum of scores. Adding h / lambda to mu phi_{t-1} takes it in exactly.
 """
 
 import dataclasses
@@ -40,26 +41,37 @@ class Spring(DecayingRate):
     ) -> tuple[Params, Params]:
         jacobian = Jacobian(scores)
         guess = optax.tree.scale(self.momentum, opt_state)
+        if scores.penalty_weights is not None:
+            guess = optax.tree.add_scale(guess, 1 / self.damping, scores.gradient(0 * weights))
         # The solve amplifies any disagreement between the three products, so none may be TF32.
         with jax.default_matmul_precision("highest"):
             # `weights` is e / sqrt(B), and the solution is scaled alike.
             residual = weights - jacobian.times(guess) / len(weights)
-            solution = _solve_centred(
-                jacobian.shifted_gram() / len(weights), residual, self.damping
-            )
+            gram = jacobian.shifted_gram() / len(weights)
+            solution = _solve_centred(gram, residual.reshape(len(scores.r), -1), self.damping)
             phi = optax.tree.add(guess, jacobian.transposed_times(solution))
         length = jnp.minimum(self.rate(step), self.norm_constraint**0.5 / optax.tree.norm(phi))
         return optax.tree.scale(-length.astype(weights.dtype), phi), phi
 
 
 def _solve_centred(gram: Array, vector: Array, damping: float) -> Array:
-    """C (C gram C + damping)^-1 C vector, where C subtracts the mean over the walkers."""
-    means = gram.mean(1)
-    centred = gram - means - means[:, None] + means.mean()
+    """C (C gram C + damping)^-1 C vector, where C subtracts the mean over a molecule's walkers.
+
+    `vector` is (walkers, molecules), and the others count both axes as one.
+    """
+
+    def means(x: Array) -> Array:
+        """Over the walkers on the first axis, for each of them."""
+        by_molecule = x.reshape(*vector.shape, -1)
+        return jnp.broadcast_to(by_molecule.mean(0), by_molecule.shape).reshape(x.shape)
+
+    by_column = means(gram)
+    overall = means(by_column.T)
+    centred = gram - by_column - by_column.T + overall
     # Rounding can outweigh the damping and break the factorisation. Each walker's ridge covers
     # the errors of its own row, so that one walker near a node does not damp all the others.
-    sizes = jnp.diag(gram) + jnp.abs(means) + jnp.abs(means.mean())
+    sizes = jnp.diag(gram) + jnp.abs(jnp.diag(by_column)) + jnp.abs(jnp.diag(overall))
     floor = _RIDGE_EPSILONS * len(gram) ** 0.5 * jnp.finfo(gram.dtype).eps * sizes
     factor = jax.lax.linalg.cholesky(centred + jnp.diag(jnp.maximum(damping, floor)))
-    solution = jax.scipy.linalg.cho_solve((factor, True), vector - vector.mean())
-    return solution - solution.mean()
+    solution = jax.scipy.linalg.cho_solve((factor, True), (vector - vector.mean(0)).ravel())
+    return solution - means(solution)

@@ -8,6 +8,7 @@ from jax import Array
 
 from nnvmc.optim.scores import Scores
 from nnvmc.optim.taps import DenseCall, Path, tap_dense_layers
+from nnvmc.types import System
 
 
 def untied_layers(scores: Scores) -> set[Path]:
@@ -18,7 +19,7 @@ def untied_layers(scores: Scores) -> set[Path]:
     flat = flatten_dict(scores.params)
     tied: set[Path] = set()
 
-    def without_layers(leaves: list[Array], r: Array) -> list[Array]:
+    def without_layers(leaves: list[Array], system: System, r: Array) -> list[Array]:
         params, needed = dict(zip(flat, leaves, strict=True)), []
 
         def cut_out(call: DenseCall) -> Array:
@@ -29,10 +30,9 @@ def untied_layers(scores: Scores) -> set[Path]:
             return jnp.zeros(call.output.shape, call.output.dtype)
 
         with tap_dense_layers(cut_out):
-            return [scores.log_abs(unflatten_dict(params), r), *needed]
+            return [scores.log_abs(unflatten_dict(params), system, r), *needed]
 
-    walker = jax.ShapeDtypeStruct(scores.r.shape[1:], scores.r.dtype)
-    program = jax.make_jaxpr(without_layers)(list(flat.values()), walker).jaxpr
+    program = jax.make_jaxpr(without_layers)(list(flat.values()), *scores.one_walker).jaxpr
     used = _used_inputs(program)[: len(flat)]
     tied |= {path[:-1] for path, is_used in zip(flat, used, strict=True) if is_used}
     return scores.sites.keys() - tied

@@ -1,15 +1,17 @@
 """`energy.png`."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nnvmc.report.result import Result, format_energy
+from nnvmc.report.result import JointResult, Result, format_energy
 from nnvmc.storage.files import atomic_write
 
 _CHEMICAL_ACCURACY = 1.6e-3  # Ha
+_MOST_IN_A_LEGEND = 40
 
 
 def save_energy_plot(path: Path, history: dict[str, np.ndarray], result: Result) -> None:
@@ -18,8 +20,7 @@ def save_energy_plot(path: Path, history: dict[str, np.ndarray], result: Result)
 
     figure = Figure(figsize=(10, 4), layout="constrained")
     energy_axes, variance_axes = figure.subplots(1, 2, width_ratios=(3, 2))
-    finite = np.isfinite(history["energy"]) & np.isfinite(history["variance"])
-    steps, energy, variance = (history[name][finite] for name in ("step", "energy", "variance"))
+    steps, energy, variance = _finite(history)
 
     _draw_energy(energy_axes, steps, energy, result)
     variance_axes.plot(steps, variance, color="C0", alpha=0.25, linewidth=0.5)
@@ -30,6 +31,41 @@ def save_energy_plot(path: Path, history: dict[str, np.ndarray], result: Result)
     figure.suptitle(str(result).splitlines()[0])
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=120)
+
+
+def save_joint_plot(
+    path: Path, histories: Sequence[dict[str, np.ndarray]], result: JointResult
+) -> None:
+    """Each molecule's way to its final energy, and its variance."""
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 4.5), layout="constrained")
+    energy_axes, variance_axes = figure.subplots(1, 2)
+    colours = colormaps["turbo"](np.linspace(0.05, 0.95, len(histories)))
+    for i, (history, system) in enumerate(zip(histories, result.systems, strict=True)):
+        steps, energy, variance = _finite(history)
+        excess = 1e3 * (energy - system.energy)
+        style = {"color": colours[i], "linewidth": 1.2}
+        energy_axes.plot(*_windows(steps, excess, np.mean), label=f"{i} {system.name}", **style)
+        variance_axes.plot(*_windows(steps, variance, np.median), **style)
+    energy_axes.axhline(0, color="black", linewidth=0.5)
+    energy_axes.set_yscale("symlog", linthresh=1)
+    energy_axes.set(xlabel="training step", ylabel="energy above the final one (mHa)")
+    variance_axes.set(xlabel="training step", ylabel="variance of the local energy (Ha²)")
+    if any(np.any(history["variance"] > 0) for history in histories):
+        variance_axes.set_yscale("log")
+    if len(histories) <= _MOST_IN_A_LEGEND:
+        columns = 1 + (len(histories) > _MOST_IN_A_LEGEND // 2)
+        figure.legend(loc="outside right center", ncols=columns, fontsize="small", frameon=False)
+    figure.suptitle(f"{len(histories)} molecules after {result.steps:,} training steps")
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=120)
+
+
+def _finite(history: dict[str, np.ndarray]) -> list[np.ndarray]:
+    finite = np.isfinite(history["energy"]) & np.isfinite(history["variance"])
+    return [history[name][finite] for name in ("step", "energy", "variance")]
 
 
 def _draw_energy(axes: Any, steps: np.ndarray, energy: np.ndarray, result: Result) -> None:

@@ -42,6 +42,8 @@ class GaussianChain(abc.ABC):
         r, step_size = walkers
         noise_key, accept_key = jax.random.split(key)
         noise = jax.random.normal(noise_key, (self.moves, *r.shape), r.dtype)
+        if system.present is not None:
+            noise *= system.present[:, None]
         thresholds = jnp.log(jax.random.uniform(accept_key, (self.moves, len(r)), r.dtype))
 
         # ln|psi| is stale after an update. A null move from ln|psi| = -inf refreshes it inside

@@ -31,7 +31,7 @@ def _limited_drift(system: System, r: Array, force: Array, tau: Array) -> Array:
     """The drift of one electron at `r` (3,), never longer than the way to the nearest nucleus."""
     displacements = r - system.coords
     distances = jnp.linalg.norm(displacements, axis=-1)
-    nearest = jnp.argmin(distances)
+    nearest = jnp.argmin(jnp.where(system.charges > 0, distances, jnp.inf))
     distance, strength = distances[nearest], jnp.linalg.norm(force)
     tiny = jnp.finfo(r.dtype).tiny
 

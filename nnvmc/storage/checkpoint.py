@@ -26,6 +26,11 @@ class Header:
     config: dict[str, Any]
     molecule: Molecule
     versions: dict[str, str]
+    others: tuple[Molecule, ...] = ()  # that a joint run has after the first
+
+    @property
+    def molecules(self) -> tuple[Molecule, ...]:
+        return self.molecule, *self.others
 
     @property
     def training_steps(self) -> int:
@@ -36,6 +41,13 @@ class Header:
 class Checkpoint:
     header: Header
     archive: Archive
+
+    def of_system(self, index: int) -> "Checkpoint":
+        """A joint run's checkpoint, as if one of its molecules had been trained alone."""
+        header = dataclasses.replace(self.header, molecule=self.header.molecules[index], others=())
+        own, arrays = f"walkers/{index}/", self.archive.arrays
+        arrays = {key.replace(own, "walkers/"): x for key, x in arrays.items()}
+        return Checkpoint(header, dataclasses.replace(self.archive, arrays=arrays))
 
     def walkers(self, n_walkers: int, dtype: DTypeLike) -> Walkers | None:
         """The stored walkers, repeated or cut to `n_walkers`; None in an export."""
@@ -66,7 +78,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def as_checkpoint(archive: Archive) -> Checkpoint:
     try:
-        fields = {f.name: archive.manifest[f.name] for f in dataclasses.fields(Header)}
+        stored = {"others": ()} | archive.manifest
+        fields: dict[str, Any] = {f.name: stored[f.name] for f in dataclasses.fields(Header)}
+        fields["others"] = tuple(Molecule.create(**other) for other in fields["others"])
         fields["molecule"] = Molecule.create(**fields["molecule"])
         header = Header(**fields)
     except (KeyError, TypeError, ValueError):

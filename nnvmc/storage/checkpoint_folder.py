@@ -74,7 +74,7 @@ class CheckpointFolder:
         header = checkpoint.header
         if not self.owns(header):
             raise DamagedArchiveError(f"{path} belongs to another run.")
-        is_export = "walkers/r" not in checkpoint.archive.arrays
+        is_export = not any(key.startswith("walkers/") for key in checkpoint.archive.arrays)
         if is_export or (header.stage, header.step) != _position(path):
             raise DamagedArchiveError(f"{path} is not the checkpoint that its name says.")
         return checkpoint

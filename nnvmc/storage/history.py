@@ -2,9 +2,8 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,11 +19,18 @@ _NUMBER = r"-?(?:[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|inf|nan)"
 _ROW = re.compile(rf"^([0-9]{{1,18}})(?:,{_NUMBER}){{{len(Metrics._fields)}}}\n", re.MULTILINE)
 
 
-def start_history(workdir: Workdir, n_steps: int) -> None:
-    """Keep the rows of steps 1 to `n_steps`; a resumed run will write the later ones again."""
+def start_history(workdir: Workdir, n_steps: int, has_gaps: bool = False) -> None:
+    """Keep the rows of steps 1 to `n_steps`; a resumed run will write the later ones again.
+
+    With `has_gaps` the history is one molecule's, and has only the steps that visited it.
+    """
     path = workdir.history
-    rows = {step: row for step, row in _whole_rows(path).items() if 1 <= step <= n_steps}
-    if missing := n_steps - len(rows):
+    stored = _whole_rows(path)
+    rows = {step: row for step, row in stored.items() if 1 <= step <= n_steps}
+    missing = n_steps - len(rows)
+    if has_gaps:
+        missing = max(0, len(_text(path).splitlines()) - 2 - len(stored))  # the last may be cut
+    if missing:
         _log.warning("%s lacks %d of the %d steps so far.", path, missing, n_steps)
         if path.exists():  # it may hold them in a form that we cannot read
             workdir.set_aside(path)
@@ -32,11 +38,10 @@ def start_history(workdir: Workdir, n_steps: int) -> None:
         file.write("".join([",".join(COLUMNS), "\n", *rows.values()]).encode())
 
 
-def append_history(path: Path, first_step: int, rows: Sequence[Any]) -> None:
+def append_history(path: Path, rows: Mapping[int, Sequence[float]]) -> None:
+    """`rows` goes by step."""
     # Nine significant digits give back a float32 exactly.
-    lines = (
-        f"{first_step + i},{','.join(f'{x:.9g}' for x in row)}\n" for i, row in enumerate(rows)
-    )
+    lines = (f"{step},{','.join(f'{x:.9g}' for x in row)}\n" for step, row in rows.items())
     with explain_write_failure(path), path.open("a") as file:
         file.writelines(lines)
 
@@ -49,5 +54,8 @@ def read_history(path: Path) -> dict[str, np.ndarray]:
 
 def _whole_rows(path: Path) -> dict[int, str]:
     """The data lines in the order of their steps, without any that a crash cut short."""
-    text = path.read_text(errors="replace") if path.exists() else ""
-    return dict(sorted({int(row[1]): row[0] for row in _ROW.finditer(text)}.items()))
+    return dict(sorted({int(row[1]): row[0] for row in _ROW.finditer(_text(path))}.items()))
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace") if path.exists() else ""

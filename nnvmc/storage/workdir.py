@@ -38,6 +38,17 @@ class Workdir:
         self.sweep = self.root / "sweep.csv"
         self.sweep_plot = self.root / "sweep.png"
         self.sweep_rows = self.root / "sweep.json"
+        self.scan = self.root / "scan.csv"
+        self.scan_plot = self.root / "scan.png"
+        self.points = self.root / "points"
+
+    def of_system(self, index: int) -> "Workdir":
+        """Where a joint run keeps one molecule's history, evaluation and result."""
+        return Workdir(self.root / "systems" / str(index))
+
+    def create(self) -> None:
+        with explain_write_failure(self.root):
+            self.root.mkdir(parents=True, exist_ok=True)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

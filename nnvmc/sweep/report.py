@@ -1,8 +1,5 @@
 """A sweep's rows as a CSV file, a table and a plot."""
 
-import csv
-import io
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,19 +17,6 @@ COLUMNS = (
     *("estimate_bytes", "reserved_bytes", "energy", "energy_float64", "energy_error"),
     *("recommended", "device", "xla_flags", "message"),
 )
-
-
-def write_csv(path: Path, rows: Sequence[Row]) -> None:
-    text = io.StringIO()
-    csv.writer(text).writerows([rows[0], *(map(_inert, row.values()) for row in rows)])
-    with atomic_write(path) as file:
-        file.write(text.getvalue().encode(errors="replace"))
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text such as `--flag` or `=cmd` as a formula."""
-    is_formula = isinstance(cell, str) and re.match(r"\s*[=+@-](?![\d.]+$)", cell)
-    return f"'{cell}" if is_formula else cell
 
 
 def as_text(rows: Sequence[Row]) -> str:

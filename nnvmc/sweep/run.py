@@ -16,6 +16,7 @@ from nnvmc.build import Problem
 from nnvmc.errors import InputError, RunError
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import package_versions
+from nnvmc.report.spreadsheet import write_csv
 from nnvmc.storage.digest import digest
 from nnvmc.storage.files import write_json
 from nnvmc.storage.workdir import Workdir
@@ -56,7 +57,7 @@ def sweep(
             best = verdict.recommend(grid, rows)
             if best is not None:
                 rows[best]["recommended"] = True
-            report.write_csv(workdir.sweep, rows)
+            write_csv(workdir.sweep, rows)
             report.save_plot(workdir.sweep_plot, rows)
         print(report.as_text(rows), flush=True)
         if best is None:
@@ -87,7 +88,7 @@ class _Sweep:
             figures = {column: saved[key].get(column) for column in report.COLUMNS}
             rows.append({"preset": combination.preset} | combination.values | figures)
             rows[-1]["recommended"] = False
-            report.write_csv(self._workdir.sweep, rows)
+            write_csv(self._workdir.sweep, rows)
         return rows
 
     def _saved_rows(self) -> dict[str, Row]:

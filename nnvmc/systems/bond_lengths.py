@@ -1,6 +1,7 @@
-"""A warning for coordinates that were probably meant in another unit."""
+"""Usual bond lengths: which atoms are bonded, and whether the coordinates' unit looks wrong."""
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,18 +16,27 @@ _H2_RADIUS, _H2_CATION_RADIUS = 0.7, 1.0  # bohr; the tabulated radius makes bot
 _IN_ANGSTROM = {"angstrom": 1.0, "bohr": ANGSTROM_PER_BOHR, "nanometres": 10.0, "picometres": 0.01}
 
 
-def warn_of_wrong_unit(molecule: Molecule, unit: str, is_stated: bool) -> None:
-    """The coordinates were read in `unit`, which `is_stated` by their file or by the config."""
-    if len(molecule.symbols) < 2:
+def warn_of_wrong_unit(geometries: Sequence[Molecule], unit: str, is_stated: bool) -> None:
+    """The geometries of one molecule were read in `unit`, which `is_stated` by their file or not.
+
+    One with the usual bond lengths clears them all.
+    """
+    if len(geometries[0].symbols) < 2:
         return
-    stretch = _stretch(molecule)
-    fitting = [
-        other
-        for other, size in _IN_ANGSTROM.items()
-        if _SHORTEST <= stretch * size / _IN_ANGSTROM[unit] <= _LONGEST
-    ]
-    if fitting == [unit] or (not fitting and stretch > _SHORTEST):
+    suspects = []
+    for stretch in map(_stretch, geometries):
+        fitting = [
+            other
+            for other, size in _IN_ANGSTROM.items()
+            if _SHORTEST <= stretch * size / _IN_ANGSTROM[unit] <= _LONGEST
+        ]
+        if fitting == [unit]:
+            return
+        if fitting or stretch <= _SHORTEST:
+            suspects.append((stretch, fitting))
+    if not suspects:
         return
+    stretch, fitting = suspects[0]
     if not fitting:
         advice = "Check the geometry and its unit."
     elif fitting[0] in ("angstrom", "bohr"):
@@ -39,12 +49,22 @@ def warn_of_wrong_unit(molecule: Molecule, unit: str, is_stated: bool) -> None:
     )
 
 
+def bonds(molecule: Molecule) -> np.ndarray:
+    """Which atoms are bonded, (nuclei, nuclei)."""
+    return _relative_lengths(molecule) <= _LONGEST
+
+
 def _stretch(molecule: Molecule) -> float:
-    """The median over atoms of the shortest bond, relative to the sum of covalent radii."""
+    """The median over atoms of the shortest bond."""
+    return float(np.median(_relative_lengths(molecule).min(axis=1)))
+
+
+def _relative_lengths(molecule: Molecule) -> np.ndarray:
+    """Distances over the sums of covalent radii, with infinity on the diagonal."""
     from pyscf.data.radii import COVALENT
 
     hydrogen = _H2_RADIUS if molecule.n_up + molecule.n_down > 1 else _H2_CATION_RADIUS
     radii = np.where(molecule.numbers == 1, hydrogen, COVALENT[molecule.numbers])
     relative = molecule.separations / (radii[:, None] + radii)
     np.fill_diagonal(relative, np.inf)
-    return float(np.median(relative.min(axis=1)))
+    return relative

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,16 @@ class Molecule:
         coords: Any = np.array(self.coords, dtype)
         charges: Any = self.numbers.astype(dtype)
         return System(coords, charges, self.n_up, self.n_down)
+
+
+def set_conflicts(old: Sequence[Molecule], new: Sequence[Molecule]) -> list[str]:
+    if len(old) != len(new):
+        return [was_and_is("the number of molecules", len(old), len(new))]
+    return [
+        f"for molecule {i}, {conflict}" if len(old) > 1 else conflict
+        for i, pair in enumerate(zip(old, new, strict=True))
+        for conflict in molecule_conflicts(*pair)
+    ]
 
 
 def molecule_conflicts(old: Molecule, new: Molecule) -> list[str]:

@@ -1,16 +1,18 @@
-"""From the `system` section of a config to a molecule."""
+"""From the `system` section of a config to its molecules."""
 
 import dataclasses
 import json
 import logging
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from nnvmc.errors import InputError, suggestion
+from nnvmc.systems import sources
 from nnvmc.systems.bond_lengths import warn_of_wrong_unit
 from nnvmc.systems.builtin import builtins, recognise
 from nnvmc.systems.deepqmc_yaml import parse_yaml
@@ -25,6 +27,20 @@ _log = logging.getLogger(__name__)
 # Either is read in a few seconds. An xyz file may hold a trajectory.
 MAX_XYZ_KIB = 32 * 1024
 MAX_YAML_KIB = 256
+MAX_MOLECULES = 1000
+
+_FOR_SEVERAL = (
+    "Only ansatz.name=orbformer, without ansatz.single_molecule, can train on several at once; "
+    "`nnvmc scan` takes any ansatz through them one by one."
+)
+
+
+class Reading(NamedTuple):
+    label: str  # its source, as the user knows it
+    molecule: Molecule
+    unit: str
+    is_unit_stated: bool  # by the source
+    is_known: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +53,38 @@ class SystemSettings:
     ignore_cell: bool = False
 
     def read(self) -> Molecule:
-        """The molecule. A charge or spin set here overrides what its source says."""
-        geometry = _geometry(self.molecule.strip(), self.frame)
+        """The one molecule. A charge or spin set here overrides what its source says."""
+        source, *others = self._sources()
+        if others:
+            raise InputError(
+                f"system.molecule names {1 + len(others)} molecules or files, and this run takes "
+                f"one. {_FOR_SEVERAL}"
+            )
+        frames = _frames(source.molecule, source.frame)
+        if len(frames) > 1:
+            raise InputError(
+                f"{source.molecule} holds {len(frames)} frames, and this run takes one. Choose "
+                f"it with system.frame, from 1 to {len(frames)}. {_FOR_SEVERAL}"
+            )
+        return _checked([source._reading(*frames[0])])[0].molecule
+
+    def read_all(self) -> list[Reading]:
+        """Every molecule of a list, a folder or a file, in order."""
+        readings: list[Reading] = []
+        for source in self._sources():
+            frames = _frames(source.molecule, source.frame)
+            check_molecule_count("system.molecule", len(readings) + len(frames))
+            readings += [source._reading(*frame) for frame in frames]
+        return _checked(readings)
+
+    def _sources(self) -> list["SystemSettings"]:
+        from nnvmc.config.options import instantiate  # that package imports this module
+
+        own, found = dataclasses.asdict(self), sources.entries(self.molecule.strip())
+        return [instantiate(SystemSettings, own | entry, "system.") for entry in found]
+
+    def _reading(self, label: str, parse: Callable[[], Geometry]) -> Reading:
+        geometry = parse()
         if geometry.periodic and not self.ignore_cell:
             raise InputError(
                 f"{self.molecule} declares a periodic cell, and nnvmc treats isolated molecules "
@@ -50,12 +96,30 @@ class SystemSettings:
         # A source's spin belongs to the source's charge.
         follows_source = self.spin is None and (charge or 0) == (geometry.charge or 0)
         spin = geometry.spin if follows_source else self.spin
-        molecule = Molecule.create(geometry.symbols, coords, charge, spin)
+        try:
+            molecule = Molecule.create(geometry.symbols, coords, charge, spin)
+        except InputError as error:
+            raise InputError(f"{label[:80]}: {error}") from None
         if follows_source and spin is None and geometry.spin_hint:
             molecule = _with_hinted_spin(molecule, geometry.spin_hint)
-        if self.molecule.strip() not in builtins() and not recognise(molecule):
-            warn_of_wrong_unit(molecule, unit, is_stated=geometry.unit is not None)
-        return molecule
+        is_known = self.molecule in builtins() or bool(recognise(molecule))
+        return Reading(label, molecule, unit, geometry.unit is not None, is_known)
+
+
+def check_molecule_count(source: str, count: int) -> None:
+    if count > MAX_MOLECULES:
+        raise InputError(f"{source} gives over {MAX_MOLECULES:,} molecules. Choose fewer of them.")
+
+
+def _checked(readings: list[Reading]) -> list[Reading]:
+    """Points of one curve are judged together, since some of them are stretched on purpose."""
+    curves: dict[tuple, list[Reading]] = {}
+    for x in readings:
+        curves.setdefault((x.unit, x.is_unit_stated, x.molecule.formula), []).append(x)
+    for (unit, is_stated, _), curve in curves.items():
+        if not any(x.is_known for x in curve):
+            warn_of_wrong_unit([x.molecule for x in curve], unit, is_stated)
+    return readings
 
 
 def _with_hinted_spin(molecule: Molecule, hint: SpinHint) -> Molecule:
@@ -71,7 +135,8 @@ def _with_hinted_spin(molecule: Molecule, hint: SpinHint) -> Molecule:
     return dataclasses.replace(molecule, spin=spin)
 
 
-def _geometry(text: str, frame: int | None) -> Geometry:
+def _frames(text: str, frame: int | None) -> list[tuple[str, Callable[[], Geometry]]]:
+    """The label and the parser of the chosen frame, or else of each."""
     path = os.path.expanduser(text)
     if known := builtins().get(text):
         m = known.molecule
@@ -82,7 +147,8 @@ def _geometry(text: str, frame: int | None) -> Geometry:
         only = parse_yaml(_read_text(Path(path), MAX_YAML_KIB), path)
     elif os.path.exists(path) or re.fullmatch(r".*(\.[A-Za-z]{2,}|/.*)", text):
         frames = split_frames(_read_text(Path(path), MAX_XYZ_KIB), path)
-        return frames[_frame_index(path, len(frames), frame)].parse()
+        labels = [f"{text}, frame {i + 1}" for i in range(len(frames))] if frames[1:] else [text]
+        return _chosen(path, [(x, f.parse) for x, f in zip(labels, frames, strict=True)], frame)
     elif re.search(r"[\s,;]", text):
         only = parse_inline(text)
     else:
@@ -90,21 +156,15 @@ def _geometry(text: str, frame: int | None) -> Geometry:
             f"system.molecule is {text!r}, which is not a built-in molecule, a file or inline "
             f"atoms such as 'H 0 0 0; H 0 0 0.74'. {suggestion(text, builtins())}"
         )
-    _frame_index("system.molecule", 1, frame)
-    return only
+    return _chosen("system.molecule", [(text, lambda: only)], frame)
 
 
-def _frame_index(source: str, n_frames: int, frame: int | None) -> int:
-    if frame is None and n_frames > 1:
+def _chosen(source: str, frames: list[Any], frame: int | None) -> list[Any]:
+    if frame is not None and frame > len(frames):
         raise InputError(
-            f"{source} holds {n_frames} frames, and a run takes one. Choose it with system.frame, "
-            f"from 1 to {n_frames}."
+            f"system.frame is {frame}, but {source} ends at frame {len(frames)}. Lower it."
         )
-    if frame is not None and frame > n_frames:
-        raise InputError(
-            f"system.frame is {frame}, but {source} ends at frame {n_frames}. Lower it."
-        )
-    return (frame or 1) - 1
+    return frames if frame is None else [frames[frame - 1]]
 
 
 def _read_text(path: Path, max_kib: int) -> str:

@@ -1,0 +1,1 @@
+"""Training one wave function on several molecules."""

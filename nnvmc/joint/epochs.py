@@ -1,0 +1,42 @@
+"""The loop that takes the batches in turn."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from nnvmc import memory
+from nnvmc.joint.plan import Plan
+from nnvmc.loop import Loop
+from nnvmc.offload import compile_training
+from nnvmc.types import State
+
+
+class EpochLoop(Loop):
+    """One program for each shape. The state's `walkers` are a tuple, with one for each batch."""
+
+    def __init__(self, plan: Plan, folder: Path | None = None) -> None:
+        self._plan, self._steps_done = plan, 0
+        problems = [plan.batch_problem(batch) for batch in plan.batches]
+        self.loops = [compile_training(problem, folder) for problem in problems]
+        pairs = zip(problems, self.loops, strict=True)
+        memory.check_fits(*max(pairs, key=lambda pair: memory.footprint(*pair).temporary_bytes))
+
+    def park(self, state: State) -> State:
+        """As a `TrainingLoop`'s. The next call goes on from this state's step."""
+        self._steps_done = int(state.step)
+        return self.loops[0].park(state)
+
+    def __call__(self, state: Any) -> tuple[State, jax.Array]:
+        turn, walkers = self._plan.batch_at(self._steps_done), list(state.walkers)
+        self._steps_done += 1
+        state, metrics = self.loops[turn](state._replace(walkers=walkers[turn]))
+        walkers[turn] = state.walkers
+        return state._replace(walkers=tuple(walkers)), metrics
+
+
+def with_fresh_optimizer(plan: Plan, state: Any) -> State:
+    """Its arrays are the same for every shape, so any batch can make them."""
+    first = state._replace(walkers=state.walkers[0])
+    fresh = plan.batch_problem(plan.batches[0]).with_fresh_optimizer(first)
+    return state._replace(opt_state=fresh.opt_state)

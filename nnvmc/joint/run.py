@@ -1,0 +1,109 @@
+"""A joint run in its work directory: burn each molecule in, train on all, evaluate each."""
+
+import logging
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnvmc import cluster, evaluation, memory, parallel, resume
+from nnvmc.build import Problem, new_state
+from nnvmc.burn_in import burn_in, steps_for_trained
+from nnvmc.checkpointing import advance
+from nnvmc.joint.epochs import EpochLoop, with_fresh_optimizer
+from nnvmc.joint.evaluation import evaluate_all
+from nnvmc.joint.journal import JointJournal, JointMonitor
+from nnvmc.joint.plan import Plan, member_seed
+from nnvmc.report.messages import reporting
+from nnvmc.report.result import JointResult
+from nnvmc.storage.background import BackgroundWriter
+from nnvmc.storage.checkpoint import Checkpoint
+from nnvmc.types import Params, State, Walkers
+
+_log = logging.getLogger(__name__)
+
+
+class JointRun:
+    def __init__(
+        self, problem: Problem, checkpoint: Checkpoint | None, writer: BackgroundWriter
+    ) -> None:
+        self._problem, self._checkpoint, self._plan = problem, checkpoint, Plan(problem)
+        self._journal = JointJournal(self._plan, checkpoint, writer)
+
+    def train(self, params: Params | None) -> State:
+        """All stages before the evaluation. A new run starts from `params`, if there are any."""
+        problem, checkpoint, journal = self._problem, self._checkpoint, self._journal
+        n_steps, loop = problem.settings.train.steps, None
+        _log.info("%s", self._plan)
+        memory.check_state_fits(problem)
+        if (checkpoint.header.step if checkpoint else 0) < n_steps:
+            _log.info("Compiling the training step for each shape.")
+            loop = EpochLoop(self._plan, problem.workdir.root if cluster.is_leader() else None)
+        journal.open()
+        state = self._resumed(checkpoint) if checkpoint else self._started(params)
+        journal.start_history(int(state.step))
+        if loop:
+            monitor = JointMonitor(self._plan, journal, n_steps)
+            every = problem.settings.checkpoint.every
+            state = advance(loop, loop.park(state), n_steps, every, monitor)
+        journal.export(int(state.step), state.params)
+        return state
+
+    def measure(self, state: State, warnings: list[str]) -> JointResult:
+        settings, params = self._problem.settings, jax.device_get(state.params)
+        walkers = self._plan.unstack(parallel.whole(state.walkers))
+        trained = evaluation.Trained(int(state.step), settings.sampler.walkers)
+        evaluation.warn_of_skipped_updates(self._problem.workdir, trained.steps)
+
+        def state_of(index: int) -> State:
+            return self._member_state(index, params, walkers[index])
+
+        return evaluate_all(self._plan, state_of, settings.evaluate.steps, trained, warnings)
+
+    def _started(self, params: Params | None) -> State:
+        problem, sampler = self._problem, self._problem.settings.sampler
+        n_steps = sampler.burn_in if params is None else steps_for_trained(problem, cold=True)
+        params = problem.fresh_params() if params is None else params
+        seeds = (member_seed(problem.settings.run.seed, i) for i in range(len(problem.molecules)))
+        walkers = [
+            self._plan.member(i).fresh_walkers(sampler.walkers, seed)
+            for i, seed in enumerate(seeds)
+        ]
+        state = self._stacked(problem.key, params, self._burnt_in(params, walkers, n_steps), 0)
+        self._journal.save("train", 0, state, wait=True)  # a history must have a checkpoint
+        return state
+
+    def _resumed(self, checkpoint: Checkpoint) -> State:
+        problem, archive, before = self._problem, checkpoint.archive, checkpoint.header.config
+        n_walkers, params = problem.settings.sampler.walkers, problem.param_shapes
+        params = archive.restore("params", params)
+        walkers: Any = [
+            checkpoint.of_system(i).walkers(n_walkers, problem.dtype)
+            for i in range(len(problem.molecules))
+        ]
+        if len(archive.arrays["walkers/0/r"]) != n_walkers:
+            walkers = self._burnt_in(params, walkers, steps_for_trained(problem, cold=False))
+        state = self._stacked(archive.arrays["key"], params, walkers, checkpoint.header.step)
+        if before["optimizer"]["name"] == problem.settings.config["optimizer"]["name"]:
+            state = resume.restore_optimizer(checkpoint, state)
+        return state
+
+    def _burnt_in(self, params: Params, walkers: list[Walkers], n_steps: int) -> list[Walkers]:
+        moved = []
+        for i, start in enumerate(walkers):
+            member = self._plan.member(i)
+            with reporting(self._plan.names[i]):
+                state = burn_in(member, self._member_state(i, params, start), n_steps)
+            moved.append(member.unpadded(jax.device_get(parallel.whole(state.walkers))))
+        return moved
+
+    def _member_state(self, index: int, params: Params, walkers: Walkers) -> State:
+        key = np.array([0, member_seed(self._problem.settings.run.seed, index)], np.uint32)
+        # A step uses its state up, and a CPU device may take over a NumPy array's memory.
+        params, walkers = jax.tree.map(np.array, (params, walkers))
+        return new_state(key, params, self._plan.member(index).padded(walkers))
+
+    def _stacked(self, key: Any, params: Params, walkers: list[Walkers], step: int) -> State:
+        counter, key, params = parallel.put((np.asarray(step, np.int32), key, params))
+        stacked: Any = self._plan.stack(walkers)
+        return with_fresh_optimizer(self._plan, State(counter, key, params, stacked, None))

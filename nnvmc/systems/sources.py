@@ -1,0 +1,94 @@
+"""A `system.molecule` that names several sources: a list, or a folder."""
+
+import ast
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nnvmc.errors import InputError
+from nnvmc.systems import mole
+from nnvmc.systems.builtin import builtins
+from nnvmc.systems.elements import SYMBOLS
+
+_SUFFIXES = ".xyz", ".extxyz", ".yaml", ".yml"
+_LONGEST_LIST = 10**7  # characters
+
+
+def as_text(entries: Sequence[Any]) -> str:
+    """A list from Python, in the form in which a config keeps it."""
+
+    def plain(entry: Any) -> Any:
+        if mole.is_mole(entry):
+            entry = {"molecule": entry}
+        if isinstance(entry, Mapping) and mole.is_mole(entry.get("molecule")):
+            return mole.spelt_out(dict(entry))
+        return entry
+
+    try:
+        return json.dumps(list(map(plain, entries)), default=os.fspath, ensure_ascii=False)
+    except TypeError:
+        raise _not_a_list(repr(entries)) from None
+
+
+def entries(text: str) -> list[dict[str, Any]]:
+    """The keys of `system` that each source sets: `molecule`, and any of its own."""
+    found = []
+    for entry in _listed(text):
+        entry = {"molecule": entry} if isinstance(entry, str) else entry
+        if not isinstance(entry, dict) or not isinstance(entry.get("molecule"), str):
+            raise _not_a_list(text)
+        found += [entry | {"molecule": name} for name in _in_folder(entry["molecule"].strip())]
+    if not found:
+        raise _not_a_list(text)
+    return found
+
+
+def _listed(text: str) -> list[Any]:
+    if os.path.exists(os.path.expanduser(text)):
+        return [text]
+    is_bracketed = text[:1] + text[-1:] == "[]"
+    if is_bracketed and len(text) < _LONGEST_LIST:
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return list(parse(text))
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+    # A shell removes the quotes. Names then differ from inline atoms by having no numbers.
+    names = [name.strip() for name in (text[1:-1] if is_bracketed else text).split(",")]
+    if all(re.fullmatch(r"(?![-+.\deEdD]+$)[^\s;'\"\[\]{}]+", name) for name in names):
+        return list(names)
+    if text.startswith("["):
+        raise _not_a_list(text)
+    return [text]
+
+
+def _in_folder(text: str) -> list[str]:
+    """A folder's geometry files, or else `text` itself."""
+    if text in builtins() or text in SYMBOLS or not os.path.isdir(os.path.expanduser(text)):
+        return [text]
+    try:
+        paths = [path for path in Path(text).expanduser().iterdir() if path.name[0] != "."]
+    except OSError as error:
+        raise InputError(f"Cannot read {text}: {error.strerror}. Check system.molecule.") from None
+    files = [path for path in paths if path.suffix.lower() in _SUFFIXES and not path.is_dir()]
+    if not files:
+        raise InputError(
+            f"The folder {text} holds no file that ends in {', '.join(_SUFFIXES)}. Check "
+            "system.molecule."
+        )
+    return [str(path) for path in sorted(files, key=_numbers_by_value)]
+
+
+def _numbers_by_value(path: Path) -> tuple[list[Any], str]:
+    parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", path.name)
+    return [float(part) if i % 2 else part for i, part in enumerate(parts)], path.name
+
+
+def _not_a_list(text: str) -> InputError:
+    return InputError(
+        f"system.molecule is {text[:80]}, which is not a list of molecules. Write it as in "
+        "['H2', 'water.xyz', {'molecule': 'Li', 'charge': 1}]."
+    )
