@@ -12,6 +12,7 @@ import pytest
 
 from nnvmc.ansatz.ferminet import FermiNet
 from nnvmc.ansatz.lapnet import LapNet
+from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.ansatz.psiformer import Psiformer
 from nnvmc.config import default_config
@@ -30,6 +31,8 @@ TINY_OPTIONS = {
     "lapnet": {"layers": 2, "heads": 2, "head_width": 3, "determinants": 2, "layer_norm": True},
     "paulinet": {"basis": "6-31g", "layers": 2, "width": 7, "filter_width": 5}
     | {"radial_functions": 6},
+    "orbformer": {"layers": 2, "heads": 2, "head_width": 3, "determinants": 2, "elements": 4}
+    | {"generator_layers": 1, "nuclear_width": 4, "orbital_width": 5},
 }
 TINY = {
     "ferminet": FermiNet(**TINY_OPTIONS["ferminet"]),
@@ -37,6 +40,7 @@ TINY = {
     "lapnet": LapNet(**TINY_OPTIONS["lapnet"]),
 }
 PAULINET = PauliNet(**TINY_OPTIONS["paulinet"])  # its system must come from `with_baseline`
+ORBFORMER = Orbformer(**TINY_OPTIONS["orbformer"])
 # The run of the `original` fixture, with a few checkpoints in each stage.
 STAGED = {"pretrain__steps": 10, "train__steps": 16, "evaluate__steps": 16}
 STAGED |= {"checkpoint__every": 4, "checkpoint__keep": 10}

@@ -10,7 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import KEY, PAULINET, TINY, positions, python, random_params, system_of, with_baseline
+from support import (
+    KEY,
+    ORBFORMER,
+    PAULINET,
+    TINY,
+    positions,
+    python,
+    random_params,
+    system_of,
+    with_baseline,
+)
 
 from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
@@ -20,6 +30,7 @@ from nnvmc.kernels.launch import Tiling
 from nnvmc.laplacian.forward import Forward
 from nnvmc.ops import elimination, fusion
 from nnvmc.ops.arithmetic import Arithmetic
+from nnvmc.ops.attention import DistanceBias, gated_attention
 from nnvmc.ops.convolution import Convolution
 from nnvmc.ops.dense import DenseOp
 from nnvmc.ops.filters import Filter, Matrix
@@ -181,6 +192,27 @@ def test_attention_with_some_one_electron_operands(precision, supports, toleranc
 
 
 @pytest.mark.parametrize(
+    ("arithmetic", "x", "present", "tolerances"),
+    [
+        (MIXED.forward_laplacian, Random((N, 2, 6), DENSE), None, (SINGLE, HALF, HALF)),
+        (SPLIT.forward_laplacian, Random((N, 2, 6), DENSE, "float32"), [0, 1, 3], [SINGLE] * 3),
+        (SPLIT.forward_laplacian, Random((N, 2, 6), ONE, "float32"), [0, 1, 3], [SINGLE] * 3),
+        (FLOAT32.sampling, Random((N, 2, 6)), [0, 1, 3], [SINGLE]),
+    ],
+    ids=["mixed", "padded", "one electron", "sampling"],
+)
+def test_attention_with_a_gate_and_a_distance_bias(arithmetic, x, present, tolerances):
+    present = present and np.isin(range(N), present)
+
+    def attend(r, *operands):
+        r = 4 * r  # so that pairs lie on both sides of the bias's reach
+        r = Positions.seed(r) if x.support else r
+        return gated_attention(*operands, DistanceBias(r, np.float32([0.1, 0.4]), present))
+
+    compare(attend, arithmetic, [Random((N, 3)), *[x] * 4], tolerances, "attention")
+
+
+@pytest.mark.parametrize(
     ("arithmetic", "n_up", "features", "cutoff", "tolerances"),
     [
         (MIXED.forward_laplacian, 3, Random((N, 20), DENSE), None, (SINGLE, HALF, SINGLE)),
@@ -270,7 +302,7 @@ def test_kfacs_inverses_are_as_good_as_choleskys_on_ill_conditioned_factors():
         assert np.linalg.norm(inverse - exact) < 4 * np.linalg.norm(twin - exact)
 
 
-MODELS = TINY | {"paulinet": PAULINET}
+MODELS = TINY | {"paulinet": PAULINET, "orbformer": ORBFORMER}
 
 
 def in_type(dtype, tree):
@@ -294,9 +326,12 @@ def test_a_fused_model_has_the_energies_of_float64_on_the_same_rounded_weights(n
     rounded = jax.tree.map_with_path(
         lambda path, x: np.float16(x) if path[-1].key == "kernel" else x, arguments[0]
     )
+    reference = Precision("float64")
+    if name == "orbformer":  # which rounds the matrices that it generates, and not the generator's
+        rounded, reference = arguments[0], Precision("float64", rounded=True)
     with jax.enable_x64(True):
         wide = in_type(np.float64, (rounded, *arguments[1:]))
-        expected = jax.jit(vmc_of(name, Precision("float64")).local_energies)(KEY, *wide)
+        expected = jax.jit(vmc_of(name, reference).local_energies)(KEY, *wide)
     np.testing.assert_allclose(ours, expected, rtol=5e-3, atol=0.02)
 
 
@@ -351,13 +386,15 @@ ROWS = {
     "psiformer:H2": {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"},
     "paulinet:H2": {"ansatz.layers": "2", "ansatz.width": "16", "ansatz.filter_width": "16"},
 }
+LARGE_ROWS = {f"{name}:C2H6": {} for name in ("lapnet", "paulinet", "orbformer")}
 
 
 @pytest.mark.parametrize(
     ("capability", "rows"),
     [
         (90, ROWS),
-        pytest.param(80, ROWS | {"lapnet:C2H6": {}, "paulinet:C2H6": {}}, marks=pytest.mark.slow),
+        pytest.param(80, ROWS | LARGE_ROWS, marks=pytest.mark.slow),
+        pytest.param(90, ROWS | LARGE_ROWS, marks=pytest.mark.slow),
     ],
 )
 def test_every_kernel_compiles_without_a_gpu(capability, rows):

@@ -107,7 +107,7 @@ class Orbformer(nn.Module):
         gates = spins[:, None] + dense("nuclear_gate", self.width, True)(nuclei)
         gates = jax.nn.sigmoid(gates * 0.5**0.5) * (system.charges > 0)[:, None]
         table = self.param("exponents", _first_exponents, (self.elements, EXPONENTIALS), dtype)
-        exponents = table[jnp.maximum(system.charges - 1, 0).astype(int)]
+        exponents = jnp.asarray(table)[jnp.maximum(system.charges.astype(int) - 1, 0)]
         return Generated(
             projections.reshape(n_nuclei, 6, 3) * 3**-0.5,
             gates[np.repeat([0, 1], [system.n_up, system.n_down])],

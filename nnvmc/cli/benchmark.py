@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rows",
         metavar="MODEL:MOLECULE,...",
-        help="models are ferminet, psiformer, lapnet, paulinet and small (default on a GPU: the "
-        "first four on LiH, CH4, C2H6 and C4H4; on a CPU: small:LiH)",
+        help="models are ferminet, psiformer, lapnet, paulinet, orbformer and small (default on a "
+        "GPU: the first five on LiH, CH4, C2H6 and C4H4; on a CPU: small:LiH)",
     )
     parser.add_argument("--steps", type=at_least(1), default=20, metavar="N", help="timed steps")
     parser.add_argument(
