@@ -12,7 +12,7 @@ def get_config(size: str = "gpu") -> ConfigDict:
     cfg = load_config(f"lih_orbformer:{size}")
     cfg.workdir = None
     cfg.system.molecule = [
-        "H2",
+        "H 0 0 0; H 0 0 0.7408",
         "H 0 0 0; H 0 0 1.6",
         "H4_chain",
         "Li",

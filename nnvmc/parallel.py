@@ -98,6 +98,20 @@ def _replicate() -> Any:
     return jax.jit(lambda x: x, out_shardings=replicated())
 
 
+def gathered(x: jax.Array) -> jax.Array:
+    """Within a step: in full on each device, so that no statistic of it needs a collective."""
+    return _constrained(x, replicated())
+
+
+def by_walker(x: jax.Array) -> jax.Array:
+    """Within a step: split along its first axis, as the walkers are."""
+    return _constrained(x, state_sharding().walkers.r)
+
+
+def _constrained(x: jax.Array, sharding: NamedSharding) -> jax.Array:
+    return x if jax.device_count() == 1 else jax.lax.with_sharding_constraint(x, sharding)
+
+
 def on_each_device(
     function: Callable[..., Any], n_walkers: int, in_axes: Any, out_axes: Any = 0
 ) -> Callable[..., Any]:

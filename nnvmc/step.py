@@ -126,14 +126,14 @@ class Vmc:
 
         The `Metrics` come as one array, for one transfer.
         """
-        energies, acceptance = measured
+        energies, acceptance = parallel.gathered(measured.energies), measured.acceptance
         weights = objective.gradient_weights(energies, self.clip, system.share)
         scores = self.scores(state, system)
         if isinstance(self.ansatz, Orbformer) and self.ansatz.has_penalty:
-            scores = dataclasses.replace(scores, penalty_weights=objective.spreads(weights).ravel())
-        change, opt_state = self.optimizer.update(
-            state.opt_state, scores, weights.ravel(), state.step
-        )
+            spreads = parallel.by_walker(objective.spreads(weights)).ravel()
+            scores = dataclasses.replace(scores, penalty_weights=spreads)
+        weights = parallel.by_walker(weights).ravel()
+        change, opt_state = self.optimizer.update(state.opt_state, scores, weights, state.step)
         new = optax.apply_updates(state.params, change), opt_state
         # A NaN or an infinity anywhere survives the sum.
         finite = jnp.isfinite(jnp.sum(energies) + optax.tree.sum(new))

@@ -68,10 +68,14 @@ class Rig:
         return metrics
 
 
+def check_mostly_finite(steps: list[Metrics]) -> None:
+    if sum(step.skipped for step in steps) > len(steps) / 2:
+        raise RunError("Most updates were not finite, so the time would mean nothing.")
+
+
 def _intervals_ms(outputs: Iterator[jax.Array], n_steps: int) -> list[float]:
     # All outputs of a step become ready together.
     arrivals = [(output.block_until_ready(), time.perf_counter()) for output in outputs]
     done, clock = zip(*arrivals[-n_steps - 1 :], strict=True)
-    if sum(Metrics(*output).skipped for output in jax.device_get(done[1:])) > n_steps / 2:
-        raise RunError("Most updates were not finite, so the time would mean nothing.")
+    check_mostly_finite([Metrics(*output) for output in jax.device_get(done[1:])])
     return [1e3 * (after - before) for before, after in itertools.pairwise(clock)]

@@ -185,8 +185,10 @@ def test_an_interrupted_run_resumes_bit_for_bit(kind, state, tmp_path, monkeypat
         return step(self, programs, state, number)
 
     monkeypatch.setattr(kind, "step", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with pytest.raises(KeyboardInterrupt):
         contract(config_of(tmp_path / "cut", **options))
+    signal.signal(signal.SIGINT, before)
     assert not (tmp_path / "cut/result.json").exists()
     contract(config_of(tmp_path / "cut", **options))
     assert numbers == [0, 1, 2, 3, 4]

@@ -11,7 +11,9 @@ from typing import Any
 from nnvmc import isolation
 from nnvmc.benchmark.cases import CPU_ROWS, GPU_ROWS, PEERS_ENGINE, chain_config, row_config
 from nnvmc.benchmark.convolution import time_ideas, time_lists
+from nnvmc.benchmark.epoch import count_largest_exchange, time_epoch
 from nnvmc.benchmark.worker import count_exchange, time_step
+from nnvmc.config.schema import resolve
 from nnvmc.errors import InputError, RunError
 from nnvmc.storage.files import write_json
 
@@ -47,22 +49,47 @@ def run_benchmark(
 
 
 def run_exchange(
-    rows: str | None, overrides: dict[str, str], n_devices: int, path: Path | None
+    rows: str | None, overrides: dict[str, str], n_devices: int, path: Path | None, joint: Any
 ) -> None:
-    """Print what each row's step exchanges between `n_devices`, which the CPU stands in for."""
+    """Print what each row's step exchanges between `n_devices`, which the CPU stands in for.
+
+    A `joint` config takes the place of the rows.
+    """
     _check_writable(path)
-    names = rows.split(",") if rows else GPU_ROWS
-    configs = [row_config(name, overrides) for name in names]
+    names = ["joint"] if joint else rows.split(",") if rows else GPU_ROWS
+    configs = [resolve(joint).config if joint else row_config(name, overrides) for name in names]
+    count = count_largest_exchange if joint else count_exchange
     simulated = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(n_devices)}
     print(f"{'row':<18}{'summed MB':>11}{'gathered MB':>13}{'collectives':>13}", flush=True)
     table = []
     for name, config in zip(names, configs, strict=True):
-        row = _in_fresh_process(count_exchange, {"config": config}, simulated)
+        row = _in_fresh_process(count, {"config": config}, simulated)
         table.append(_identity(name, config) | {"devices": n_devices} | row)
         sizes = f"{row['summed_bytes'] / 1e6:11.3f}{row['gathered_bytes'] / 1e6:13.3f}"
         print(f"{name:<18}{sizes}{row['collectives']:13d}", flush=True)
         if path:
             write_json(path, table)
+
+
+def run_packing(joint: Any, n_epochs: int, path: Path | None) -> None:
+    """Print the time of an epoch of the `joint` config as it is packed, and with one shape."""
+    _check_writable(path)
+    packed = resolve(joint).config
+    packed["xla"] = packed["xla"] | {"cache": False}
+    isolation.check_importable(packed)
+    heading = f"{'shapes':>6}{'steps':>7}{'padding':>9}{'epoch ms':>10}{'peak GB':>9}"
+    table: list[dict[str, Any]] = []
+    for config in packed, packed | {"train": packed["train"] | {"shapes": 1}}:
+        row = _in_fresh_process(time_epoch, {"config": config, "n_epochs": n_epochs})
+        if not table:
+            print(f"{heading}{'compile s':>11}")
+        table.append(row)
+        layout = "{shapes:6d}{steps:7d}{padding:9.1%}{epoch_ms:10.1f}".format_map(row)
+        print(f"{layout}{row['peak_bytes'] / 1e9:9.2f}{row['compile_s']:11.1f}", flush=True)
+        if path:
+            write_json(path, table)
+    gain = table[1]["epoch_ms"] / table[0]["epoch_ms"]
+    print(f"One shape takes {gain:.2f} times as long; {row['device']}, {row['precision']}")
 
 
 def run_convolution(

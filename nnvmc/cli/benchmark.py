@@ -1,10 +1,21 @@
 """Time the standard training step, each row in a fresh process with a cold compile cache."""
 
 import argparse
+import itertools
 from pathlib import Path
 
-from nnvmc.cli.arguments import at_least
+from nnvmc.cli.arguments import at_least, read_config
 from nnvmc.errors import InputError
+
+# Each flag that chooses a measurement, with the later ones that it can be combined with.
+_CHOICES = {
+    "exchange": ("packing", "rows"),
+    "peers": ("rows",),
+    "convolution": ("rows",),
+    "chains": (),
+    "packing": (),
+    "rows": (),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N,N",
         help="time it on hydrogen chains, with and without a list",
     )
+    parser.add_argument(
+        "--packing", metavar="FILE", help="time a joint config's epoch, packed and in one shape"
+    )
     parser.epilog = "--config.KEY=VALUE changes every row, as in --config.laplacian.name=jvp."
 
 
@@ -46,14 +60,17 @@ def _sizes(text: str) -> list[int]:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from nnvmc.benchmark.table import run_benchmark, run_convolution, run_exchange
+    from nnvmc.benchmark.table import run_benchmark, run_convolution, run_exchange, run_packing
 
     a = arguments
-    given = [f"--{x}" for x in ("exchange", "peers", "convolution", "chains") if getattr(a, x)]
-    if len(given := given + ["--rows"] * bool(a.chains and a.rows)) > 1:
-        raise InputError(f"{given[0]} and {given[1]} ask for different measurements. Drop one.")
+    for first, second in itertools.combinations([x for x in _CHOICES if getattr(a, x)], 2):
+        if second not in _CHOICES[first]:
+            raise InputError(f"--{first} and --{second} ask for different measurements. Drop one.")
+    joint = a.packing and read_config(a.packing, overrides)
     if a.exchange:
-        run_exchange(a.rows, overrides, a.exchange, a.json)
+        run_exchange(a.rows, overrides, a.exchange, a.json, joint)
+    elif joint:
+        run_packing(joint, a.steps, a.json)
     elif a.convolution or a.chains:
         run_convolution(a.rows, a.chains, overrides, a.steps, a.json)
     else:

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
-from nnvmc import memory
+from nnvmc import memory, parallel
 from nnvmc.joint.plan import Plan
 from nnvmc.loop import Loop
 from nnvmc.offload import compile_training
-from nnvmc.types import State
+from nnvmc.types import Params, State, Walkers
 
 
 class EpochLoop(Loop):
@@ -35,8 +36,10 @@ class EpochLoop(Loop):
         return state._replace(walkers=tuple(walkers)), metrics
 
 
-def with_fresh_optimizer(plan: Plan, state: Any) -> State:
-    """Its arrays are the same for every shape, so any batch can make them."""
-    first = state._replace(walkers=state.walkers[0])
-    fresh = plan.batch_problem(plan.batches[0]).with_fresh_optimizer(first)
-    return state._replace(opt_state=fresh.opt_state)
+def joint_state(plan: Plan, key: Any, params: Params, walkers: list[Walkers], step: int) -> State:
+    """On the devices and with a fresh optimiser, from each molecule's walkers on the host."""
+    stacked: Any = plan.stack(walkers)
+    counter, key, params = parallel.put((np.asarray(step, np.int32), key, params))
+    # The optimiser's arrays are the same for every shape, so any batch can make them.
+    first = State(counter, key, params, stacked[0], None)
+    return plan.batch_problem(plan.batches[0]).with_fresh_optimizer(first)._replace(walkers=stacked)

@@ -93,6 +93,11 @@ class Plan:
             whole.settings, first, programs=whole.programs, shares=shares, whole=whole, **layout
         )
 
+    def fresh_walkers(self) -> list[Walkers]:
+        n_walkers, seed = self.problem.settings.sampler.walkers, self.problem.settings.run.seed
+        members = map(self.member, range(len(self.names)))
+        return [x.fresh_walkers(n_walkers, member_seed(seed, i)) for i, x in enumerate(members)]
+
     def stack(self, walkers: Sequence[Walkers]) -> tuple[Walkers, ...]:
         """Each batch's walkers on the devices, from each molecule's on the host."""
         molecules, stacked = self.problem.molecules, []

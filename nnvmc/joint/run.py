@@ -10,7 +10,7 @@ from nnvmc import cluster, evaluation, memory, parallel, resume
 from nnvmc.build import Problem, new_state
 from nnvmc.burn_in import burn_in, steps_for_trained
 from nnvmc.checkpointing import advance
-from nnvmc.joint.epochs import EpochLoop, with_fresh_optimizer
+from nnvmc.joint.epochs import EpochLoop, joint_state
 from nnvmc.joint.evaluation import evaluate_all
 from nnvmc.joint.journal import JointJournal, JointMonitor
 from nnvmc.joint.plan import Plan, member_seed
@@ -64,12 +64,8 @@ class JointRun:
         problem, sampler = self._problem, self._problem.settings.sampler
         n_steps = sampler.burn_in if params is None else steps_for_trained(problem, cold=True)
         params = problem.fresh_params() if params is None else params
-        seeds = (member_seed(problem.settings.run.seed, i) for i in range(len(problem.molecules)))
-        walkers = [
-            self._plan.member(i).fresh_walkers(sampler.walkers, seed)
-            for i, seed in enumerate(seeds)
-        ]
-        state = self._stacked(problem.key, params, self._burnt_in(params, walkers, n_steps), 0)
+        walkers = self._burnt_in(params, self._plan.fresh_walkers(), n_steps)
+        state = joint_state(self._plan, problem.key, params, walkers, 0)
         self._journal.save("train", 0, state, wait=True)  # a history must have a checkpoint
         return state
 
@@ -83,7 +79,8 @@ class JointRun:
         ]
         if len(archive.arrays["walkers/0/r"]) != n_walkers:
             walkers = self._burnt_in(params, walkers, steps_for_trained(problem, cold=False))
-        state = self._stacked(archive.arrays["key"], params, walkers, checkpoint.header.step)
+        key, step = archive.arrays["key"], checkpoint.header.step
+        state = joint_state(self._plan, key, params, walkers, step)
         if before["optimizer"]["name"] == problem.settings.config["optimizer"]["name"]:
             state = resume.restore_optimizer(checkpoint, state)
         return state
@@ -102,8 +99,3 @@ class JointRun:
         # A step uses its state up, and a CPU device may take over a NumPy array's memory.
         params, walkers = jax.tree.map(np.array, (params, walkers))
         return new_state(key, params, self._plan.member(index).padded(walkers))
-
-    def _stacked(self, key: Any, params: Params, walkers: list[Walkers], step: int) -> State:
-        counter, key, params = parallel.put((np.asarray(step, np.int32), key, params))
-        stacked: Any = self._plan.stack(walkers)
-        return with_fresh_optimizer(self._plan, State(counter, key, params, stacked, None))

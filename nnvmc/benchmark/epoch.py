@@ -1,0 +1,66 @@
+"""Measures an epoch of a joint run, in a process of its own."""
+
+import dataclasses
+import statistics
+import time
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnvmc import memory, parallel
+from nnvmc.build import Problem
+from nnvmc.config.schema import resolve
+from nnvmc.errors import InputError
+from nnvmc.joint.epochs import EpochLoop, joint_state
+from nnvmc.joint.plan import Plan
+from nnvmc.offload import compile_training
+from nnvmc.profiling.exchange import exchange
+from nnvmc.step import Metrics
+from nnvmc.timing import check_mostly_finite
+
+
+def time_epoch(config: dict[str, Any], n_epochs: int) -> dict[str, Any]:
+    """The median of `n_epochs` awaited epochs, after one to warm up."""
+    plan = _plan(config)
+    problem, n_steps = plan.problem, len(plan.batches)
+    with problem.activated():
+        problem.check_step()
+        before = time.perf_counter()
+        loop = EpochLoop(plan)
+        compile_s = time.perf_counter() - before
+        memory.reset_host_peak()
+        walkers = plan.fresh_walkers()
+        state = loop.park(joint_state(plan, problem.key, problem.fresh_params(), walkers, 0))
+        outputs: list[Any] = []
+        clock = []
+        for _ in range(1 + n_epochs):
+            state = jax.block_until_ready(loop.run(state, n_steps, outputs.extend))
+            clock.append(time.perf_counter())
+        check_mostly_finite([Metrics(*output[:, 0]) for output in outputs])
+        return {
+            "shapes": len(plan.shapes),
+            "steps": n_steps,
+            "padding": plan.padding,
+            "epoch_ms": 1e3 * statistics.median(np.diff(clock).tolist()),
+            "peak_bytes": memory.peak_bytes(),
+            "compile_s": compile_s,
+            "precision": problem.mode,
+            "device": parallel.device_name(),
+        }
+
+
+def count_largest_exchange(config: dict[str, Any]) -> dict[str, Any]:
+    """What the step of the most expensive batch exchanges."""
+    plan = _plan(config)
+    with plan.problem.activated():
+        plan.problem.check_step()
+        loop = compile_training(plan.batch_problem(plan.batches[-1]))
+        return dataclasses.asdict(exchange(loop.programs))
+
+
+def _plan(config: dict[str, Any]) -> Plan:
+    problem = Problem.to_train(resolve(config))
+    if not problem.others:
+        raise InputError("This config has one molecule, so there is nothing to pack. Add more.")
+    return Plan(problem)
