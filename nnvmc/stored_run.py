@@ -125,7 +125,7 @@ def evaluate_run(
                     stored = plan.member(i), checkpoint.of_system(i)
                     return equilibrated_state(*stored, n_walkers, member_seed(seed, i))
 
-                result: Any = evaluate_all(plan, state_of, n_steps, trained, warnings)
+                result: Any = evaluate_all(plan, workdir, state_of, n_steps, trained, warnings)
             else:
                 state = equilibrated_state(problem, checkpoint, n_walkers, seed)
                 estimate = evaluation.measure(problem, state, n_steps, workdir)

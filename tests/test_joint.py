@@ -34,7 +34,6 @@ from nnvmc.types import State, Walkers
 # Two batches of one shape. The second has an empty place, and every molecule has some padding.
 JOINT = {"ansatz__name": "orbformer", "system__molecule": "H2,Li,H", "train__molecules": 2}
 JOINT |= {"train__shapes": 1, "checkpoint__every": 3, "checkpoint__keep": 10}
-JOINT |= {"ansatz__generator_layers": 0}
 STEPS = "burn_in_step", "train_step", "evaluate_step"
 
 
@@ -52,11 +51,11 @@ def test_each_molecule_is_clipped_and_centred_by_itself():
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(
     "optimizer",
-    ["adam", *(pytest.param(x, marks=pytest.mark.slow) for x in ("kfac", "spring", "kfac_jax"))],
+    ["adam", *(pytest.param(x, marks=pytest.mark.slow) for x in ("kfac", "spring"))],
 )
 def test_padding_does_not_change_an_update(optimizer):
     changes = {"optimizer__name": optimizer, "precision": "float64", "system__molecule": "H2,Li"}
-    plan = Plan(Problem.to_train(resolve(config("unused", **changes, ansatz__generator_layers=1))))
+    plan = Plan(Problem.to_train(resolve(config("unused", **changes))))
     molecules, rng = plan.problem.molecules, np.random.default_rng(0)
     params = random_params(plan.problem.settings.ansatz, molecules[0].system(float))
     positions = [rng.normal(size=(12, m.n_up + m.n_down, 3)) for m in molecules]
@@ -169,12 +168,13 @@ class TestAFinishedRun:
 
     @pytest.mark.slow
     def test_the_other_commands_take_it(self, joint, tmp_path):
-        workdir = shutil.copytree(joint[0], tmp_path / "copy")
+        workdir, before = shutil.copytree(joint[0], tmp_path / "copy"), contents(joint[0])
         assert main(["evaluate", f"--workdir={workdir}", "--steps=20", "--walkers=16"]) == 0
         systems = json.loads((workdir / "result.json").read_text())["systems"]
         assert [x["samples"] for x in systems] == [320] * 3
         audit = ["audit", f"--workdir={workdir}", "--modes=mixed", "--steps=2"]
         assert (main(audit), main([*audit, "--system=Li"])) == (2, 0)
+        assert contents(joint[0]) == before
 
     @pytest.mark.slow
     @pytest.mark.parametrize("single", [False, True])

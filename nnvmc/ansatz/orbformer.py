@@ -35,7 +35,7 @@ from nnvmc.ops.pointwise import for_each_electron
 from nnvmc.stages import Part
 from nnvmc.systems.elements import SYMBOLS
 from nnvmc.systems.molecule import Molecule
-from nnvmc.types import Bound, Count, Natural, Params, Psi, System
+from nnvmc.types import Bound, Count, Params, Psi, System
 
 Width = Annotated[int, Bound("at least 2", lambda x: x >= 2)]
 Element = Annotated[int, Bound(f"between 1 and {len(SYMBOLS)}", lambda x: 1 <= x <= len(SYMBOLS))]
@@ -66,7 +66,7 @@ class Orbformer(nn.Module):
     heads: Count = 8
     head_width: Width = 32
     determinants: Count = 16
-    generator_layers: Natural = 3
+    generator_layers: Count = 3  # with none, H2 would have the nodes of its triplet
     nuclear_width: Width = 64
     orbital_width: Width = 128
     elements: Element = 10

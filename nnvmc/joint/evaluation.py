@@ -10,11 +10,13 @@ from nnvmc.report.messages import reporting
 from nnvmc.report.plots import save_joint_plot
 from nnvmc.report.result import JointResult
 from nnvmc.storage.history import read_history
+from nnvmc.storage.workdir import Workdir
 from nnvmc.types import State
 
 
 def evaluate_all(
     plan: Plan,
+    workdir: Workdir,
     state_of: Callable[[int], State],
     n_steps: int,
     trained: evaluation.Trained,
@@ -25,7 +27,7 @@ def evaluate_all(
     No result is written until all are measured. Till then, each finished evaluation is the
     checkpoint from which it would resume.
     """
-    workdir, indices = plan.problem.workdir, range(len(plan.names))
+    indices = range(len(plan.names))
     own: list[list[str]] = [[] for _ in indices]
     estimates = []
     for i in indices:

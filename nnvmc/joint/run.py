@@ -53,12 +53,13 @@ class JointRun:
         settings, params = self._problem.settings, jax.device_get(state.params)
         walkers = self._plan.unstack(parallel.whole(state.walkers))
         trained = evaluation.Trained(int(state.step), settings.sampler.walkers)
-        evaluation.warn_of_skipped_updates(self._problem.workdir, trained.steps)
+        workdir, n_steps = self._problem.workdir, settings.evaluate.steps
+        evaluation.warn_of_skipped_updates(workdir, trained.steps)
 
         def state_of(index: int) -> State:
             return self._member_state(index, params, walkers[index])
 
-        return evaluate_all(self._plan, state_of, settings.evaluate.steps, trained, warnings)
+        return evaluate_all(self._plan, workdir, state_of, n_steps, trained, warnings)
 
     def _started(self, params: Params | None) -> State:
         problem, sampler = self._problem, self._problem.settings.sampler

@@ -276,7 +276,8 @@ def launch(
     walkers, n, heads, width = query[0].shape
     tangents = 3 * n if len(query) > 1 else 0
     sparse_logits = tangents > 0 and query[1].shape[1] < tangents
-    tiling = _tiling(n, width, tangents > 0 and not sparse_logits, products[1])
+    # A bias takes more registers for each pair, so walkers that shared a tile would spill them.
+    tiling = _tiling(n, width, tangents > 0 and not sparse_logits and sites is None, products[1])
     constants = {
         "WALKERS": walkers,
         "ELECTRONS": n,
@@ -306,9 +307,9 @@ def launch(
     )
 
 
-def _tiling(n: int, width: int, dense_logits: bool, products: str) -> Tiling:
+def _tiling(n: int, width: int, may_grow: bool, products: str) -> Tiling:
     rows, is_hopper = tile_size(n), device.capability() == 90
-    if dense_logits and n > 16 and products == "half" and is_hopper:
+    if may_grow and n > 16 and products == "half" and is_hopper:
         rows = 64  # from which it multiplies straight out of shared memory
     warps = rows // (4 if products == "ieee" else 16)
     return Tiling(rows, tile_size(width), warps, 3 if is_hopper and products == "half" else 2)

@@ -56,6 +56,15 @@ class OrbitalParameters(NamedTuple):
     readouts: dict[str, Array]  # (electron width, columns)
 
 
+class _Edges(NamedTuple):
+    features: Array  # (receiver, sender, 16)
+    is_real: Array
+
+    def filters(self, width: int) -> Array:
+        """Masked after the layer, so that padding gives it no output gradient for KFAC to see."""
+        return self.is_real * jnp.asarray(dense("edge", width)(self.features))
+
+
 class Generator(nn.Module):
     """Message passing among the nuclei, and then among the copies of each orbital on them."""
 
@@ -72,8 +81,8 @@ class Generator(nn.Module):
         displacements: Any
         displacements, distances = ops.electron_electron(system.coords, system.real_nuclei)
         reach = decays(jnp.asarray(distances), (1,), (2, 4, 6))
-        reach *= (is_real[:, None] & is_real)[..., None]
-        edges = jnp.concatenate([reach, scaled_by_each(reach, -displacements)], -1)
+        features = jnp.concatenate([reach, scaled_by_each(reach, -displacements)], -1)
+        edges = _Edges(features, (is_real[:, None] & is_real)[..., None])
 
         # A table is a dense layer on one-hot rows, which gives it a block in KFAC.
         element = jax.nn.one_hot(system.charges.astype(int) - 1, self.elements, dtype=dtype)
@@ -129,11 +138,11 @@ class Generator(nn.Module):
 
 class _NuclearLayer(nn.Module):
     @nn.compact
-    def __call__(self, nuclei: Array, edges: Array) -> Array:
+    def __call__(self, nuclei: Array, edges: _Edges) -> Array:
         layer: Any = functools.partial(dense, features=nuclei.shape[-1])
         x = _shrink(nuclei)
         pairs = _by_pair(layer("receiver")(x), layer("sender")(x))
-        messages = jnp.sum(jnp.tanh(pairs) * layer("edge")(edges), -2)
+        messages = jnp.sum(jnp.tanh(pairs) * edges.filters(x.shape[-1]), -2)
         nuclei += _shrink(in_groups(messages, _HEAD_WIDTH)).reshape(nuclei.shape)
         return layer("mlp", bias=True, activation=ops.tanh)(nuclei, residual=nuclei)
 
@@ -142,11 +151,11 @@ class _OrbitalLayer(nn.Module):
     """Zero stays zero and messages decay, so an orbital stays near the nucleus it starts on."""
 
     @nn.compact
-    def __call__(self, o: Array, nuclei: Array, edges: Array) -> Array:
+    def __call__(self, o: Array, nuclei: Array, edges: _Edges) -> Array:
         layer: Any = functools.partial(dense, features=o.shape[-1])
         x = _shrink_together(o)
         gates = _by_pair(layer("receiver_gate")(nuclei), layer("sender_gate")(nuclei))
-        filters = jax.nn.sigmoid(gates) * layer("edge")(edges)
+        filters = jax.nn.sigmoid(gates) * edges.filters(x.shape[-1])
         pairs = _by_pair(layer("receiver")(x), layer("sender")(x))
         messages = jnp.sum(jnp.tanh(pairs) * filters, -2)
         o += _shrink_together(in_groups(messages, _HEAD_WIDTH)).reshape(o.shape)

@@ -50,7 +50,7 @@ def save_joint_plot(
         energy_axes.plot(*_windows(steps, excess, np.mean), label=f"{i} {system.name}", **style)
         variance_axes.plot(*_windows(steps, variance, np.median), **style)
     energy_axes.axhline(0, color="black", linewidth=0.5)
-    energy_axes.set_yscale("symlog", linthresh=1)
+    energy_axes.set_yscale("symlog", linthresh=10)
     energy_axes.set(xlabel="training step", ylabel="energy above the final one (mHa)")
     variance_axes.set(xlabel="training step", ylabel="variance of the local energy (Ha²)")
     if any(np.any(history["variance"] > 0) for history in histories):
