@@ -141,5 +141,5 @@ def test_any_text_gives_molecules_or_one_clear_error(text):
     [{"ansatz__name": "psiformer"}, {"ansatz__name": "orbformer", "ansatz__single_molecule": True}],
 )
 def test_an_ansatz_that_cannot_transfer_is_refused(tmp_path, ansatz):
-    with pytest.raises(InputError, match=r"Only ansatz\.name=orbformer"):
+    with pytest.raises(InputError, match=r"names 2 molecules.*ansatz\.name=orbformer"):
         dry_run(tiny_config(tmp_path, system__molecule="H2,LiH", **ansatz))

@@ -30,8 +30,8 @@ MAX_YAML_KIB = 256
 MAX_MOLECULES = 1000
 
 _FOR_SEVERAL = (
-    "Only ansatz.name=orbformer, without ansatz.single_molecule, can train on several at once; "
-    "`nnvmc scan` takes any ansatz through them one by one."
+    "For several, run `nnvmc scan`, or `nnvmc train` with ansatz.name=orbformer and without "
+    "ansatz.single_molecule."
 )
 
 
