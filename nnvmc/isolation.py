@@ -4,6 +4,8 @@ XLA reads its flags once, an allocator never forgets its peak, and a bad flag en
 every measurement gets a process of its own. The caller never touches the device.
 """
 
+import contextlib
+import fcntl
 import importlib
 import json
 import logging
@@ -27,6 +29,8 @@ _log = logging.getLogger(__name__)
 
 Status = Literal["refused", "unknown_flag", "out_of_memory", "timeout", "crashed"]
 
+SHARING_THE_DEVICE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
 
 class WorkerError(RunError):
     def __init__(self, status: Status, message: str) -> None:
@@ -49,6 +53,16 @@ def cold_cache(folder: Path) -> dict[str, str]:
         "JAX_COMPILATION_CACHE_DIR": str(folder),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
+
+
+def take_turn(lock: str | None) -> None:
+    """Wait until no other worker that names the file `lock` uses the device.
+
+    The turn lasts as long as this process does, since it holds the device's memory until then.
+    """
+    if lock:
+        with contextlib.suppress(OSError):  # a file system without locks, of which the log has told
+            fcntl.flock(os.open(lock, os.O_CREAT | os.O_WRONLY), fcntl.LOCK_EX)
 
 
 def call(

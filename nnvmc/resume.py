@@ -26,7 +26,7 @@ _TRAINING = ("optimizer.", "pretrain.", "train.clip", "train.molecules", "train.
 # These do not alter a finished run's result. The molecule is compared as read, not as spelt.
 _NEUTRAL = (
     *("workdir", "init_from", "system.", "train.steps"),
-    *("checkpoint.", "memory.", "xla.", "kernels", "contract.", "scan."),
+    *("checkpoint.", "memory.", "xla.", "kernels", "contract.", "scan.", "what_if."),
 )
 
 

@@ -37,6 +37,17 @@ class Part(_Label):
     OTHER = enum.auto()  # outside the network's own pass, so also its replays for a Laplacian
 
 
+# The stages share no kernel. The five with letters make up the local energy.
+LOCAL_ENERGY_STAGES = {
+    Part.FEATURES: "A_features",
+    Part.INTERACTION: "B_interaction",
+    Part.ORBITALS: "C_orbitals",
+    Part.DETERMINANTS: "D_determinants",
+    Part.OTHER: "E_laplacian",
+}
+STAGES = ["sampling", *LOCAL_ENERGY_STAGES.values(), "gradient", "optimizer"]
+
+
 class Algorithm(_Label):
     """The family of work whose kernels do not show it."""
 

@@ -204,7 +204,7 @@ def test_a_joint_run_trains_with_every_component(
     names = {"sampler__name": sampler, "laplacian__name": laplacian, "optimizer__name": optimizer}
     sizes = {"sampler__walkers": 64, "train__steps": 800, "evaluate__steps": 200}
     sizes |= {"checkpoint__every": 1000, "ansatz__head_width": 8, "ansatz__orbital_width": 16}
-    rate = {"optimizer__learning_rate": 0.02}
+    rate = {"optimizer__learning_rate": 0.02} if optimizer == "adam" else {}
     result = train(config(tmp_path, **names, **sizes, **rate, precision=precision))
     assert not read_history(tmp_path / "train.csv")["skipped"].any()
     for own, gap in zip(result.systems, (0.05, 0.25, 0.01), strict=True):

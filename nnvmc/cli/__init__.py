@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import nnvmc
-from nnvmc.cli import audit, benchmark, contract, evaluate, profile, scan, sweep, train
+from nnvmc.cli import audit, benchmark, contract, evaluate, profile, scan, survey, sweep, train
 from nnvmc.cli.arguments import Parser, split_overrides
 from nnvmc.cli.failure import exit_status, report
 from nnvmc.errors import InputError, RunError
@@ -17,6 +17,7 @@ _COMMANDS = {
     "scan": scan,
     "profile": profile,
     "sweep": sweep,
+    "survey": survey,
     "benchmark": benchmark,
     "contract": contract,
 }

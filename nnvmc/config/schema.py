@@ -91,6 +91,19 @@ class ScanSettings:
     reference: Natural | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class WhatIfSettings:
+    """The assumptions of `nnvmc.profiling.projection`. Rates are relative to the real device's."""
+
+    overlap: Annotated[float, Bound("between 0 and 1", lambda x: 0 <= x <= 1)] = 0.0
+    pim_bandwidth: Positive = 4.0
+    pim_compute: Positive = 0.2
+    pim_intensity: Positive = 2.0  # operations per byte
+    link_bandwidth: Positive = 0.15
+    mode_gain: Annotated[float, Bound("at least 1", lambda x: x >= 1)] = 2.0
+    switch_us: Annotated[float, Bound("at least 0", lambda x: x >= 0)] = 10.0
+
+
 SECTIONS: dict[str, type] = {
     "system": SystemSettings,
     "pretrain": PretrainSettings,
@@ -101,6 +114,7 @@ SECTIONS: dict[str, type] = {
     "xla": XlaSettings,
     "contract": ContractSettings,
     "scan": ScanSettings,
+    "what_if": WhatIfSettings,
 }
 
 
@@ -119,6 +133,7 @@ class Settings:
     xla: XlaSettings
     contract: ContractSettings
     scan: ScanSettings
+    what_if: WhatIfSettings
     ansatz: Any
     sampler: Any
     laplacian: Any

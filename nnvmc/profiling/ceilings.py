@@ -12,10 +12,12 @@ from nnvmc import xla
 from nnvmc.precision import dtype_of
 
 _REPEATS = 5
+_TERMS = 256
+_TINY_KERNELS = 256
 
 
 def measure_ceilings(mode: str) -> dict[str, float]:
-    """The best rates of a large square product, and of a pass over an array that no cache holds.
+    """The best rates of a product, other arithmetic and memory, and the time of a tiny kernel.
 
     The product is the fastest that `mode` uses: on a GPU, one in 16 bits or in TF32 if it has any.
     """
@@ -27,11 +29,27 @@ def measure_ceilings(mode: str) -> dict[str, float]:
     matrix = jnp.sin(jnp.arange(side**2, dtype=dtype) ** 2).reshape(side, side) / side**0.5
     matrix = matrix.astype(kind)
     vector = jnp.ones(length, dtype)
-    size = vector.nbytes
+    size, part = vector.nbytes, jnp.full(length // 64, 0.5, dtype)
     return {
         "flops_per_s": 2 * side**3 / _best_seconds(product, chain, matrix.copy(), matrix),
+        "vector_flops_per_s": 2 * _TERMS * part.size / _best_seconds(_polynomial, chain, part),
         "bytes_per_s": 2 * size / _best_seconds(jnp.negative, chain, vector),
+        "launch_s": _best_seconds(_tiny_kernels, chain, jnp.ones(32, dtype)) / _TINY_KERNELS,
     }
+
+
+def _polynomial(x: Array) -> Array:
+    """One kernel of multiply-adds. It keeps 1/2 at 1/2, however often it is applied."""
+    y = x
+    for _ in range(_TERMS):
+        y = y * x + 0.25
+    return y
+
+
+def _tiny_kernels(x: Array) -> Array:
+    for _ in range(_TINY_KERNELS):
+        x = jax.lax.optimization_barrier(-x)
+    return x
 
 
 def _best_seconds(operation: Any, chain: int, x: Array, *constants: Array) -> float:

@@ -12,7 +12,7 @@ from nnvmc.profiling import costs
 from nnvmc.profiling.costs import Declared, Family
 from nnvmc.profiling.hlo import Computation, Instruction, Module
 from nnvmc.profiling.trace import Launch
-from nnvmc.stages import Part, Phase, locate
+from nnvmc.stages import LOCAL_ENERGY_STAGES, Part, Phase, locate
 
 _Key = tuple[str, str]  # module, instruction
 
@@ -38,19 +38,27 @@ class Sample:
 class Kernel:
     """One instruction's totals over a step. A library call may launch several device kernels."""
 
+    program: str
     name: str
     launches: int
+    turns: tuple[int, ...]  # the places of its launches among those of the step
     ms: float
     longest: Sample
     # The defaults describe a transfer between programs, as under `memory.offload=disk`.
     source: str = "outside the compiled step"  # else where it came from in Python
     shape: str = ""  # of its first result
     family: Family = Family.DATA_MOVEMENT
+    work: Family = Family.DATA_MOVEMENT  # its family, were it not part of a labelled algorithm
+    runs: int = 1
     phase: Phase = Phase.OPTIMIZER
     part: Part = Part.OTHER
     flops: float = 0
     bytes: int = 0
     counted: bool = True  # False if `flops` leaves out a custom kernel that declares no count
+
+    @property
+    def stage(self) -> str:
+        return LOCAL_ENERGY_STAGES[self.part] if self.phase == Phase.LOCAL_ENERGY else self.phase
 
 
 class _Site(NamedTuple):
@@ -87,7 +95,7 @@ def kernel_table(
         longest = max(members, key=shares.__getitem__)
         ms, main = sum(shares[i] for i in members) / 1e6, launches[longest]
         sample = Sample(main.kernel, main.grid, main.end - main.start)
-        kernel = Kernel(key[1], len(members), ms, sample)
+        kernel = Kernel(*key, len(members), tuple(members), ms, sample)
         if key in sites:
             counts = collections.Counter(launches[i].kernel for i in members)
             kernel = _describe(kernel, sites[key], min(counts.values()), key in loops, declared)
@@ -108,11 +116,13 @@ def _describe(kernel: Kernel, site: _Site, seen: int, is_loop: bool, declared: D
     phase, part = locate(origin.op_name)
     kernel = dataclasses.replace(kernel, phase=phase or Phase.OPTIMIZER, part=part)
     if is_loop:
-        return dataclasses.replace(kernel, family=Family.CONTROL)
+        return dataclasses.replace(kernel, family=Family.CONTROL, work=Family.CONTROL)
     return dataclasses.replace(
         kernel,
         shape=str(instruction.shape),
         family=costs.family(instruction, origin.op_name),
+        work=costs.family(instruction, ""),
+        runs=runs or seen,
         flops=(runs or seen) * costs.flops(instruction, declared),
         bytes=(runs or seen) * costs.bytes_moved(instruction),
         counted=not costs.is_uncounted(instruction, declared),

@@ -34,9 +34,9 @@ def find_ncu() -> str:
 
 
 def add_counters(
-    ncu: str, kernels: list[dict], config: dict[str, Any], environment: dict[str, str], folder: Path
+    ncu: str, kernels: list[dict], step: dict[str, Any], environment: dict[str, str], folder: Path
 ) -> None:
-    """Run one step under `ncu`, and add `COUNTERS` to `kernels`. A failure is only a warning."""
+    """Add `COUNTERS` to `kernels`, from `run_one_step(**step)`. A failure is only a warning."""
     kernels = [kernel for kernel in kernels if kernel["longest"]["grid"]]
     if not kernels:
         _log.warning("Nsight Compute was not run, because the step has no CUDA kernels.")
@@ -51,10 +51,10 @@ def add_counters(
         *("--filter-mode=per-launch-config", "--launch-count=1"),
     ]
     # ncu saves and restores all allocated memory around each pass over a kernel.
-    environment = environment | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "LC_NUMERIC": "C"}
+    environment = environment | isolation.SHARING_THE_DEVICE | {"LC_NUMERIC": "C"}
     problems = []
     try:
-        isolation.call(run_one_step, {"config": config}, environment, launcher=launcher)
+        isolation.call(run_one_step, step, environment, launcher=launcher)
     except isolation.WorkerError as error:
         problems.append(str(error))
     text = log.read_text(errors="replace") if log.exists() else ""

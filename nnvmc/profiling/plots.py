@@ -8,7 +8,7 @@ from nnvmc.profiling.costs import Family
 from nnvmc.profiling.tables import Report, label
 from nnvmc.report.units import format_bytes
 
-_COLOURS = {str(family): f"C{i}" for i, family in enumerate(Family)}
+COLOURS = {str(family): f"C{i}" for i, family in enumerate(Family)}
 
 
 def _axes(height: float) -> Any:
@@ -27,7 +27,7 @@ def stages_by_family(report: Report) -> Any:
     left = np.zeros(len(stages))
     for family, ms in times.items():
         if ms.any():
-            axes.barh(list(map(label, stages)), ms, left=left, color=_COLOURS[family], label=family)
+            axes.barh(list(map(label, stages)), ms, left=left, color=COLOURS[family], label=family)
         left = left + ms
     for row, total in enumerate(left):
         axes.annotate(f" {total:.3g}", (total, row), va="center")
@@ -40,7 +40,6 @@ def stages_by_family(report: Report) -> Any:
 def roofline(report: Report) -> Any:
     """Kernels as discs whose area is their time, and stages as lettered diamonds."""
     axes, step_ms = _axes(5), report["step_ms"]
-    peak, bandwidth = (report["ceilings"][key] / 1e9 for key in ("flops_per_s", "bytes_per_s"))
 
     def visible(totals: dict[str, Any]) -> bool:
         return totals["intensity"] > 0.02 and totals["ms"] > 5e-4 * step_ms
@@ -51,7 +50,7 @@ def roofline(report: Report) -> Any:
     for family in report["families"]:
         if own := [k for k in report["kernels"] if k["family"] == family and visible(k)]:
             areas = [6 + 6000 * kernel["ms"] / step_ms for kernel in own]
-            style = {"color": _COLOURS[family], "linewidth": 0, "alpha": 0.5}
+            style = {"color": COLOURS[family], "linewidth": 0, "alpha": 0.5}
             axes.scatter(*zip(*map(point, own), strict=True), areas, **style)
             axes.scatter([], [], 60, label=family, **style)
     for stage, totals in report["stages"].items():
@@ -62,14 +61,20 @@ def roofline(report: Report) -> Any:
             name, glyph = label(stage).removeprefix(f"{letter} "), rf"$\mathrm{{{letter}}}$"
             axes.scatter([], [], 40, "black", marker=glyph, linewidth=0, label=name)
 
+    draw_roof(axes, report["ceilings"])
+    axes.figure.legend(loc="outside right upper", frameon=False)
+    return axes.figure
+
+
+def draw_roof(axes: Any, ceilings: dict[str, float]) -> None:
+    """Over all that the axes show already."""
+    peak, bandwidth = (ceilings[key] / 1e9 for key in ("flops_per_s", "bytes_per_s"))
     axes.set(xscale="log", yscale="log", xlabel="operations per byte", ylabel="GFLOP/s")
     ridge, (low, high) = peak / bandwidth, axes.get_xlim()
     corners = np.array([min(low, ridge / 10), ridge, max(high, 3 * ridge)])
     axes.plot(corners, np.minimum(peak, corners * bandwidth), "black", label="measured ceilings")
     axes.set_xlim(corners[0], corners[-1])
     axes.grid(alpha=0.2)
-    axes.figure.legend(loc="outside right upper", frameon=False)
-    return axes.figure
 
 
 def memory(report: Report) -> Any:

@@ -12,6 +12,7 @@ from nnvmc.build import Problem
 from nnvmc.errors import InputError
 from nnvmc.profiling import nsight, tables, worker
 from nnvmc.profiling.page import render_page
+from nnvmc.profiling.projection import what_if
 from nnvmc.report.messages import reporting
 from nnvmc.storage.files import atomic_write, write_json
 
@@ -32,8 +33,16 @@ def profile(cfg: ConfigDict, steps: int = 20, ncu: bool = False) -> dict[str, An
         isolation.check_importable(problem.settings.config)
         ncu_program, workdir = nsight.find_ncu() if ncu else None, problem.workdir
         with workdir.locked(), tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
-            report = _measure(problem.settings.config, steps, ncu_program, Path(folder))
-            report["warnings"] = list(warnings)
+            _log.info("Compiling, timing and tracing the training step.")
+            try:
+                report = measure_profile(problem.settings.config, steps, ncu_program, Path(folder))
+            except isolation.WorkerError as error:
+                if error.status in ("refused", "unknown_flag"):
+                    raise InputError(str(error)) from None
+                raise
+            for doubt in doubts(report):
+                _log.warning("%s", doubt)
+            report |= {"what_if": what_if(report), "warnings": list(warnings)}
             write_json(workdir.profile, report)
             with atomic_write(workdir.profile_trace) as file:
                 file.write(Path(folder, "trace").read_bytes())
@@ -46,33 +55,34 @@ def profile(cfg: ConfigDict, steps: int = 20, ncu: bool = False) -> dict[str, An
     return report
 
 
-def _measure(config: dict[str, Any], steps: int, ncu: str | None, folder: Path) -> dict[str, Any]:
+def measure_profile(
+    config: dict[str, Any], steps: int, ncu: str | None, folder: Path, turn: str | None = None
+) -> dict[str, Any]:
+    """The measured part of a profile. Workers that share the device name one file as `turn`."""
     # A cached program would carry the labels of whatever code first compiled it. A cache of our
     # own also lets Nsight Compute see the very same kernels, even where XLA autotunes.
-    cached = config | {"xla": config["xla"] | {"cache": True}}
+    step = {"config": config | {"xla": config["xla"] | {"cache": True}}, "turn": turn}
     environment = isolation.cold_cache(folder / "cache")
-    _log.info("Compiling, timing and tracing the training step.")
-    arguments = {"config": cached, "n_steps": steps, "folder": str(folder)}
-    try:
-        report = isolation.call(worker.measure, arguments, environment)
-    except isolation.WorkerError as error:
-        if error.status in ("refused", "unknown_flag"):
-            raise InputError(str(error)) from None
-        raise
+    environment |= isolation.SHARING_THE_DEVICE if turn else {}
+    arguments = step | {"n_steps": steps, "folder": str(folder)}
+    report = isolation.call(worker.measure, arguments, environment)
+    if ncu:
+        _log.info("Reading the hot kernels' counters with Nsight Compute.")
+        nsight.add_counters(ncu, report["kernels"][: tables.HOT], step, environment, folder)
+    return {"config": config} | report
 
+
+def doubts(report: dict[str, Any]) -> list[str]:
+    found = []
     if uncounted := [kernel["name"] for kernel in report["kernels"] if not kernel["counted"]]:
-        _log.warning(
+        found.append(
             "The operations of these custom kernels are left out, though not their time or bytes: "
-            "%s. Give a Pallas kernel a name and a cost_estimate.",
-            ", ".join(uncounted[:5]),
+            f"{', '.join(uncounted[:5])}. Give a Pallas kernel a name and a cost_estimate."
         )
     if abs((share := report["total"]["ms"] / report["step_ms"]) - 1) > _TOLERATED_GAP:
         cause = "The device idles between launches" if share < 1 else "Tracing slowed them"
-        _log.warning(
-            "The kernels add up to %.0f%% of the untraced step. %s, or the machine's load changed.",
-            *(100 * share, cause),
+        found.append(
+            f"The kernels add up to {share:.0%} of the untraced step. {cause}, or the machine's "
+            "load changed."
         )
-    if ncu:
-        _log.info("Reading the hot kernels' counters with Nsight Compute.")
-        nsight.add_counters(ncu, report["kernels"][: tables.HOT], cached, environment, folder)
-    return {"config": config} | report
+    return found

@@ -3,11 +3,17 @@
 from typing import Any
 
 from nnvmc.profiling.nsight import COUNTERS
-from nnvmc.profiling.summary import LOCAL_ENERGY_STAGES
 from nnvmc.report.table import Table
 from nnvmc.report.units import format_bytes, with_prefix
+from nnvmc.stages import LOCAL_ENERGY_STAGES
 
 HOT = 10
+PROJECTIONS = {
+    "pim": "PIM by kernel",
+    "gpu_and_pim": "PIM by stage",
+    "reconfigurable": "reconfigurable",
+    "free_attention": "free attention",
+}
 
 Report = dict[str, Any]
 
@@ -17,7 +23,8 @@ _COLUMNS = ["ms", "of step", "launches", "operations", "bytes", "op/byte", "of r
 def as_text(report: Report) -> str:
     tables = stages(report), families(report), hot_spots(report, HOT, brief=True)
     parts = [f"{title(report)}\n{headline(report)}", *(table.as_text() for table in tables)]
-    return "\n\n".join([*parts, f"{ceilings(report)}\n{memory(report)}"])
+    parts.append(f"{ceilings(report)}\n{memory(report)}")
+    return "\n\n".join([*parts, f"{projections(report).as_text()}\n{prediction(report)}"])
 
 
 def title(report: Report) -> str:
@@ -51,6 +58,42 @@ def memory(report: Report) -> str:
         f"{size['temporary_bytes']}, parameters {size['params_bytes']}, optimiser "
         f"{size['optimizer_bytes']}."
     )
+
+
+def prediction(report: Report) -> str:
+    ms, error = (report["what_if"][key] for key in ("predicted_ms", "prediction_error"))
+    return (
+        f"From this device's ceilings alone, the model predicts {ms:.1f} ms, which is "
+        f"{abs(error):.0%} {'above' if error > 0 else 'below'} the measured step."
+    )
+
+
+def projections(report: Report) -> Table:
+    found = report["what_if"]["projections"]
+    moved, sent = (found["gpu_and_pim"][key] for key in ("stages_on_pim", "transferred_bytes"))
+    placed = f"moves {', '.join(x[0] if '_' in x else label(x) for x in moved)}"
+    notes = {
+        "pim": f"moves {found['pim']['share_moved']:.0%} of the time",
+        "gpu_and_pim": f"{placed}; sends {format_bytes(sent)}" if moved else "no stage gains",
+    }
+    rows = [
+        [PROJECTIONS[name], notes.get(name, ""), f"{x['step_ms']:.1f}", f"{x['speedup']:.2f}x"]
+        for name, x in found.items()
+    ]
+    return Table(["what if (a projection)", "", "ms", "gain"], rows, 2)
+
+
+def assumptions_in_words(assumptions: dict[str, float]) -> str:
+    return (
+        "Processing in memory (PIM) has {pim_bandwidth:g} times this device's bandwidth, and "
+        "{pim_compute:g} times its arithmetic outside products. By kernel, it takes those below "
+        "{pim_intensity:g} op/byte, with no transfers. By stage, it takes the whole stages that "
+        "gain most, over a link with {link_bandwidth:g} times the bandwidth. The reconfigurable "
+        "accelerator can trade arithmetic for bandwidth, or the reverse, by a factor of "
+        "{mode_gain:g}, and a switch takes {switch_us:g} µs. Free attention takes no time, which "
+        "bounds any faster one. The overlap of arithmetic and memory is {overlap:g}. The config's "
+        "what_if keys set these."
+    ).format_map(assumptions)
 
 
 def label(name: str) -> str:

@@ -7,12 +7,13 @@ from typing import Any
 
 import jax
 
-from nnvmc import memory, parallel
+from nnvmc import isolation, memory, parallel
 from nnvmc.build import Problem
 from nnvmc.errors import RunError
 from nnvmc.offload import TrainingLoop
 from nnvmc.profiling import hlo, trace
 from nnvmc.profiling.ceilings import measure_ceilings
+from nnvmc.profiling.flows import flows
 from nnvmc.profiling.kernels import kernel_table
 from nnvmc.profiling.pallas import declared_flops
 from nnvmc.profiling.summary import summarise
@@ -23,17 +24,20 @@ from nnvmc.timing import Rig
 _TRACED_STEPS = 5
 
 
-def measure(config: dict[str, Any], n_steps: int, folder: str) -> dict[str, Any]:
+def measure(config: dict[str, Any], n_steps: int, folder: str, turn: str | None) -> dict[str, Any]:
     """The content of `profile.json`. The trace for Perfetto is left as `folder/trace`."""
     problem = Problem.from_config(config)
     with problem.activated():
-        state = problem.fresh_state()
         rig = Rig.compile(problem)
+        training, traceable = rig.loop, _without_graphs(rig.loop)
+        state = problem.fresh_state()
+        jaxpr = jax.make_jaxpr(problem.vmc.train_step)(problem.state_shapes, problem.system)
+        modules = [hlo.parse(program.as_text() or "") for program in traceable.programs]
+        isolation.take_turn(turn)
         memory.reset_host_peak()
         rig.start(state)
         times = rig.queued_ms(-(-n_steps // 2))
         peak_bytes = memory.peak_bytes()
-        training, traceable = rig.loop, _without_graphs(rig.loop)
         rig.loop = traceable
         rig.step()
         raw_trace, for_perfetto = trace.record(rig.step, _TRACED_STEPS, Path(folder))
@@ -41,7 +45,6 @@ def measure(config: dict[str, Any], n_steps: int, folder: str) -> dict[str, Any]
         # Timing on both sides of the trace evens out a machine whose speed drifts.
         times += rig.queued_ms(n_steps // 2) if n_steps > 1 else []
         ceilings = measure_ceilings(problem.mode)
-        jaxpr = jax.make_jaxpr(problem.vmc.train_step)(problem.state_shapes, problem.system)
 
     for_perfetto.replace(Path(folder, "trace"))
     launches = trace.typical_step(raw_trace)
@@ -50,9 +53,11 @@ def measure(config: dict[str, Any], n_steps: int, folder: str) -> dict[str, Any]
             "JAX's profiler recorded no kernels. On a GPU it needs NVIDIA's CUPTI library, and no "
             "other profiler may be running."
         )
-    modules = [hlo.parse(program.as_text() or "") for program in traceable.programs]
+    kernels = kernel_table(modules, launches, declared_flops(jaxpr.jaxpr))
     return {
         "molecule": display_name(problem.molecule),
+        "electrons": problem.system.n_electrons,
+        "fused": problem.vmc.precision.fused,
         "laplacian": type(problem.vmc.laplacian).__name__.lower(),
         "precision": problem.mode,
         "device": parallel.device_name(),
@@ -61,15 +66,18 @@ def measure(config: dict[str, Any], n_steps: int, folder: str) -> dict[str, Any]
         "memory": {"peak_bytes": peak_bytes} | dataclasses.asdict(rig.footprint),
         "ceilings": ceilings,
         "versions": package_versions(),
-    } | summarise(kernel_table(modules, launches, declared_flops(jaxpr.jaxpr)))
+        "flows": flows(modules, kernels),
+    } | summarise(kernels)
 
 
-def run_one_step(config: dict[str, Any]) -> None:
+def run_one_step(config: dict[str, Any], turn: str | None) -> None:
     problem = Problem.from_config(config)
     with problem.activated():
         rig = Rig.compile(problem)
         rig.loop = _without_graphs(rig.loop)
-        rig.start(problem.fresh_state())
+        state = problem.fresh_state()
+        isolation.take_turn(turn)
+        rig.start(state)
         rig.step()
 
 

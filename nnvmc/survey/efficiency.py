@@ -1,0 +1,51 @@
+"""The error bar that a way of computing reaches in a fixed time. Each function has a process."""
+
+import dataclasses
+import sys
+import time
+from typing import Any
+
+from nnvmc import isolation
+from nnvmc.config.schema import resolve
+from nnvmc.stored_run import equilibrated_state, open_run
+from nnvmc.tally import Tally
+from nnvmc.train import train
+
+_WARM_UP_STEPS = 2
+
+
+def prepare(config: Any) -> None:
+    """Train the wave function, or find it finished."""
+    train(config)
+
+
+def error_in_fixed_time(
+    config: dict[str, Any], trained: str, seconds: float, turn: str | None
+) -> dict[str, Any]:
+    """Sample and measure the wave function in `trained` for `seconds`, in the way of `config`.
+
+    An estimator keeps its noise here, unlike in a run's own evaluation.
+    """
+    problem, checkpoint = open_run(trained, allow_import=True)
+    problem = dataclasses.replace(problem, settings=resolve(config))
+    n_walkers, seed = problem.settings.sampler.walkers, problem.settings.run.seed
+    with problem.activated():
+        shapes = problem.state_shapes._replace(opt_state=None)
+        stepper = problem.stepper(problem.vmc.evaluate_step, shapes)
+        isolation.take_turn(turn)
+        state = equilibrated_state(problem, checkpoint, n_walkers, seed)
+        state, tally = stepper.run(state, _WARM_UP_STEPS, list.clear), Tally(n_walkers)
+
+        def consume(outputs: list[Any]) -> None:
+            for energies in outputs:
+                tally.add(energies)
+
+        start = time.perf_counter()
+        stepper.run(state, sys.maxsize, consume, lambda: time.perf_counter() - start > seconds)
+        elapsed = time.perf_counter() - start
+    estimate = tally.estimate()
+    return dataclasses.asdict(estimate) | {
+        "error": estimate.error * (elapsed / seconds) ** 0.5,  # the queued steps ran over
+        "seconds": seconds,
+        "step_ms": 1e3 * elapsed / len(tally.step_means),
+    }

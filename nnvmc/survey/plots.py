@@ -1,0 +1,100 @@
+"""A survey's plots."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnvmc.profiling.costs import Family
+from nnvmc.profiling.plots import COLOURS, draw_roof
+from nnvmc.profiling.tables import Report, label
+from nnvmc.stages import STAGES
+from nnvmc.survey.grid import PATHS, Cell
+from nnvmc.survey.rows import Row, distinct
+
+
+def _panels(n_rows: int, n_columns: int, size: tuple[float, float], **sharing: Any) -> Any:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=size, layout="constrained")
+    panels = figure.subplots(n_rows, n_columns, squeeze=False, **sharing)
+    for axes in panels.flat:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _legend(figure: Any) -> None:
+    """One entry for each label, which may be a user's text."""
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    handles = {name: handle for panel in pairs for handle, name in panel}
+    legend = figure.legend(handles.values(), handles, loc="outside right upper", frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
+def scaling(rows: Sequence[Row]) -> Any:
+    ansatze, sizes = distinct(rows, "ansatz"), sorted({row["electrons"] for row in rows})
+    figure, panels = _panels(
+        2, len(ansatze), (2.5 + 2.3 * len(ansatze), 6), sharex=True, sharey="row"
+    )
+    figures = {"step, ms": ("step_ms", 1), "peak memory, GB": ("peak_bytes", 1e9)}
+    for line, (name, (key, unit)) in zip(panels, figures.items(), strict=True):
+        for axes, ansatz in zip(line, ansatze, strict=True):
+            for colour, path in enumerate(PATHS):
+                if own := [x for x in rows if (x["ansatz"], x["path"]) == (ansatz, path)]:
+                    points = [x["electrons"] for x in own], [x[key] / unit for x in own]
+                    axes.loglog(*points, "o-", color=f"C{colour}", markersize=4, label=path)
+            axes.set_xticks(sizes, map(str, sizes))
+            axes.set_xticks([], minor=True)
+            axes.grid(alpha=0.2)
+        line[0].set_ylabel(name)
+    for top, bottom, ansatz in zip(*panels, ansatze, strict=True):
+        top.set_title(ansatz, parse_math=False)
+        bottom.set_xlabel("electrons")
+    _legend(figure)
+    return figure
+
+
+def family_shares(profiles: Mapping[Cell, Report]) -> Any:
+    figure, [[axes]] = _panels(1, 1, (10, max(2.8, 1 + 0.3 * len(profiles))))
+    left = np.zeros(len(profiles))
+    for family in Family:
+        shares = [x["families"][family]["ms"] / x["total"]["ms"] for x in profiles.values()]
+        if any(shares):
+            bars = range(len(profiles)), 100 * np.array(shares)
+            axes.barh(*bars, left=100 * left, color=COLOURS[family], label=family)
+        left += shares
+    names = [f"{cell.ansatz}, {cell.path}: {x['step_ms']:.1f} ms" for cell, x in profiles.items()]
+    axes.set_yticks(range(len(names)), names, parse_math=False)
+    axes.set(xlabel="share of the kernels' time, %", xlim=(0, 100), ylim=(len(names) - 0.5, -0.5))
+    _legend(figure)
+    return figure
+
+
+def rooflines(profiles: Mapping[Cell, Report]) -> Any:
+    """A panel for each path. A stage is a lettered disc, which grows with its share of the step."""
+    paths = [path for path in PATHS if any(cell.path == path for cell in profiles)]
+    ansatze, columns = list(dict.fromkeys(cell.ansatz for cell in profiles)), min(2, len(paths))
+    grid = -(-len(paths) // columns), columns
+    figure, panels = _panels(*grid, (3 + 4 * grid[1], 4 * grid[0]), sharex=True, sharey=True)
+    roofs = {}
+    for cell, profile in profiles.items():
+        axes, colour = panels.flat[paths.index(cell.path)], f"C{ansatze.index(cell.ansatz)}"
+        style = {"color": colour, "alpha": 0.45, "linewidth": 0}
+        axes.scatter([], [], 60, label=cell.ansatz, **style)
+        for stage, totals in profile["stages"].items():
+            if (share := totals["ms"] / profile["total"]["ms"]) > 0.01 and totals["flops"]:
+                point = totals["intensity"], totals["flops"] / totals["ms"] / 1e6
+                axes.scatter(*point, 90 + 900 * share, **style)
+                axes.annotate(stage[0], point, ha="center", va="center", fontsize=8)
+        axes.set(title=cell.path, xscale="log", yscale="log")
+        roofs[axes] = profile["ceilings"]
+    for axes, ceilings in roofs.items():
+        draw_roof(axes, ceilings)
+    for stage in STAGES:
+        name = f"{stage[0]}: {label(stage).removeprefix(f'{stage[0]} ')}"
+        panels.flat[-1].plot([], [], " ", label=name)
+    for axes in panels.flat:
+        axes.label_outer()
+    _legend(figure)
+    return figure
