@@ -58,6 +58,10 @@ def test_a_dry_run_prints_json_and_neither_compiles_nor_writes(tmp_path):
         ["benchmark", "--packing=mixed_sizes", "--rows=small:H"],
         ["benchmark", "--packing=lih_orbformer"],
         ["scan", "--config=lih_ferminet"],
+        ["survey", "--config=survey", "--paths=jvp,folx"],
+        ["survey", "--config=survey", "--molecules=LiH,Xx"],
+        ["survey", "--config=survey", "--ansatze=fermi"],
+        ["survey", "--config=survey", "--seconds=nan"],
         ["benchmark", "--json=absent/rows.json"],
     ],
     ids=" ".join,
@@ -72,7 +76,9 @@ def test_refused_input_gives_one_line_and_status_2(arguments, capsys, tmp_path, 
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate", "scan", "profile", "sweep", "benchmark"])
+@pytest.mark.parametrize(
+    "command", ["train", "evaluate", "scan", "profile", "sweep", "survey", "benchmark"]
+)
 def test_help_is_short_and_imports_no_jax(command):
     done = python("-X", "importtime", "-m", "nnvmc", command, "--help")
     assert done.returncode == 0

@@ -50,6 +50,8 @@ def test_a_profile_covers_every_stage_and_counts_each_kernel_once(report):
             assert total == pytest.approx(sum(kernel[figure] for kernel in report["kernels"]))
     assert all(kernel["counted"] for kernel in report["kernels"])
     assert not any(kernel["source"].startswith("outside") for kernel in report["kernels"])
+    turns = sorted(turn for kernel in report["kernels"] for turn in kernel["turns"])
+    assert turns == list(range(report["total"]["launches"]))
     assert report["memory"]["estimate_bytes"] > report["memory"]["temporary_bytes"] > 0
 
 
@@ -67,6 +69,8 @@ def test_matrix_products_have_their_closed_form(report):
     head = n * w * DETERMINANTS * n
     assert products("sampling") == (MOVES + 1) * (first + second + pairs + head)
     assert products("C_orbitals") == (3 * n + 2) * head  # a value, 3N tangents, a Laplacian
+    sent = [x for x in report["flows"] if (x["from"], *x["to"]) == ("B_interaction", "C_orbitals")]
+    assert [x["bytes"] for x in sent] == [4 * WALKERS * (3 * n + 2) * n * w]
 
 
 @shares_profile

@@ -67,6 +67,7 @@ def what_if(report: Report, **assumptions: float) -> dict[str, Any]:
         _Machine(rate, rate, assumed.pim_bandwidth * device.bytes_per_s, device.launch_s)
     )
     is_light = np.array([k["flops"] < assumed.pim_intensity * k["bytes"] for k in kernels])
+    is_light &= on_pim < measured
     link = assumed.link_bandwidth * device.bytes_per_s
     placed_ms, placement = _best_placement(report, measured, on_pim, link)
     modes = [times_on(device.traded(assumed.mode_gain**power)) for power in (-1, 0, 1)]

@@ -87,12 +87,12 @@ def assumptions_in_words(assumptions: dict[str, float]) -> str:
     return (
         "Processing in memory (PIM) has {pim_bandwidth:g} times this device's bandwidth, and "
         "{pim_compute:g} times its arithmetic outside products. By kernel, it takes those below "
-        "{pim_intensity:g} op/byte, with no transfers. By stage, it takes the whole stages that "
-        "gain most, over a link with {link_bandwidth:g} times the bandwidth. The reconfigurable "
-        "accelerator can trade arithmetic for bandwidth, or the reverse, by a factor of "
-        "{mode_gain:g}, and a switch takes {switch_us:g} µs. Free attention takes no time, which "
-        "bounds any faster one. The overlap of arithmetic and memory is {overlap:g}. The config's "
-        "what_if keys set these."
+        "{pim_intensity:g} op/byte that gain, with no transfers. By stage, it takes the whole "
+        "stages that gain most, over a link with {link_bandwidth:g} times the bandwidth. The "
+        "reconfigurable accelerator can trade arithmetic for bandwidth, or the reverse, by a "
+        "factor of {mode_gain:g}, and a switch takes {switch_us:g} µs. Free attention takes no "
+        "time, which bounds any faster one. The overlap of arithmetic and memory is {overlap:g}. "
+        "The config's what_if keys set these."
     ).format_map(assumptions)
 
 
