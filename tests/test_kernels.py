@@ -26,6 +26,7 @@ from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
 from nnvmc.build import Problem
 from nnvmc.chunking import Chunking
+from nnvmc.joint.step import BatchVmc
 from nnvmc.kernels.launch import Tiling
 from nnvmc.laplacian.forward import Forward
 from nnvmc.ops import elimination, fusion
@@ -41,6 +42,8 @@ from nnvmc.ops.orbitals import orbital_matrices
 from nnvmc.optim.inverses import invert_all
 from nnvmc.precision import Precision
 from nnvmc.step import Vmc
+from nnvmc.systems.padding import Shape
+from nnvmc.systems.reading import SystemSettings
 from nnvmc.types import System
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
@@ -134,6 +137,30 @@ def test_dense_layers_in_sampling_and_with_another_activation():
     arrays = [Random(x[0]) for x in DENSE_CASES["all parts"]]
     for activation in (ops.tanh, ops.pointwise(jax.nn.silu), None):
         compare(dense_layer(35, 70, activation), MIXED.sampling, arrays, [HALF], "dense")
+
+
+@pytest.mark.parametrize("support", [DENSE, None], ids=["jets", "sampling"])
+def test_each_molecules_own_weights_take_one_launch(support):
+    rng, op = np.random.default_rng(0), DenseOp(None, 1.0, lambda y: y, slice(1, 4))
+    weights, bias = np.float16(rng.normal(size=(2, 9, 40))), np.float32(rng.normal(size=(2, 40)))
+    arrays = jax.tree.map(
+        lambda *x: np.stack(x), *(Random((N, 9), support).arrays(rng) for _ in "ab")
+    )
+
+    def batch(precision):
+        def layer(weights, bias, arrays):
+            with (precision.forward_laplacian if support else precision.sampling).scope():
+                return fusion.parts(
+                    op(weights, bias, [fusion.assemble(arrays, support)], None, None)
+                )
+
+        return jax.jit(jax.vmap(jax.vmap(layer, (None, None, 0))))
+
+    text = str(batch(MIXED).trace(weights, bias, arrays).jaxpr)
+    assert "nnvmc.kernels.dense" in text and "scan" not in text
+    ours, twins = (batch(x)(weights, bias, arrays) for x in (MIXED, Precision("mixed")))
+    for x, y in zip(ours, twins, strict=True):
+        np.testing.assert_allclose(x, y, atol=HALF * np.abs(y).max())
 
 
 def test_the_tangents_of_input_features_are_not_rounded():
@@ -333,6 +360,21 @@ def test_a_fused_model_has_the_energies_of_float64_on_the_same_rounded_weights(n
         wide = in_type(np.float64, (rounded, *arguments[1:]))
         expected = jax.jit(vmc_of(name, reference).local_energies)(KEY, *wide)
     np.testing.assert_allclose(ours, expected, rtol=5e-3, atol=0.02)
+
+
+@pytest.mark.slow
+def test_a_fused_batch_of_padded_molecules_has_each_ones_own_energies():
+    molecules, shape = [SystemSettings(x).read() for x in ("H2", "Li")], Shape(2, 1, 2)
+    own = [in_type(np.float32, (x.system(float), positions(x.system(float), 3))) for x in molecules]
+    params = in_type(np.float32, random_params(ORBFORMER, own[0][0]))
+    batch = jax.tree.map(lambda *x: np.stack(x), *(shape.system(x, np.float32) for x in molecules))
+    r = np.stack([shape.pad(x, r) for x, (_, r) in zip(molecules, own, strict=True)], 1)
+    fused = BatchVmc(ORBFORMER, None, Forward(), None, precision=MIXED)
+    ours = jax.jit(fused.local_energies)(
+        KEY, params, dataclasses.replace(batch, share=np.ones(2)), r
+    )
+    alone = jax.jit(vmc_of("orbformer", Precision(rounded=True)).local_energies)
+    np.testing.assert_allclose(ours.T, [alone(KEY, params, *x) for x in own], rtol=5e-3, atol=0.02)
 
 
 def test_autodiff_and_ensembles_work_through_kernels():

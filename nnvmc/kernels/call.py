@@ -26,6 +26,8 @@ class Plan:
     options: tuple[tuple[str, Any], ...]
     structure: Any  # of the arguments
     n_weights: int  # the first so many arrays have no walker axis
+    can_stack: bool  # the launch takes a stack of weights, each for its own part of the walkers
+    is_stacked: bool = False
 
     def __repr__(self) -> str:
         return self.launch.__module__
@@ -37,14 +39,20 @@ class Plan:
         return dataclasses.replace(launch, inputs=arguments)
 
 
-def call(launch: Callable[..., Launch], weights: tuple, operands: tuple, **options: Any) -> Any:
+def call(
+    launch: Callable[..., Launch],
+    weights: tuple,
+    operands: tuple,
+    can_stack: bool = False,
+    **options: Any,
+) -> Any:
     """Run a kernel on one walker's `operands`, and on `weights` that all walkers share.
 
     `launch(*weights, *operands, **options)` gets their shapes, with a leading walker axis on each
     operand. Each argument is an array, a tuple of arrays, or None.
     """
     arrays, structure = jax.tree.flatten((*weights, *jax.tree.map(lambda x: x[None], operands)))
-    plan = Plan(launch, tuple(options.items()), structure, len(jax.tree.leaves(weights)))
+    plan = Plan(launch, tuple(options.items()), structure, len(jax.tree.leaves(weights)), can_stack)
     results = [x.reshape(x.shape[1:]) for x in kernel_p.bind(*arrays, plan=plan)]
     return jax.tree.unflatten(jax.tree.structure(plan(arrays).outputs), results)
 
@@ -72,12 +80,18 @@ def _batch(arrays: Any, axes: Any, *, plan: Plan) -> tuple[list[Any], list[int]]
     def leading(x: Any, axis: int | None) -> Any:
         return jnp.broadcast_to(x, (size, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
 
-    if any(axis is not None for axis in axes[: plan.n_weights]):  # an ensemble of networks
+    weights = arrays[: plan.n_weights]
+    # As for an ensemble of networks, or the read-outs that Orbformer makes for each molecule.
+    has_own_weights = any(axis is not None for axis in axes[: plan.n_weights])
+    if plan.is_stacked or (has_own_weights and not plan.can_stack):
         members = [leading(*pair) for pair in pairs]
         results = jax.lax.map(lambda member: kernel_p.bind(*member, plan=plan), members)
     else:
+        if has_own_weights:
+            weights = [leading(*pair) for pair in pairs[: plan.n_weights]]
+            plan = dataclasses.replace(plan, is_stacked=True)
         operands = [leading(*pair) for pair in pairs[plan.n_weights :]]
-        merged = [*arrays[: plan.n_weights], *(x.reshape(-1, *x.shape[2:]) for x in operands)]
+        merged = [*weights, *(x.reshape(-1, *x.shape[2:]) for x in operands)]
         ptx.start_compiling(plan(merged))  # in the background, while the tracing goes on
         results = [x.reshape(size, -1, *x.shape[1:]) for x in kernel_p.bind(*merged, plan=plan)]
     return results, [0] * len(results)

@@ -100,6 +100,8 @@ def dense_kernel(
     shared: tl.tuple,
     residual: tl.tuple,
     out: tl.tuple,
+    MEMBERS: tl.constexpr,
+    FAN_IN: tl.constexpr,
     ROWS: tl.constexpr,
     POSITIONS: tl.constexpr,
     FIRST_POSITION: tl.constexpr,
@@ -120,7 +122,16 @@ def dense_kernel(
 ) -> None:
     # Programs that read the same rows run side by side, and share them through the L2 cache.
     ACROSS: tl.constexpr = (FEATURES + COLUMN_TILE - 1) // COLUMN_TILE
-    rows = row_range(tl.program_id(0) // ACROSS * ROW_TILE, ROW_TILE, ROWS)
+    if MEMBERS == 1:
+        rows = row_range(tl.program_id(0) // ACROSS * ROW_TILE, ROW_TILE, ROWS)
+    else:  # each has its own weights and ROWS rows, which no tile may mix
+        DOWN: tl.constexpr = (ROWS + ROW_TILE - 1) // ROW_TILE
+        member = tl.program_id(0) // (ACROSS * DOWN)
+        rows = row_range(tl.program_id(0) // ACROSS % DOWN * ROW_TILE, ROW_TILE, ROWS)
+        rows += member * ROWS
+        weights += member * (FAN_IN * FEATURES)
+        if bias is not None:
+            bias += member * FEATURES
     columns = tl.program_id(0) % ACROSS * COLUMN_TILE + tl.arange(0, COLUMN_TILE)
     walkers = (rows.to(tl.int32) // POSITIONS).to(tl.int64)
     sources = rows + walkers * (INPUT_POSITIONS - POSITIONS) + FIRST_POSITION
@@ -209,9 +220,11 @@ def launch(
 
     W starts at row `first_weight` of `weights`. The layer runs at the inputs' `positions`, or at
     all of them, and `shared` is the same at each. `multiplicity` electrons move each tangent.
+    Weights and bias may be stacks, whose members take the walkers in equal, consecutive parts.
     """
+    members = math.prod(weights.shape[:-2])
     walkers, *all_positions, _ = first[0].shape
-    shape = (*([len(positions)] if positions else all_positions), weights.shape[1])
+    shape = (*([len(positions)] if positions else all_positions), weights.shape[-1])
     rows, features = walkers * math.prod(shape[:-1]), shape[-1]
     widths = tuple(x[0].shape[-1] for x in (first, second) if x)
     counts = [x[1].shape[1] if x and len(x) > 1 else 0 for x in (first, second, residual, shared)]
@@ -223,7 +236,9 @@ def launch(
     is_wide = bool(tangents) and first[1].dtype == jnp.float32
     tiling = _tiling(rows, sum(width_tiles) * (1 + is_wide), features, tangents, extras)
     constants = {
-        "ROWS": rows,
+        "MEMBERS": members,
+        "FAN_IN": weights.shape[-2],
+        "ROWS": rows // members,
         "POSITIONS": rows // walkers,
         "FIRST_POSITION": positions.start if positions else 0,
         "INPUT_POSITIONS": math.prod(all_positions),
@@ -244,7 +259,7 @@ def launch(
     return Launch(
         dense_kernel,
         (value, derivative, value) if tangents else (value,),
-        tiles(rows, tiling.rows) * tiles(features, tiling.columns),
+        members * tiles(rows // members, tiling.rows) * tiles(features, tiling.columns),
         tiling.warps,
         value.size * (tangents + 2 if tangents else 1) * (2 * sum(widths) + 3 * tanh + extras),
         constants,

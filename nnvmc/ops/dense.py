@@ -106,6 +106,7 @@ class DenseOp:
             dense.launch,
             (weights, bias),
             (parts(first), parts(second), pooled, fusion.narrow_parts(residual)),
+            can_stack=True,
             positions=self.rows and range(inputs[0].shape[0])[self.rows],
             tanh=bool(self.activation),
             scale=self.scale,
