@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from nnvmc.errors import InputError, RunError
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from nnvmc.wavefunction import WaveFunction
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RunError", "load"]
+__all__ = ["InputError", "RunError", "evaluate", "load"]
 
 
 def load(
@@ -27,3 +28,20 @@ def load(
     from nnvmc.wavefunction import WaveFunction
 
     return WaveFunction(*open_run(path, allow_import, system=system))
+
+
+def evaluate(
+    workdir: str | os.PathLike,
+    observables: str | Sequence[str] | None = None,
+    steps: int | None = None,
+    walkers: int | None = None,
+    seed: int | None = None,
+    allow_import: bool = False,
+) -> Any:
+    """Measure a run's newest parameters again, and rewrite and return its result.
+
+    None keeps the run's own setting. `observables` may be "all".
+    """
+    from nnvmc.stored_run import evaluate_run
+
+    return evaluate_run(workdir, steps, walkers, seed, allow_import, observables)

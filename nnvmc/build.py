@@ -27,10 +27,12 @@ from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
 from nnvmc.loop import Stepper
+from nnvmc.observables import read_names
 from nnvmc.ops import fusion
 from nnvmc.ops.arithmetic import ALL_PAIRS, ListSlots
 from nnvmc.ops.neighbours import longest_segments, slots_for
 from nnvmc.precision import Precision
+from nnvmc.report import tensorboard
 from nnvmc.sampling.start import initial_positions
 from nnvmc.step import Stream, Vmc
 from nnvmc.storage.determinants import read_determinants, report_weight
@@ -107,6 +109,14 @@ class Problem:
         return mode
 
     @property
+    def observables(self) -> tuple[str, ...]:
+        """What the evaluation measures. A spin penalty adds the spin, to show that it worked."""
+        names = self.settings.evaluate.observables + ",spin" * bool(
+            self.settings.train.spin_penalty
+        )
+        return read_names(names, "evaluate.observables")
+
+    @property
     def recipe(self) -> Recipe | None:
         return self.settings.ansatz.recipe if isinstance(self.settings.ansatz, PauliNet) else None
 
@@ -157,7 +167,7 @@ class Problem:
         chunking = Chunking(walkers=s.memory.chunk) if s.memory.chunk else Chunking.for_device()
         components = s.ansatz, s.sampler, self.laplacian, s.optimizer
         mode, slots = Precision(self.mode, self._fuses()), self.list_slots or self._first_slots()
-        return Vmc(*components, s.train.clip, mode, chunking, slots)
+        return Vmc(*components, s.train.clip, mode, chunking, slots, s.train.spin_penalty)
 
     @functools.cached_property
     def exact_vmc(self) -> Vmc:
@@ -218,6 +228,8 @@ class Problem:
         parallel.check_walkers_divide(settings.sampler.walkers)
         if settings.train.steps:
             self.check_step()
+        if settings.run.tensorboard:
+            tensorboard.check_installed()
         if settings.run.baseline_from is not None:
             return  # no Hartree-Fock will be needed
         if self.pretrains:

@@ -13,6 +13,7 @@ _log = logging.getLogger(__name__)
 
 _SIGNIFICANT = 4.0  # standard errors; normal noise goes so far less than once in 10,000
 _NEGLIGIBLE = 1e-4  # Ha
+_PURE_SPIN = 0.05  # the most that <S^2> may exceed S (S + 1) by
 _STUCK_CORRELATION = 0.5
 _TRAINING_TAIL = 256  # steps at most, and a tenth of the training at most
 # A float32 determinant is exactly singular about once in ten million; more is a defect.
@@ -25,11 +26,26 @@ def check_series(tally: Tally) -> None:
             "The evaluation is too short for reblocking to confirm its error bar. Raise "
             "evaluate.steps."
         )
-    if tally.dropped > _TOLERATED_NON_FINITE * tally.estimate().samples:
+    check_dropped(tally.dropped, tally.estimate().samples, "local energies")
+
+
+def check_dropped(dropped: int, samples: int, kind: str) -> None:
+    if dropped > _TOLERATED_NON_FINITE * samples:
         _log.warning(
-            "%d local energies were not finite and are left out, which may bias the mean. Try "
+            "%d %s were not finite and are left out, which may bias the mean. Try "
             "precision=float64.",
-            tally.dropped,
+            *(dropped, kind),
+        )
+
+
+def check_spin(spin: int, spin_squared: float, error: float) -> None:
+    """`spin` is N_up - N_down, which leaves room for any total spin from its half upwards."""
+    lowest = abs(spin) / 2 * (abs(spin) / 2 + 1)
+    if spin_squared - lowest > max(_SIGNIFICANT * error, _PURE_SPIN):
+        _log.warning(
+            "<S^2> is %.3f, where the lowest spin that system.spin allows has %g. If that state is "
+            "the one you want, train for longer, or set train.spin_penalty.",
+            *(spin_squared, lowest),
         )
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from nnvmc.burn_in import at_step
 from nnvmc.checkpointing import advance
 from nnvmc.list_growth import growing_stepper
 from nnvmc.monitors import RECENT_STEPS
+from nnvmc.observables.observations import Observations
+from nnvmc.observables.step import Observer
 from nnvmc.reblocking import reblock
 from nnvmc.report.plots import save_energy_plot
 from nnvmc.report.result import Result, format_energy, package_versions
@@ -27,12 +30,17 @@ from nnvmc.types import State, Walkers
 _log = logging.getLogger(__name__)
 
 
-def measure(problem: Problem, state: State, n_steps: int, workdir: Workdir) -> Estimate:
+class Measured(NamedTuple):
+    estimate: Estimate
+    observations: Observations | None
+
+
+def measure(problem: Problem, state: State, n_steps: int, workdir: Workdir) -> Measured:
     """Sample `n_steps` from equilibrated walkers, or finish doing so, and keep the series."""
     state = at_step(state, 0)._replace(opt_state=None)
     monitor = _EvaluationMonitor(problem, workdir, state)
     state = monitor.resumed(state, n_steps)
-    stepper = growing_stepper(problem, lambda p: p.exact_vmc.evaluate_step, state)
+    stepper = growing_stepper(problem, _step_of, state)
     state = advance(stepper, state, n_steps, problem.settings.checkpoint.every, monitor)
 
     tally = monitor.tally
@@ -41,7 +49,14 @@ def measure(problem: Problem, state: State, n_steps: int, workdir: Workdir) -> E
         write_archive(workdir.evaluation, {}, series)
     diagnostics.check_series(tally)
     diagnostics.check_equilibrium(tally, monitor.first_sizes, _cloud_sizes(problem, state))
-    return tally.estimate()
+    if monitor.observations:
+        monitor.observations.check(tally.estimate().samples)
+    return Measured(tally.estimate(), monitor.observations)
+
+
+def _step_of(problem: Problem) -> Callable:
+    vmc, names = problem.exact_vmc, problem.observables
+    return Observer(vmc, names).step if names else vmc.evaluate_step
 
 
 class Trained(NamedTuple):
@@ -57,21 +72,23 @@ def warn_of_skipped_updates(workdir: Workdir, n_steps: int) -> None:
 def conclude(
     problem: Problem,
     workdir: Workdir,
-    measured: Estimate | None,
+    measured: Measured | None,
     trained: Trained,
     warnings: list[str],
 ) -> Result:
-    """Write the plot, and then the result, whose presence marks the work as done."""
+    """Write the plots and tables, and then the result, whose presence marks the work as done."""
     history = read_history(workdir.history)
     if measured:
-        diagnostics.check_against_training(measured, history, *trained)
-    estimate = measured or _estimate_from_training(history, trained.walkers)
+        diagnostics.check_against_training(measured.estimate, history, *trained)
+    estimate, observations = measured or (_estimate_from_training(history, trained.walkers), None)
     known = recognise(problem.molecule)
     reference = known.reference if known else None
     diagnostics.check_against_exact(estimate, reference)
     result = Result(
         **dataclasses.asdict(estimate),
         **problem.molecule.summary(),
+        **observations.figures() if observations else {},
+        symbols=list(problem.molecule.symbols) if "forces" in problem.observables else None,
         name=display_name(problem.molecule),
         reference=dataclasses.asdict(reference) if reference else None,
         steps=trained.steps,
@@ -83,6 +100,8 @@ def conclude(
     )
     save_energy_plot(workdir.plot, history, result)
     workdir.retire_result()
+    if observations:
+        observations.write(workdir, result.name)
     result.write(workdir.result)
     workdir.unfinished_evaluation.unlink(missing_ok=True)
     return result
@@ -91,7 +110,7 @@ def conclude(
 def conclude_together(
     problem: Problem,
     workdir: Workdir,
-    measured: Estimate | None,
+    measured: Measured | None,
     trained: Trained,
     warnings: list[str],
 ) -> Result:
@@ -122,9 +141,12 @@ class _EvaluationMonitor:
         self.tally = Tally(len(state.walkers.r))
         self.first_sizes = _cloud_sizes(problem, state)
         self._path = workdir.unfinished_evaluation
-        config, molecule = problem.settings.config, dataclasses.asdict(problem.molecule)
+        config, molecule = problem.settings.config, problem.molecule.identity()
         settings = [molecule, *(config[key] for key in ("ansatz", "sampler", "precision"))]
         settings += [problem.padded_to] if problem.padded_to else []
+        names, self._problem = problem.observables, problem
+        settings += [names] if names else []
+        self.observations = Observations(problem.molecule, names) if names else None
         self._subject = fingerprint(settings, (state.key, state.params))
 
     def resumed(self, state: State, n_steps: int) -> State:
@@ -134,13 +156,17 @@ class _EvaluationMonitor:
             return state
         self.tally = Tally.from_arrays({k.removeprefix("tally/"): x for k, x in stored.items()})
         self.first_sizes = stored["first_sizes"]
+        if self.observations:
+            self.observations.restore({k.removeprefix("observed/"): x for k, x in stored.items()})
         walkers = Walkers(stored["walkers/r"], stored["walkers/step_size"])
         state = state._replace(walkers=parallel.put(walkers, parallel.state_sharding().walkers))
         return at_step(state, len(self.tally.step_means))
 
     def record(self, first_step: int, outputs: list[Any]) -> None:
-        for energies in outputs:
-            self.tally.add(energies)
+        for output in outputs:
+            self.tally.add(output["energy"] if self.observations else output)
+            if self.observations:
+                self.observations.add(output | {"r": _unpadded(self._problem, output["r"])})
 
     def describe(self) -> str:
         estimate = self.tally.estimate()
@@ -150,10 +176,14 @@ class _EvaluationMonitor:
         walkers = parallel.whole(state.walkers)
         if cluster.is_leader():
             arrays = {"tally": self.tally.arrays(), "first_sizes": self.first_sizes}
+            arrays["observed"] = self.observations and self.observations.arrays()
             write_unfinished(self._path, self._subject, step, arrays | {"walkers": walkers})
 
 
 def _cloud_sizes(problem: Problem, state: State) -> np.ndarray:
-    r: Any = np.array(parallel.whole(state.walkers.r))
-    r = problem.unpadded(state.walkers._replace(r=r)).r
+    r = _unpadded(problem, np.array(parallel.whole(state.walkers.r)))
     return diagnostics.cloud_sizes(problem.molecule, r)
+
+
+def _unpadded(problem: Problem, r: Any) -> np.ndarray:
+    return problem.unpadded(Walkers(r, r)).r

@@ -7,6 +7,7 @@ from typing import Any
 from nnvmc import cluster, parallel
 from nnvmc.build import Problem
 from nnvmc.report.result import package_versions
+from nnvmc.report.tensorboard import Events
 from nnvmc.step import Metrics
 from nnvmc.storage.background import BackgroundWriter
 from nnvmc.storage.checkpoint import Checkpoint, Header, Stage, write_checkpoint
@@ -26,6 +27,8 @@ class Journal:
         self._workdir, self._writer = problem.workdir, writer
         self._folder = CheckpointFolder(problem.workdir)
         self._keep, self._baseline = problem.settings.checkpoint.keep, problem.baseline
+        wants_events = problem.settings.run.tensorboard
+        self._events = Events(problem.workdir.tensorboard) if wants_events else None
         config = problem.settings.config
         if checkpoint:  # the flag may be left out later, but the run's origin stays on record
             config = config | {"init_from": checkpoint.header.config["init_from"]}
@@ -45,7 +48,10 @@ class Journal:
 
     @cluster.leader_only
     def record(self, first_step: int, rows: list[Metrics]) -> None:
-        append_history(self._workdir.history, dict(enumerate(rows, first_step)))
+        by_step = dict(enumerate(rows, first_step))
+        append_history(self._workdir.history, by_step)
+        if self._events:
+            self._events.add(by_step)
         self._writer.check()
 
     def save(self, stage: Stage, step: int, state: State, wait: bool) -> None:
@@ -66,6 +72,9 @@ class Journal:
 
     @cluster.leader_only
     def export(self, step: int, params: Any) -> None:
+        """At the end of the training."""
+        if self._events:
+            self._events.close()
         header = dataclasses.replace(self._header, stage="train", step=step)
         write_checkpoint(
             self._workdir.export, header, {"params": params, "baseline": self._baseline}

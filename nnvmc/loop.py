@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 
 from nnvmc import cluster, parallel
 from nnvmc.types import State
@@ -33,7 +32,7 @@ class Loop(abc.ABC):
         self,
         state: State,
         n_steps: int,
-        consume: Callable[[list[np.ndarray]], None],
+        consume: Callable[[list[Any]], None],
         should_stop: Callable[[], bool] = bool,
     ) -> State:
         """Take `n_steps`, or fewer on request. `consume` gets every output, in order, in NumPy."""
@@ -44,7 +43,7 @@ class Loop(abc.ABC):
             state, output = self(state)
             pending.append(jax.copy_to_host_async(output))
             if len(pending) >= 2 * self._group:
-                consume([np.asarray(pending.popleft()) for _ in range(self._group)])
+                consume(jax.device_get([pending.popleft() for _ in range(self._group)]))
                 elapsed, last_read = time.monotonic() - last_read, time.monotonic()
                 fitting = int(self._group * _SECONDS_BETWEEN_READS / max(elapsed, 1e-6))
                 # All processes must ask at the same steps whether to stop.
@@ -52,14 +51,14 @@ class Loop(abc.ABC):
                 if should_stop():
                     break
         if pending:
-            consume([np.asarray(output) for output in pending])
+            consume(jax.device_get(list(pending)))
         return state
 
 
 class Stepper(Loop):
     """One compiled `step(state, *constants) -> (state, output)`."""
 
-    def __init__(self, step: Callable[..., tuple[State, jax.Array]], state: State, *constants: Any):
+    def __init__(self, step: Callable[..., tuple[State, Any]], state: State, *constants: Any):
         self._compiled = parallel.jit_step(step).lower(state, *constants).compile()
         self._constants = constants
 

@@ -76,7 +76,8 @@ class _InHalves(TrainingLoop):
     def __init__(self, problem: Problem, update: Any, home: jax.sharding.Sharding) -> None:
         """`update` is given the optimiser's state in `home`, and leaves it there."""
         shapes, system = problem.state_shapes, problem.system
-        shardings = Measurement(*parallel.state_sharding().walkers)  # by walker; everywhere
+        by_walker, everywhere = parallel.state_sharding().walkers
+        shardings = Measurement(by_walker, everywhere, by_walker)
         measure = parallel.jit_step(problem.vmc.measure, output=shardings)
         first = measure.lower(shapes._replace(opt_state=None), system)
         shapes = shapes._replace(opt_state=parallel.placed(shapes.opt_state, home))

@@ -8,7 +8,8 @@ from typing import Any
 
 from nnvmc import cluster, parallel
 from nnvmc.build import Problem, new_state
-from nnvmc.config.schema import changed_keys
+from nnvmc.config.options import defaults
+from nnvmc.config.schema import SECTIONS, RunSettings, changed_keys
 from nnvmc.errors import InputError, was_and_is
 from nnvmc.report.result import JointResult, Result
 from nnvmc.storage.archive import Archive
@@ -22,10 +23,13 @@ _log = logging.getLogger(__name__)
 # Another value of these would make it another calculation.
 _IDENTITY = ("ansatz.", "seed", "init_from", "baseline_from")
 # These shape the training, and so do nothing once it is over.
-_TRAINING = ("optimizer.", "pretrain.", "train.clip", "train.molecules", "train.shapes")
+_TRAINING = (
+    *("optimizer.", "pretrain.", "train.clip", "train.spin_penalty"),
+    *("train.molecules", "train.shapes"),
+)
 # These do not alter a finished run's result. The molecule is compared as read, not as spelt.
 _NEUTRAL = (
-    *("workdir", "init_from", "system.", "train.steps"),
+    *("workdir", "init_from", "system.", "train.steps", "tensorboard"),
     *("checkpoint.", "memory.", "xla.", "kernels", "contract.", "scan.", "what_if."),
 )
 
@@ -50,8 +54,8 @@ def finished_result(problem: Problem, checkpoint: Checkpoint | None) -> Any:
         result = kind.read(problem.workdir.result)
         try:
             stored = json.loads(problem.workdir.config.read_text())
-            changes = changed_keys(stored, problem.settings.config)
-        except (OSError, ValueError, TypeError):
+            changes = changed_keys(_with_later_keys(stored), problem.settings.config)
+        except (OSError, ValueError, TypeError, AttributeError):
             return None
         if not checkpoint or not result or not all(key.startswith(_NEUTRAL) for key in changes):
             return None
@@ -75,6 +79,12 @@ def restore_optimizer(checkpoint: Checkpoint, fresh: State) -> State:
     return fresh._replace(opt_state=parallel.put(opt_state))
 
 
+def _with_later_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run from before a key existed had its default."""
+    sections = {name: defaults(cls) | stored.get(name, {}) for name, cls in SECTIONS.items()}
+    return defaults(RunSettings) | stored | sections
+
+
 def _checked_newest(problem: Problem) -> Checkpoint | None:
     workdir, folder = problem.workdir, CheckpointFolder(problem.workdir)
     if workdir.solver_checkpoint.exists():
@@ -93,7 +103,7 @@ def _checked_newest(problem: Problem) -> Checkpoint | None:
         return None
 
     header = checkpoint.header
-    changes = changed_keys({"baseline_from": None} | header.config, problem.settings.config)
+    changes = changed_keys(_with_later_keys(header.config), problem.settings.config)
     if problem.settings.run.init_from is None:
         changes.pop("init_from", None)
     conflicts = set_conflicts(header.molecules, problem.molecules)

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from nnvmc import hamiltonian, objective, parallel
+from nnvmc import hamiltonian, non_local, objective, parallel
 from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.chunking import Chunking
 from nnvmc.laplacian.forward import Forward
@@ -19,8 +19,20 @@ from nnvmc.layers.dense import GENERATED
 from nnvmc.ops.arithmetic import ALL_PAIRS, Arithmetic, ListSlots
 from nnvmc.optim.scores import Scores
 from nnvmc.precision import Precision
+from nnvmc.spin import local_spin_squared
 from nnvmc.stages import Part, Phase
-from nnvmc.types import Laplacian, LogAbs, Optimizer, Params, Psi, Sampler, State, System, Walkers
+from nnvmc.types import (
+    BoundPsi,
+    Laplacian,
+    LogAbs,
+    Optimizer,
+    Params,
+    Psi,
+    Sampler,
+    State,
+    System,
+    Walkers,
+)
 
 
 class Stream(enum.IntEnum):
@@ -31,6 +43,7 @@ class Stream(enum.IntEnum):
     BURN_IN = 2
     TRAIN = 3
     EVALUATE = 4
+    SPIN = 5
 
 
 def step_key(state: State, stream: Stream) -> Array:
@@ -41,6 +54,7 @@ def step_key(state: State, stream: Stream) -> Array:
 class Measurement(NamedTuple):
     energies: Array  # (walkers,), Ha
     acceptance: Array
+    penalties: Any = None  # (walkers,), Ha: minimised along with the energies
 
 
 class Metrics(NamedTuple):
@@ -65,23 +79,31 @@ class Vmc:
     precision: Precision = dataclasses.field(default_factory=Precision)
     chunking: Chunking = dataclasses.field(default_factory=Chunking)  # of the local energies
     list_slots: ListSlots = ALL_PAIRS  # in sampling and the forward Laplacian
+    spin_penalty: float = 0.0  # Ha, the weight of S^2
 
     def psi(self, params: Params, system: System, r: Any) -> Psi:
         """The wave function at one walker (electrons, 3), by plain operations."""
         return Psi(*self.ansatz.apply({"params": params}, system, r))
 
-    def log_abs(self, params: Params, system: System, arithmetic: Arithmetic) -> LogAbs:
+    def bound_psi(self, params: Params, system: System, arithmetic: Arithmetic) -> BoundPsi:
         """As a pytree of its arrays, so that it can be passed to `parallel.on_each_device`."""
 
-        def log_abs(variables: Any, system: System, r: Any) -> Any:
+        def psi(variables: Any, system: System, r: Any) -> Psi:
             with arithmetic.scope(), Part.INTERACTION.scope():
-                return Psi(*self.ansatz.apply(variables, system, r)).log_abs
+                return Psi(*self.ansatz.apply(variables, system, r))
 
         variables = self.precision.variables(params)
         if isinstance(self.ansatz, Orbformer):  # here, so that no loop over moves or chunks has it
             arguments = {"params": params}, system, self.precision.as_weights
             variables[GENERATED] = {"molecule": self.ansatz.apply(*arguments, method="generate")}
-        return Partial(log_abs, variables, system)
+        return Partial(psi, variables, system)
+
+    def log_abs(self, params: Params, system: System, arithmetic: Arithmetic) -> LogAbs:
+        return Partial(lambda psi, r: psi(r).log_abs, self.bound_psi(params, system, arithmetic))
+
+    def sampled_psi(self, params: Params, system: System) -> BoundPsi:
+        """Computed as the sampler computes it, which is the fastest way to values alone."""
+        return self.bound_psi(params, system, self._with_lists(self.precision.sampling))
 
     def scores(self, state: State, system: System) -> Scores:
         return Scores(self.ansatz, state.params, system, state.walkers.r, self.precision)
@@ -103,6 +125,14 @@ class Vmc:
 
     def batch_energies(self, params: Params, system: System, keys: Array, r: Array) -> Array:
         """`local_energies` on one device, with a key for each walker."""
+        return self.local_part(params, system, keys, r) + self.non_local_part(params, system, r)
+
+    def non_local_part(self, params: Params, system: System, r: Array) -> Any:
+        if system.cores is None:
+            return 0
+        return non_local.energies(self.sampled_psi(params, system), system, r, self.chunking)
+
+    def local_part(self, params: Params, system: System, keys: Array, r: Array) -> Array:
         arithmetic = Arithmetic()
         if isinstance(self.laplacian, Forward):
             arithmetic = self._with_lists(self.precision.forward_laplacian)
@@ -113,12 +143,27 @@ class Vmc:
 
         return self.chunking.map(one_walker, keys, r)
 
+    @Phase.LOCAL_ENERGY.scope()
+    def local_spins(self, key: Array, params: Params, system: System, r: Array) -> Array:
+        """An unbiased estimate of the local S^2, (walkers,)."""
+
+        def batch(params: Params, system: System, keys: Array, r: Array) -> Array:
+            one_walker = Partial(local_spin_squared, self.sampled_psi(params, system), system)
+            return self.chunking.map(one_walker, r, keys)
+
+        spread = parallel.on_each_device(batch, len(r), (None, None, 0, 0))
+        return spread(params, system, jax.random.split(key, len(r)), r)
+
     def measure(self, state: State, system: System) -> tuple[State, Measurement]:
         """The first half of a training step, which leaves the optimiser's state alone."""
         sample_key, energy_key = jax.random.split(step_key(state, Stream.TRAIN))
         walkers, acceptance = self.sample(sample_key, state, system)
         energies = self.local_energies(energy_key, state.params, system, walkers.r)
-        return state._replace(walkers=walkers), Measurement(energies, acceptance)
+        measured = Measurement(energies, acceptance)
+        if self.spin_penalty:
+            spins = self.local_spins(step_key(state, Stream.SPIN), state.params, system, walkers.r)
+            measured = measured._replace(penalties=self.spin_penalty * spins)
+        return state._replace(walkers=walkers), measured
 
     @Phase.OPTIMIZER.scope()
     def update(self, state: State, system: System, measured: Measurement) -> tuple[State, Array]:
@@ -127,7 +172,10 @@ class Vmc:
         The `Metrics` come as one array, for one transfer.
         """
         energies, acceptance = parallel.gathered(measured.energies), measured.acceptance
-        weights = objective.gradient_weights(energies, self.clip, system.share)
+        losses = energies
+        if measured.penalties is not None:
+            losses += parallel.gathered(measured.penalties)
+        weights = objective.gradient_weights(losses, self.clip, system.share)
         scores = self.scores(state, system)
         if isinstance(self.ansatz, Orbformer) and self.ansatz.has_penalty:
             spreads = parallel.by_walker(objective.spreads(weights)).ravel()
@@ -136,7 +184,7 @@ class Vmc:
         change, opt_state = self.optimizer.update(state.opt_state, scores, weights, state.step)
         new = optax.apply_updates(state.params, change), opt_state
         # A NaN or an infinity anywhere survives the sum.
-        finite = jnp.isfinite(jnp.sum(energies) + optax.tree.sum(new))
+        finite = jnp.isfinite(jnp.sum(losses) + optax.tree.sum(new))
         params, opt_state = optax.tree.where(finite, new, (state.params, state.opt_state))
         step_size = state.walkers.step_size
         skipped = jnp.broadcast_to(~finite, step_size.shape)

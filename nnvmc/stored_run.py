@@ -13,10 +13,12 @@ from nnvmc import cluster, evaluation, memory, parallel
 from nnvmc.build import Problem, new_state
 from nnvmc.burn_in import burn_in, steps_for_trained
 from nnvmc.config.components import BUILTIN
-from nnvmc.config.schema import resolve
+from nnvmc.config.options import Option
+from nnvmc.config.schema import EvaluateSettings, resolve
 from nnvmc.errors import InputError
 from nnvmc.joint.evaluation import evaluate_all
 from nnvmc.joint.plan import Plan, member_seed
+from nnvmc.observables import read_names
 from nnvmc.precision import dtype_of
 from nnvmc.report.messages import reporting
 from nnvmc.storage.checkpoint import Checkpoint
@@ -24,7 +26,7 @@ from nnvmc.storage.newest import newest_parameters
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
-from nnvmc.types import State
+from nnvmc.types import Count, Natural, State
 
 _log = logging.getLogger(__name__)
 
@@ -95,15 +97,24 @@ def equilibrated_state(
 
 
 def evaluate_run(
-    path: str, steps: int | None, walkers: int | None, seed: int | None, allow_import: bool
+    path: str | os.PathLike,
+    steps: int | None,
+    walkers: int | None,
+    seed: int | None,
+    allow_import: bool,
+    observables: str | Sequence[str] | None = None,
 ) -> Any:
     """Measure a stored run afresh, and rewrite its result. None keeps the run's own setting."""
     workdir = Workdir(path)
     if not workdir.root.is_dir():
         raise InputError(f"{path} is not a directory. Give the work directory of a run.")
+    for name, kind, value in ("steps", Count, steps), ("seed", Natural, seed):
+        Option(kind | None, None).check(name, value)
     with reporting() as warnings:
         checkpoint = newest_parameters(path)
         problem = _problem(checkpoint, allow_import, walkers)
+        if observables is not None:
+            problem = _observing(problem, read_names(observables, "--observables"))
         settings, done = problem.settings, checkpoint.header.training_steps
         if done < settings.train.steps:
             _log.warning("Training stopped at step %d of %d.", done, settings.train.steps)
@@ -113,7 +124,8 @@ def evaluate_run(
         n_walkers = settings.sampler.walkers
 
         with problem.activated(), workdir.locked():
-            flags = {"--steps": n_steps, "--walkers": walkers, "--seed": seed}
+            flags: dict[str, Any] = {"--steps": n_steps, "--walkers": walkers, "--seed": seed}
+            flags |= {"--observables": problem.observables}
             cluster.check_same(flags | {"the run": dataclasses.asdict(checkpoint.header)})
             parallel.check_walkers_divide(n_walkers)
             problem.check_same_programs()
@@ -128,7 +140,14 @@ def evaluate_run(
                 result: Any = evaluate_all(plan, workdir, state_of, n_steps, trained, warnings)
             else:
                 state = equilibrated_state(problem, checkpoint, n_walkers, seed)
-                estimate = evaluation.measure(problem, state, n_steps, workdir)
-                result = evaluation.conclude_together(problem, workdir, estimate, trained, warnings)
+                measured = evaluation.measure(problem, state, n_steps, workdir)
+                result = evaluation.conclude_together(problem, workdir, measured, trained, warnings)
         _log.info("\n%s", result)
     return result
+
+
+def _observing(problem: Problem, names: Sequence[str]) -> Problem:
+    section = EvaluateSettings(problem.settings.evaluate.steps or _DEFAULT_STEPS, ",".join(names))
+    return dataclasses.replace(
+        problem, settings=dataclasses.replace(problem.settings, evaluate=section)
+    )

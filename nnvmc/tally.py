@@ -11,7 +11,7 @@ from nnvmc.errors import RunError
 from nnvmc.reblocking import reblock
 
 _KEPT_SAMPLES = 100_000  # for a histogram
-_FEWEST_INDEPENDENT_WALKERS = 16
+FEWEST_INDEPENDENT_WALKERS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Tally:
         samples = int(self._counts.sum())
         energy = float(self._sums.sum() / samples)
         error = reblock(self.step_means).error
-        if (n := len(self._sums)) >= _FEWEST_INDEPENDENT_WALKERS:
+        if (n := len(self._sums)) >= FEWEST_INDEPENDENT_WALKERS:
             scatter = np.sum((self._sums - energy * self._counts) ** 2) * n / (n - 1)
             error = float(np.fmax(error, np.sqrt(scatter) / samples))
         return Estimate(energy, error, max(self._squares / samples - energy**2, 0.0), samples)

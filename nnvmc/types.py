@@ -13,6 +13,9 @@ Params: TypeAlias = Any
 LogAbs: TypeAlias = Callable[[Any], Any]
 """ln|psi| of one walker, as a function of its positions (electrons, 3)."""
 
+BoundPsi: TypeAlias = Callable[[Any], "Psi"]
+"""The same, with the sign."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Bound:
@@ -28,6 +31,15 @@ Positive = Annotated[float, Bound("above 0", lambda x: x > 0)]
 Fraction = Annotated[float, Bound("between 0 and 1, exclusive", lambda x: 0 < x < 1)]
 
 
+class Cores(NamedTuple):
+    """The nuclei's pseudopotentials. All is zero for a nucleus that has none."""
+
+    electrons: Array  # (nuclei,): how many it stands for
+    terms: Array  # (nuclei, channels, terms, 3): c, n and a of c r^n exp(-a r^2); local, s, p, d
+    radii: Array  # (nuclei,), bohr: the reach of the non-local channels
+    softening: Array  # (nuclei,), bohr: over which the attraction's pole is smoothed out
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class System:
@@ -38,12 +50,25 @@ class System:
     """
 
     coords: Array  # (nuclei, 3), bohr
-    charges: Array  # (nuclei,)
+    charges: Array  # (nuclei,), less the electrons of any pseudopotential
     n_up: int = dataclasses.field(metadata={"static": True})
     n_down: int = dataclasses.field(metadata={"static": True})
     baseline: Any = None  # a `systems.baseline.Baseline`, for an ansatz that has a `recipe`
     present: Any = None  # if padded, (electrons,): True for the real ones, first in each spin
     share: Any = None  # in a batch, the molecule's weight in the gradient; 0 for an empty place
+    cores: Any = None  # `Cores`, if the run has pseudopotentials
+
+    def at(self, coords: Array) -> "System":
+        return dataclasses.replace(self, coords=coords)
+
+    @property
+    def atomic_numbers(self) -> Array:
+        return self.charges if self.cores is None else self.charges + self.cores.electrons
+
+    @property
+    def softening(self) -> Any:
+        """(nuclei,) for `ops.electron_nucleus`, or None without pseudopotentials."""
+        return self.cores and self.cores.softening
 
     @property
     def is_batch(self) -> bool:

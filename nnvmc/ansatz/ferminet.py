@@ -26,7 +26,7 @@ class FermiNet(nn.Module):
     @nn.compact
     def orbitals(self, system: System, r: Value) -> Value:
         """The (determinants, electrons, orbitals) matrices."""
-        displacements, distances = ops.electron_nucleus(r, system.coords)
+        displacements, distances = ops.electron_nucleus(r, system.coords, system.softening)
         h = _features(displacements, distances).reshape(system.n_electrons, -1)
         pairs = _features(*ops.electron_electron(r))
         channels = system.spin_channels.values()

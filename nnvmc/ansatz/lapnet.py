@@ -36,7 +36,7 @@ class LapNet(nn.Module):
     @nn.compact
     def orbitals(self, system: System, r: Value) -> Value:
         """The (determinants, electrons, orbitals) matrices."""
-        displacements, distances = ops.electron_nucleus(r, system.coords)
+        displacements, distances = ops.electron_nucleus(r, system.coords, system.softening)
         width = self.heads * self.head_width
         g = h = Dense(width, name="embedding")(
             log_scaled_features(system, displacements, distances)

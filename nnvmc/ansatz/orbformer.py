@@ -28,7 +28,7 @@ from nnvmc.ops import Value
 from nnvmc.ops.attention import DistanceBias, gated_attention
 from nnvmc.ops.dense import DenseOp
 from nnvmc.ops.determinant import determinant_sum_and_balance
-from nnvmc.ops.geometry import real_displacements
+from nnvmc.ops.geometry import length, real_displacements
 from nnvmc.ops.norm import layer_norm
 from nnvmc.ops.orbitals import orbital_matrices
 from nnvmc.ops.pointwise import for_each_electron
@@ -235,7 +235,7 @@ def _norm(x: Value, epsilon: float = _EPSILON) -> Value:
 def _features(system: System, made: Generated, r: Array) -> Array:
     """(electrons, nuclei, 40), all of which decay with the distance."""
     d = real_displacements(system, r)
-    t = decays(jnp.linalg.norm(d, axis=-1), (1, 3), (2, 4))
+    t = decays(length(d, system.softening), (1, 3), (2, 4))
     projected = jnp.sum(made.projections * d[:, :, None], -1)
     parts = t, scaled_by_each(t, d), scaled_by_each(jnp.roll(t, 2, -1), projected)
     return jnp.concatenate(parts, -1)
@@ -243,7 +243,7 @@ def _features(system: System, made: Generated, r: Array) -> Array:
 
 def _exponentials(system: System, made: Generated, r: Array) -> Array:
     """(electrons, nuclei * EXPONENTIALS), and zero in a row of padding."""
-    distances = jnp.linalg.norm(real_displacements(system, r), axis=-1, keepdims=True)
+    distances = length(real_displacements(system, r), system.softening)[..., None]
     values = jnp.exp(-made.exponents * distances).reshape(len(r), -1)
     return values if system.present is None else values * system.present[:, None]
 

@@ -28,7 +28,7 @@ class Psiformer(nn.Module):
     @nn.compact
     def orbitals(self, system: System, r: Value) -> Value:
         """The (determinants, electrons, orbitals) matrices."""
-        displacements, distances = ops.electron_nucleus(r, system.coords)
+        displacements, distances = ops.electron_nucleus(r, system.coords, system.softening)
         features = log_scaled_features(system, displacements, distances)
         h = Dense(self.heads * self.head_width, use_bias=False, name="embedding")(features)
         for layer in range(self.layers):

@@ -12,6 +12,7 @@ from nnvmc import isolation
 from nnvmc.benchmark.cases import CPU_ROWS, GPU_ROWS, PEERS_ENGINE, chain_config, row_config
 from nnvmc.benchmark.convolution import time_ideas, time_lists
 from nnvmc.benchmark.epoch import count_largest_exchange, time_epoch
+from nnvmc.benchmark.non_local_cost import time_non_local
 from nnvmc.benchmark.worker import count_exchange, time_step
 from nnvmc.config.schema import resolve
 from nnvmc.errors import InputError, RunError
@@ -90,6 +91,21 @@ def run_packing(joint: Any, n_epochs: int, path: Path | None) -> None:
             write_json(path, table)
     gain = table[1]["epoch_ms"] / table[0]["epoch_ms"]
     print(f"One shape takes {gain:.2f} times as long; {row['device']}, {row['precision']}")
+
+
+def run_non_local(config: Any, n_steps: int, path: Path | None) -> None:
+    """Print the step time of a trained run with and without its non-local potential."""
+    _check_writable(path)
+    config = resolve(config).config
+    isolation.check_importable(config)
+    row = _in_fresh_process(time_non_local, {"config": config, "n_steps": n_steps})
+    wording = (
+        "{step_ms:.1f} ms a step, and {local_ms:.1f} ms without the non-local part; "
+        "{close_pairs:.2f} electrons of a walker are in a core; {device}, {precision}"
+    )
+    print(wording.format_map(row))
+    if path:
+        write_json(path, [row])
 
 
 def run_convolution(

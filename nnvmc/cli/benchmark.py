@@ -13,6 +13,7 @@ _CHOICES = {
     "peers": ("rows",),
     "convolution": ("rows",),
     "chains": (),
+    "non_local": (),
     "packing": (),
     "rows": (),
 }
@@ -52,6 +53,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--packing", metavar="FILE", help="time a joint config's epoch, packed and in one shape"
     )
+    parser.add_argument(
+        "--non_local",
+        metavar="FILE",
+        help="time a trained config's step with and without its pseudopotential's non-local part",
+    )
     parser.epilog = "--config.KEY=VALUE changes every row, as in --config.laplacian.name=jvp."
 
 
@@ -60,7 +66,7 @@ def _sizes(text: str) -> list[int]:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from nnvmc.benchmark.table import run_benchmark, run_convolution, run_exchange, run_packing
+    from nnvmc.benchmark import table
 
     a = arguments
     for first, second in itertools.combinations([x for x in _CHOICES if getattr(a, x)], 2):
@@ -68,10 +74,12 @@ def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
             raise InputError(f"--{first} and --{second} ask for different measurements. Drop one.")
     joint = a.packing and read_config(a.packing, overrides)
     if a.exchange:
-        run_exchange(a.rows, overrides, a.exchange, a.json, joint)
+        table.run_exchange(a.rows, overrides, a.exchange, a.json, joint)
     elif joint:
-        run_packing(joint, a.steps, a.json)
+        table.run_packing(joint, a.steps, a.json)
+    elif a.non_local:
+        table.run_non_local(read_config(a.non_local, overrides), a.steps, a.json)
     elif a.convolution or a.chains:
-        run_convolution(a.rows, a.chains, overrides, a.steps, a.json)
+        table.run_convolution(a.rows, a.chains, overrides, a.steps, a.json)
     else:
-        run_benchmark(a.rows, overrides, a.steps, a.peers, a.json)
+        table.run_benchmark(a.rows, overrides, a.steps, a.peers, a.json)

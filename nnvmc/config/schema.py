@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from nnvmc.config import components
 from nnvmc.config.options import Option, defaults, instantiate, options, unknown_key
 from nnvmc.errors import InputError
+from nnvmc.observables import read_names
 from nnvmc.precision import Mode
 from nnvmc.systems import mole, sources
 from nnvmc.systems.reading import SystemSettings
@@ -18,6 +19,8 @@ from nnvmc.xla import XlaSettings
 Seed = Annotated[int, Bound("between 0 and 4294967295", lambda x: 0 <= x < 2**32)]
 Tolerance = Annotated[float, Bound("above 0 and at most 0.001", lambda x: 0 < x <= 1e-3)]
 Determinants = Annotated[int, Bound("between 1 and 4096", lambda x: 1 <= x <= 4096)]
+
+_NAMES_WITH_COMMAS = "evaluate.observables", "system.ecp_elements"  # from Python, also as lists
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,7 @@ class RunSettings:
     baseline_from: str | None = None
     precision: Literal["auto", Mode] = "auto"
     kernels: Literal["auto", "plain"] = "auto"
+    tensorboard: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +47,7 @@ class PretrainSettings:
 class TrainSettings:
     steps: Natural = 10_000
     clip: Positive = 5.0
+    spin_penalty: Annotated[float, Bound("at least 0", lambda x: x >= 0)] = 0.0
     molecules: Count = 8
     shapes: Annotated[int, Bound("between 1 and 4", lambda x: 1 <= x <= 4)] = 4
 
@@ -50,6 +55,11 @@ class TrainSettings:
 @dataclasses.dataclass(frozen=True)
 class EvaluateSettings:
     steps: Natural = 1000
+    observables: str = ""
+
+    def __post_init__(self) -> None:
+        if read_names(self.observables, "evaluate.observables") and not self.steps:
+            raise InputError("evaluate.observables is set, but evaluate.steps is 0. Raise it.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,6 +194,9 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
             values = mole.spelt_out(values)
         if section == "system" and isinstance(values.get("molecule"), list | tuple):
             values["molecule"] = sources.as_text(values["molecule"])
+        for key in (key for key in values if f"{section}.{key}" in _NAMES_WITH_COMMAS):
+            if isinstance(values[key], list | tuple):
+                values[key] = ",".join(map(str, values[key]))
         resolved[section] = {}
         if section in components.BUILTIN:
             resolved[section]["name"] = values.pop("name", components.default_name(section))

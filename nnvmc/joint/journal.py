@@ -44,6 +44,8 @@ class JointJournal(Journal):
         """Rows by molecule, and then by step."""
         for index, rows in visits.items():
             append_history(self._members[index].history, rows)
+            if self._events:
+                self._events.add(rows, f"{self._plan.names[index]}/")
 
     def _write(self, header: Header, state: State) -> None:
         for workdir in self._members if header.step else ():

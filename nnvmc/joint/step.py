@@ -1,6 +1,7 @@
 """The training step of a batch: each molecule samples and measures by itself."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 from jax import Array
@@ -22,7 +23,15 @@ class BatchVmc(Vmc):
         return jax.vmap(one, (0, axes, 0), (axes, 0))(keys, state.walkers, system)
 
     def local_energies(self, key: Array, params: Params, system: System, r: Array) -> Array:
+        return self._for_each(Vmc.local_energies, key, params, system, r)
+
+    def local_spins(self, key: Array, params: Params, system: System, r: Array) -> Array:
+        return self._for_each(Vmc.local_spins, key, params, system, r)
+
+    def _for_each(
+        self, local: Callable[..., Array], key: Array, params: Params, system: System, r: Array
+    ) -> Array:
         def one(key: Array, system: System, r: Array) -> Array:
-            return Vmc.local_energies(self, key, params, system, r)
+            return local(self, key, params, system, r)
 
         return jax.vmap(one, (0, 0, 1), 1)(jax.random.split(key, len(system.share)), system, r)

@@ -85,7 +85,7 @@ class Generator(nn.Module):
         edges = _Edges(features, (is_real[:, None] & is_real)[..., None])
 
         # A table is a dense layer on one-hot rows, which gives it a block in KFAC.
-        element = jax.nn.one_hot(system.charges.astype(int) - 1, self.elements, dtype=dtype)
+        element = jax.nn.one_hot(system.atomic_numbers.astype(int) - 1, self.elements, dtype=dtype)
         nuclei: Any = dense("elements", self.nuclear_width, kernel_init=TABLE)(element)
         for layer in range(self.layers):
             nuclei = _NuclearLayer(name=f"nuclear_{layer}")(nuclei, edges)

@@ -14,10 +14,15 @@ from nnvmc.types import System
 
 
 @Part.FEATURES.scope()
-def electron_nucleus(r: Value, coords: Array) -> tuple[Value, Value]:
-    """r_i - R_I of shape (electrons, nuclei, 3), and its length (electrons, nuclei)."""
+def electron_nucleus(
+    r: Value, coords: Array, softening: Array | None = None
+) -> tuple[Value, Value]:
+    """d = r_i - R_I of shape (electrons, nuclei, 3), and its length (electrons, nuclei).
+
+    With a `softening` a (nuclei,), the length is sqrt(d^2 + a^2), which has no cusp.
+    """
     displacements = r[:, None, :] - coords
-    return displacements, _length(displacements)
+    return displacements, length(displacements, softening)
 
 
 @Part.FEATURES.scope()
@@ -36,7 +41,7 @@ def electron_electron(r: Value, present: Array | None = None) -> tuple[Value, Va
         is_pair = is_pair * (present[:, None] & present)
         displacements = displacements * is_pair[..., None]
     # The root has no derivative at zero, and masking a NaN afterwards leaves a NaN.
-    return displacements, _length(displacements + (1 - is_pair)[..., None]) * is_pair
+    return displacements, length(displacements + (1 - is_pair)[..., None]) * is_pair
 
 
 def real_displacements(system: System, r: Array) -> Array:
@@ -47,8 +52,9 @@ def real_displacements(system: System, r: Array) -> Array:
     return jnp.where((system.present[:, None] & system.real_nuclei)[..., None], displacements, 1)
 
 
-def _length(displacements: Value) -> Value:
-    return sqrt(linear.sum(square(displacements), -1))
+def length(displacements: Value, softening: Array | None = None) -> Any:
+    squared = linear.sum(square(displacements), -1)
+    return sqrt(squared if softening is None else squared + softening**2)
 
 
 def _pair_jet(r: Positions, off_diagonal: np.ndarray) -> Jet:

@@ -1,4 +1,4 @@
-"""`energy.png`."""
+"""Plots of the training: `energy.png`, and several runs side by side."""
 
 import math
 from collections.abc import Sequence
@@ -25,9 +25,7 @@ def save_energy_plot(path: Path, history: dict[str, np.ndarray], result: Result)
     _draw_energy(energy_axes, steps, energy, result)
     variance_axes.plot(steps, variance, color="C0", alpha=0.25, linewidth=0.5)
     variance_axes.plot(*_windows(steps, variance, np.median), color="C0")
-    variance_axes.set(xlabel="training step", ylabel="variance of the local energy (Ha²)")
-    if np.any(variance > 0):
-        variance_axes.set_yscale("log")
+    _label_variance(variance_axes, [history])
     figure.suptitle(str(result).splitlines()[0])
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=120)
@@ -52,9 +50,7 @@ def save_joint_plot(
     energy_axes.axhline(0, color="black", linewidth=0.5)
     energy_axes.set_yscale("symlog", linthresh=10)
     energy_axes.set(xlabel="training step", ylabel="energy above the final one (mHa)")
-    variance_axes.set(xlabel="training step", ylabel="variance of the local energy (Ha²)")
-    if any(np.any(history["variance"] > 0) for history in histories):
-        variance_axes.set_yscale("log")
+    _label_variance(variance_axes, histories)
     if len(histories) <= _MOST_IN_A_LEGEND:
         columns = 1 + (len(histories) > _MOST_IN_A_LEGEND // 2)
         figure.legend(loc="outside right center", ncols=columns, fontsize="small", frameon=False)
@@ -63,13 +59,54 @@ def save_joint_plot(
         figure.savefig(file, format="png", dpi=120)
 
 
+def draw_histories(
+    figure: Any, labels: Sequence[str], histories: Sequence[Any], results: Sequence[Result | None]
+) -> None:
+    """Running means, with each final energy as a point, and any reference as a line."""
+    energy_axes, variance_axes = figure.subplots(1, 2, width_ratios=(3, 2))
+    lines, landmarks = [], []
+    for history, result in zip(histories, results, strict=True):
+        steps, energy, variance = _finite(history)
+        centres, means = _windows(steps, energy, np.mean)
+        lines += energy_axes.plot(centres, means)
+        colour = lines[-1].get_color()
+        variance_axes.plot(*_windows(steps, variance, np.median), color=colour)
+        landmarks += means[len(means) // 6 :]
+        if result and math.isfinite(result.error):
+            final = result.steps, result.energy, result.error
+            energy_axes.errorbar(*final, fmt="o", color=colour, capsize=4)
+            landmarks += [result.energy - result.error, result.energy + result.error]
+    references = {x.reference["energy"]: x.reference["kind"] for x in results if x and x.reference}
+    lines += [energy_axes.axhline(energy, color="black", linewidth=1) for energy in references]
+    _fit_view(energy_axes, landmarks + list(references))
+    legend = energy_axes.legend(lines, [*labels, *references.values()], fontsize="small")
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    _label_variance(variance_axes, histories)
+
+
+def _fit_view(energy_axes: Any, landmarks: Sequence[float]) -> None:
+    """To the `landmarks`, or the first steps would flatten the rest."""
+    if landmarks:
+        span = max(np.ptp(landmarks), 1e-5)
+        energy_axes.set_ylim(min(landmarks) - 0.2 * span, max(landmarks) + 0.6 * span)
+    energy_axes.ticklabel_format(axis="y", useOffset=False)
+    energy_axes.set(xlabel="training step", ylabel="energy (Ha)")
+
+
+def _label_variance(axes: Any, histories: Sequence[Any]) -> None:
+    axes.set(xlabel="training step", ylabel="variance of the local energy (Ha²)")
+    if any(np.any(history["variance"] > 0) for history in histories):
+        axes.set_yscale("log")
+
+
 def _finite(history: dict[str, np.ndarray]) -> list[np.ndarray]:
     finite = np.isfinite(history["energy"]) & np.isfinite(history["variance"])
     return [history[name][finite] for name in ("step", "energy", "variance")]
 
 
 def _draw_energy(axes: Any, steps: np.ndarray, energy: np.ndarray, result: Result) -> None:
-    landmarks = []  # the view is fitted to these, or the first steps would flatten the rest
+    landmarks = []
     if len(steps):
         centres, means = _windows(steps, energy, np.mean)
         axes.plot(steps, energy, color="C0", alpha=0.25, linewidth=0.5, label="each step")
@@ -92,11 +129,8 @@ def _draw_energy(axes: Any, steps: np.ndarray, energy: np.ndarray, result: Resul
         )
         landmarks += [result.energy - error, result.energy + error]
     if landmarks:
-        span = max(np.ptp(landmarks), 1e-5)
-        axes.set_ylim(min(landmarks) - 0.2 * span, max(landmarks) + 0.6 * span)
         axes.legend(loc="upper right", fontsize="small", framealpha=1)
-    axes.ticklabel_format(axis="y", useOffset=False)
-    axes.set(xlabel="training step", ylabel="energy (Ha)")
+    _fit_view(axes, landmarks)
 
 
 def _windows(steps: np.ndarray, values: np.ndarray, average: Any) -> tuple[list, list]:

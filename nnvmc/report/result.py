@@ -9,6 +9,8 @@ import platform
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 import nnvmc
 from nnvmc.report.table import Table
 from nnvmc.storage.files import write_json
@@ -18,7 +20,10 @@ class _Stored:
     """A dataclass that `result.json` holds."""
 
     def write(self: Any, path: Path) -> None:
-        write_json(path, dataclasses.asdict(self))
+        def without_unset(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {name: x for name, x in fields if x is not None or name not in _OPTIONAL}
+
+        write_json(path, dataclasses.asdict(self, dict_factory=without_unset))
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -30,7 +35,8 @@ class _Stored:
 
     @classmethod
     def from_dict(cls: Any, stored: dict[str, Any]) -> Any:
-        return cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
+        names = {field.name for field in dataclasses.fields(cls)}
+        return cls(**{name: value for name, value in stored.items() if name in names})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,11 +59,45 @@ class Result(_Stored):
     device: str
     xla_flags: str
     versions: dict[str, str]
+    # The rest is None, and absent from JSON, unless the run has or measured it.
+    ecp: str | None = None
+    ecp_elements: list[str] | None = None
+    kinetic: float | None = None
+    kinetic_error: float | None = None
+    potential: float | None = None
+    potential_error: float | None = None
+    virial_ratio: float | None = None  # -potential / kinetic
+    virial_ratio_error: float | None = None
+    spin_squared: float | None = None
+    spin_squared_error: float | None = None
+    dipole: list[float] | None = None  # e bohr
+    dipole_error: list[float] | None = None
+    forces: list[list[float]] | None = None  # (nuclei, 3), Ha/bohr
+    forces_error: list[list[float]] | None = None
+    symbols: list[str] | None = None  # of the forces' nuclei
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        unmeasured = {k: math.nan for k in ("energy", "error", "variance") if stored[k] is None}
-        return super().from_dict(stored | unmeasured)
+        figures = ["energy", "error", "variance"]
+        figures += [k for k in stored if k.endswith("_error") and stored[k[:-6]] is not None]
+        return super().from_dict(stored | {k: np.array(stored[k], float).tolist() for k in figures})
+
+    def observables_as_text(self) -> list[str]:
+        def figure(name: str, unit: str = "") -> str:
+            return _with_errors(getattr(self, name), getattr(self, f"{name}_error"), unit)
+
+        lines = []
+        if self.kinetic is not None:
+            lines += [f"kinetic {figure('kinetic', 'Ha')}, potential {figure('potential', 'Ha')}"]
+            lines += [f"virial ratio {figure('virial_ratio')}"]
+        if self.spin_squared is not None:
+            lines += [f"<S²> = {figure('spin_squared')}"]
+        if self.dipole is not None:
+            lines += [f"dipole {figure('dipole', 'e bohr')}"]
+        forces = zip(self.symbols or (), self.forces or (), self.forces_error or (), strict=True)
+        for i, (symbol, force, error) in enumerate(forces, 1):
+            lines += [f"force on {symbol}{i} {_with_errors(force, error, 'Ha/bohr')}"]
+        return lines
 
     def __str__(self) -> str:
         lines = [f"{self.name}: no energy was measured"]
@@ -73,7 +113,11 @@ class Result(_Stored):
                     f"  {abs(gap):.2f} mHa {'above' if gap >= 0 else 'below'} the reference, "
                     f"{self.reference['energy']:.6f} Ha ({self.reference['kind']})"
                 )
+        lines += [f"  {line}" for line in self.observables_as_text()]
         return "\n".join(lines + [f"  warning: {warning}" for warning in self.warnings])
+
+
+_OPTIONAL = {field.name for field in dataclasses.fields(Result) if field.default is None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,6 +151,8 @@ class JointResult(_Stored):
         ]
         heading = "system", "molecule", "energy", "variance, Ha²", "above the reference, mHa"
         lines = [Table(heading, rows, 2).as_text()]
+        for i, system in enumerate(self.systems):
+            lines += [f"  {i} {system.name}: {line}" for line in system.observables_as_text()]
         return "\n".join(lines + [f"  warning: {warning}" for warning in self.warnings])
 
 
@@ -116,6 +162,13 @@ def format_energy(energy: float, error: float, unit: str = "Ha") -> str:
         return f"{energy:.4f} {unit}"
     digits = min(7, max(1, 1 - math.floor(math.log10(error)))) if error > 0 else 7
     return f"{energy:.{digits}f} ± {error:.{digits}f} {unit}"
+
+
+def _with_errors(values: Any, errors: Any, unit: str) -> str:
+    """A number or a vector."""
+    pairs = zip(np.ravel(values), np.ravel(errors), strict=True)
+    text = ", ".join(format_energy(value, error, "").strip() for value, error in pairs)
+    return (f"({text})" if np.ndim(values) else text) + (unit and f" {unit}")
 
 
 @functools.cache

@@ -16,6 +16,7 @@ def initial_positions(rng: np.random.Generator, system: System, n_walkers: int) 
     """Positions (walkers, electrons, 3) in bohr, spin-up first."""
     coords, charges = np.asarray(system.coords, float), np.asarray(system.charges, float)
     separations = np.linalg.norm(coords[:, None] - coords, axis=-1)
+    filled = np.rint(system.atomic_numbers - charges).astype(int) // 2  # by a pseudopotential
     homes, shells = [], []
     for _ in range(n_walkers):
         occupations = _occupations(rng, charges, system.n_electrons)
@@ -25,9 +26,8 @@ def initial_positions(rng: np.random.Generator, system: System, n_walkers: int) 
         homes.append(
             [atom for counts in by_spin for atom, n in enumerate(counts) for _ in range(n)]
         )
-        shells.append(
-            [_SHELLS[i] if i < len(_SHELLS) else 4 for n in by_spin.flat for i in range(n)]
-        )
+        places = filled[homes[-1]] + [i for n in by_spin.flat for i in range(n)]
+        shells.append([_SHELLS[i] if i < len(_SHELLS) else 4 for i in places])
     widths = np.asarray(shells) / charges[homes]
     return coords[homes] + widths[..., None] * rng.standard_normal((*widths.shape, 3))
 

@@ -81,8 +81,9 @@ def _stretched(molecule: Molecule, bond: list[int], length: float) -> Molecule:
     coords = np.array(molecule.coords)
     axis = coords[moved] - coords[fixed]
     coords[moves] += axis * (length / np.linalg.norm(axis) - 1)
+    fields: dict[str, Any] = vars(molecule) | {"coords": coords}
     try:
-        return Molecule.create(molecule.symbols, coords, molecule.charge, molecule.spin)
+        return Molecule.create(**fields)
     except InputError as error:
         raise InputError(f"scan.lengths, at {length:.6g} bohr: {error}") from None
 

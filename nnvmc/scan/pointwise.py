@@ -85,7 +85,10 @@ def _last_fitting(problem: Problem, done: Sequence[Problem]) -> str | None:
 def _inline(molecule: Molecule) -> dict[str, Any]:
     pairs = zip(molecule.symbols, molecule.coords, strict=True)
     atoms = "; ".join(" ".join([symbol, *map(repr, point)]) for symbol, point in pairs)
-    return {"molecule": atoms, "unit": "bohr", "charge": molecule.charge, "spin": molecule.spin}
+    keys = {"molecule": atoms, "unit": "bohr", "charge": molecule.charge, "spin": molecule.spin}
+    if molecule.ecp_elements:
+        keys |= {"ecp": molecule.ecp, "ecp_elements": ",".join(molecule.ecp_elements)}
+    return keys
 
 
 def _claim(workdir: Workdir) -> None:

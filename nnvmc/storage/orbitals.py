@@ -1,7 +1,6 @@
 """The work directory's cache of the Hartree-Fock orbitals."""
 
 import contextlib
-import dataclasses
 import json
 import logging
 from pathlib import Path
@@ -17,13 +16,13 @@ _log = logging.getLogger(__name__)
 
 def cached_orbitals(path: Path, molecule: Molecule, basis: str) -> GaussianOrbitals:
     """The orbitals at `path` if they are this molecule's in this basis; else solve, and store."""
-    subject = json.loads(json.dumps({"molecule": dataclasses.asdict(molecule), "basis": basis}))
+    subject = json.loads(json.dumps({"molecule": molecule.identity(), "basis": basis}))
     with contextlib.suppress(DamagedArchiveError):
         archive = read_archive(path)
         if archive.manifest.get("subject") == subject:
             arrays: dict[str, Any] = archive.arrays
             return GaussianOrbitals(**arrays)
     orbitals, energy = hartree_fock.solve(molecule, basis)
-    _log.info("Hartree-Fock/%s: %.6f Ha.", basis, energy)
+    _log.info("Hartree-Fock/%s: %.6f Ha.", hartree_fock.basis_name(molecule, basis), energy)
     write_archive(path, {"subject": subject, "energy": energy}, orbitals._asdict())
     return orbitals

@@ -14,6 +14,8 @@ from nnvmc.storage.files import explain_write_failure
 
 _log = logging.getLogger(__name__)
 
+_CUBES = "density", "density_error", "spin_density", "spin_density_error"
+
 
 class Workdir:
     def __init__(self, root: str | os.PathLike) -> None:
@@ -23,6 +25,10 @@ class Workdir:
         self.history = self.root / "train.csv"
         self.result = self.root / "result.json"
         self.plot = self.root / "energy.png"
+        self.cubes = {stem: self.root / f"{stem}.cube" for stem in _CUBES}
+        self.pairs = self.root / "pairs.csv"
+        self.pairs_plot = self.root / "pairs.png"
+        self.tensorboard = self.root / "tensorboard"
         self.export = self.root / "params.npz"
         self.evaluation = self.root / "evaluation.npz"
         self.unfinished_evaluation = self.root / "evaluation.unfinished.npz"
@@ -67,9 +73,10 @@ class Workdir:
         )
 
     def retire_result(self) -> None:
-        """Move a result aside that no longer describes the run."""
-        with explain_write_failure(self.result), contextlib.suppress(FileNotFoundError):
-            self.result.replace(self.root / "result.previous.json")
+        """Move a result aside that no longer describes the run, with its observables' files."""
+        for path in (self.result, *self.cubes.values(), self.pairs, self.pairs_plot):
+            with explain_write_failure(path), contextlib.suppress(FileNotFoundError):
+                path.replace(path.with_suffix(f".previous{path.suffix}"))
 
     def set_aside(self, path: Path) -> None:
         """Move a file that the run cannot use to `set_aside/`, without replacing another."""

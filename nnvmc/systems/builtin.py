@@ -45,10 +45,14 @@ def builtins() -> dict[str, Builtin]:
 
 def recognise(molecule: Molecule) -> Builtin | None:
     """The built-in that equals `molecule` up to position, orientation and order of atoms."""
+    if molecule.ecp_elements:  # its energy is on another scale
+        return None
     return next((b for b in builtins().values() if _congruent(b.molecule, molecule)), None)
 
 
 def display_name(molecule: Molecule) -> str:
+    if molecule.ecp_elements:
+        return f"{display_name(molecule.all_electron)} ({molecule.ecp})"
     if known := recognise(molecule):
         return known.name
     return molecule.formula + (f" (charge {molecule.charge:+d})" if molecule.charge else "")

@@ -39,6 +39,8 @@ class Cusps(NamedTuple):
         x = orbitals.exponents * radii[orbitals.primitive_nuclei] ** 2
         derivatives = np.exp(-x) * np.stack([np.ones_like(x), -2 * x, 4 * x**2 - 2 * x])
         centre = on_nucleus @ weights
+        if system.cores is not None:  # a pseudopotential has no pole, and so no cusp
+            centre[system.softening > 0] = 0
         arrays: list[Any] = [
             radii,
             orbitals.functions(system, system.coords, np) @ orbitals.coefficients,

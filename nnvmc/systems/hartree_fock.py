@@ -10,6 +10,7 @@ import numpy as np
 from nnvmc.errors import InputError
 from nnvmc.systems.gaussians import GaussianOrbitals
 from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.pseudopotentials import fitting_basis
 
 _log = logging.getLogger(__name__)
 
@@ -19,11 +20,13 @@ def pyscf_molecule(molecule: Molecule, basis: str, key: str = "pretrain.basis") 
     from pyscf import gto
 
     atoms = list(zip(molecule.symbols, molecule.coords, strict=True))
-    spin, charge = abs(molecule.spin), molecule.charge
+    options: dict[str, Any] = {"charge": molecule.charge, "spin": abs(molecule.spin)}
+    options["basis"] = _bases(molecule, basis)
+    options["ecp"] = dict.fromkeys(molecule.ecp_elements, molecule.ecp)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # advice to install a package, repeated by the error
-            mole = gto.M(atom=atoms, unit="bohr", basis=basis, charge=charge, spin=spin, verbose=0)
+            mole = gto.M(atom=atoms, unit="bohr", verbose=0, **options)
     except (RuntimeError, KeyError, ValueError, OSError):
         mole = None
     if mole is None or mole.nao < max(molecule.n_up, molecule.n_down):
@@ -35,19 +38,31 @@ def pyscf_molecule(molecule: Molecule, basis: str, key: str = "pretrain.basis") 
     return mole
 
 
+def basis_name(molecule: Molecule, basis: str) -> str:
+    """What `basis` stands for under the molecule's pseudopotential."""
+    return " and ".join(sorted(set(_bases(molecule, basis).values())))
+
+
+def _bases(molecule: Molecule, basis: str) -> dict[str, str]:
+    if not molecule.ecp:
+        return dict.fromkeys(molecule.symbols, basis)
+    covered = molecule.ecp_elements
+    return {x: fitting_basis(basis, molecule.ecp, x in covered) for x in molecule.symbols}
+
+
 def check_all_electron(molecule: Molecule, basis: str, key: str) -> None:
     """A basis that leaves the core to a pseudopotential would give hopeless orbitals."""
     from pyscf import gto
 
-    for symbol in sorted(set(molecule.symbols)):
+    for symbol in sorted(set(molecule.symbols) - set(molecule.ecp_elements)):
         has_no_core = False
         # PySCF fails in several ways on a name that it knows only as a basis.
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            has_no_core = bool(gto.basis.load_ecp(basis, symbol))
+            has_no_core = bool(gto.basis.load_ecp(_bases(molecule, basis)[symbol], symbol))
         if has_no_core:
             raise InputError(
                 f"The basis {basis} has no functions for the core of {symbol}. Set {key} to an "
-                "all-electron one, such as 3-21g."
+                "all-electron one, such as 3-21g, or set system.ecp."
             )
 
 

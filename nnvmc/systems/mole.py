@@ -26,10 +26,7 @@ def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
             "its atoms in isolation, set system.ignore_cell=True."
         )
     if mole.has_ecp():
-        raise InputError(
-            "The Mole in system.molecule has a pseudopotential, and nnvmc treats all electrons. "
-            "Build it without ecp and pseudo."
-        )
+        system = system | _ecp_keys(mole, system)
 
     # A ghost atom carries basis functions and nothing else.
     real = [i for i in range(mole.natm) if mole.atom_charge(i)]
@@ -44,3 +41,16 @@ def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
         spin = mole.nelec[0] - mole.nelec[1]
     charge = own_charge if charge is None else charge
     return system | {"molecule": "; ".join(atoms), "unit": unit, "charge": charge, "spin": spin}
+
+
+def _ecp_keys(mole: Any, system: dict[str, Any]) -> dict[str, str]:
+    names = list(mole.ecp.values()) if isinstance(mole.ecp, dict) else [mole.ecp]
+    elements = sorted(mole._ecp)
+    if mole.pseudo or not all(isinstance(x, str) and x == names[0] for x in names):
+        raise InputError(
+            "The Mole in system.molecule has several pseudopotentials, or one without a name. "
+            'Build it with one, as in ecp="ccecp" or ecp={"Cl": "ccecp"}.'
+        )
+    if system.get("ecp") or system.get("ecp_elements"):
+        raise InputError("This Mole has its own pseudopotential. Unset system.ecp.")
+    return {"ecp": names[0], "ecp_elements": ",".join(elements)}

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnvmc.errors import InputError, was_and_is
+from nnvmc.systems import pseudopotentials
 from nnvmc.systems.elements import atomic_number, ground_state_spin
 from nnvmc.types import System
 
@@ -26,10 +27,18 @@ class Molecule:
     coords: tuple[tuple[float, ...], ...]
     charge: int
     spin: int
+    ecp: str | None = None  # the run's pseudopotential
+    ecp_elements: tuple[str, ...] = ()  # those of this molecule that have it
 
     @classmethod
     def create(
-        cls, symbols: Any, coords: Any, charge: int | None = None, spin: int | None = None
+        cls,
+        symbols: Any,
+        coords: Any,
+        charge: int | None = None,
+        spin: int | None = None,
+        ecp: str | None = None,
+        ecp_elements: Sequence[str] = (),
     ) -> "Molecule":
         """A valid molecule; by default neutral, and of lowest spin unless it is an atom."""
         numbers = [atomic_number(symbol) for symbol in symbols]
@@ -55,7 +64,21 @@ class Molecule:
         points = tuple(tuple(float(x) for x in point) for point in coords)
         molecule = cls(tuple(symbols), points, charge or 0, spin)
         molecule._check_geometry()
+        return molecule.with_ecp(ecp, ecp_elements) if ecp else molecule
+
+    def with_ecp(self, name: str, elements: Sequence[str]) -> "Molecule":
+        """With the cores of `elements` replaced by a pseudopotential."""
+        molecule = dataclasses.replace(self, ecp=name, ecp_elements=tuple(elements))
+        if (n_electrons := molecule.n_up + molecule.n_down) < max(1, abs(self.spin)):
+            raise InputError(
+                f"{name} leaves {max(n_electrons, 0)} electrons outside the cores, too few for "
+                f"charge {self.charge} and spin {self.spin}. Change those, or unset system.ecp."
+            )
         return molecule
+
+    @property
+    def all_electron(self) -> "Molecule":
+        return dataclasses.replace(self, ecp=None, ecp_elements=())
 
     def _check_geometry(self) -> None:
         for i, point in enumerate(self.coords):
@@ -75,8 +98,18 @@ class Molecule:
         return np.array([atomic_number(symbol) for symbol in self.symbols])
 
     @property
+    def charges(self) -> np.ndarray:
+        """Of the nuclei with their cores."""
+        return self.numbers - [table.electrons if table else 0 for table in self._tables]
+
+    @property
+    def _tables(self) -> list[pseudopotentials.Table | None]:
+        own = {symbol: pseudopotentials.table(self.ecp, symbol) for symbol in self.ecp_elements}
+        return [own.get(symbol) for symbol in self.symbols]
+
+    @property
     def n_up(self) -> int:
-        return (int(self.numbers.sum()) - self.charge + self.spin) // 2
+        return (int(self.charges.sum()) - self.charge + self.spin) // 2
 
     @property
     def n_down(self) -> int:
@@ -91,7 +124,7 @@ class Molecule:
     @property
     def nuclear_repulsion(self) -> float:
         i, j = np.triu_indices(len(self.symbols), 1)
-        return float(np.sum(self.numbers[i] * self.numbers[j] / self.separations[i, j]))
+        return float(np.sum(self.charges[i] * self.charges[j] / self.separations[i, j]))
 
     @property
     def formula(self) -> str:
@@ -104,12 +137,20 @@ class Molecule:
     def summary(self) -> dict[str, Any]:
         """The fields that identify the molecule in `result.json` and a dry run."""
         names = "formula", "n_up", "n_down", "nuclear_repulsion"
-        return {name: getattr(self, name) for name in names}
+        summary = {name: getattr(self, name) for name in names}
+        if self.ecp_elements:
+            summary |= {"ecp": self.ecp, "ecp_elements": list(self.ecp_elements)}
+        return summary
+
+    def identity(self) -> dict[str, Any]:
+        """What a cache is matched by. It names a pseudopotential only if there is one."""
+        return {k: x for k, x in vars(self).items() if self.ecp or not k.startswith("ecp")}
 
     def system(self, dtype: DTypeLike) -> System:
         coords: Any = np.array(self.coords, dtype)
-        charges: Any = self.numbers.astype(dtype)
-        return System(coords, charges, self.n_up, self.n_down)
+        charges: Any = self.charges.astype(dtype)
+        cores = pseudopotentials.cores(self._tables, dtype) if self.ecp else None
+        return System(coords, charges, self.n_up, self.n_down, cores=cores)
 
 
 def set_conflicts(old: Sequence[Molecule], new: Sequence[Molecule]) -> list[str]:
@@ -127,5 +168,6 @@ def molecule_conflicts(old: Molecule, new: Molecule) -> list[str]:
         return [was_and_is("system.molecule", old.formula, new.formula)]
     if old.symbols != new.symbols or not np.allclose(old.coords, new.coords, rtol=0, atol=1e-8):
         return ["system.molecule had another geometry"]
-    pairs = {name: (getattr(old, name), getattr(new, name)) for name in ("charge", "spin")}
+    names = "charge", "spin", "ecp", "ecp_elements"
+    pairs = {name: (getattr(old, name), getattr(new, name)) for name in names}
     return [was_and_is(f"system.{name}", a, b) for name, (a, b) in pairs.items() if a != b]

@@ -19,20 +19,21 @@ def orbital_homes(system: System, elements: int) -> tuple[Array, Array]:
     element n, so an ion starts like the neutral atom that has as many electrons.
     """
     present = np.ones(system.n_electrons, bool) if system.present is None else system.present
-    counts = _occupations(system.charges, jnp.sum(present), elements)
+    counts = _occupations(system, jnp.sum(present), elements)
     places = jnp.cumsum(present)[:, None] - 1 - (jnp.cumsum(counts) - counts)
     is_home = present[:, None] & (places >= 0) & (places < counts)
     return is_home, jnp.sum(is_home * (counts * (counts - 1) // 2 + places), 1)
 
 
-def _occupations(charges: Array, n_electrons: Array, most: int) -> Array:
-    """Z orbitals on each nucleus, if the molecule is neutral, and at `most` that many otherwise.
+def _occupations(system: System, n_electrons: Array, most: int) -> Array:
+    """An orbital for each charge of a nucleus, if the molecule is neutral; never over `most`.
 
     A net charge is spread evenly. The least electronegative atoms lose first, and the most
     electronegative gain first.
     """
-    period = jnp.maximum(jnp.sum(charges[:, None] > _CLOSED_SHELLS, 1), 1)
-    valence = charges - jnp.asarray(_CLOSED_SHELLS)[period - 1]
+    charges, numbers = system.charges, system.atomic_numbers
+    period = jnp.maximum(jnp.sum(numbers[:, None] > _CLOSED_SHELLS, 1), 1)
+    valence = numbers - jnp.asarray(_CLOSED_SHELLS)[period - 1]
     pull = (1 + _PULL_OF_A_VALENCE_ELECTRON * (valence - 1)) / period
     reluctance: Any = np.arange(most) - charges[:, None] + 1 / (1 + pull[:, None])
     reluctance = jnp.where(charges[:, None] > 0, reluctance, jnp.inf)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from nnvmc.systems.molecule import Molecule
@@ -25,10 +26,9 @@ class Shape(NamedTuple):
 
     def system(self, molecule: Molecule, dtype: Any) -> System:
         own, spare = molecule.system(dtype), self.n_nuclei - len(molecule.symbols)
-        coords: Any = np.pad(own.coords, [(0, spare), (0, 0)])
-        charges: Any = np.pad(own.charges, (0, spare))
-        padded = System(coords, charges, self.n_up, self.n_down)
-        return dataclasses.replace(padded, present=self.present(molecule))
+        padded = jax.tree.map(lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)), own)
+        counts: dict[str, Any] = {"n_up": self.n_up, "n_down": self.n_down}
+        return dataclasses.replace(padded, present=self.present(molecule), **counts)
 
     def pad(self, molecule: Molecule, r: Any) -> np.ndarray:
         """Positions (walkers, electrons, 3), with the padding at the origin."""

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nnvmc.errors import InputError, suggestion
-from nnvmc.systems import sources
+from nnvmc.systems import pseudopotentials, sources
 from nnvmc.systems.bond_lengths import warn_of_wrong_unit
 from nnvmc.systems.builtin import builtins, recognise
 from nnvmc.systems.deepqmc_yaml import parse_yaml
@@ -51,6 +51,8 @@ class SystemSettings:
     spin: int | None = None
     frame: Count | None = None
     ignore_cell: bool = False
+    ecp: str | None = None
+    ecp_elements: str | None = None
 
     def read(self) -> Molecule:
         """The one molecule. A charge or spin set here overrides what its source says."""
@@ -103,7 +105,16 @@ class SystemSettings:
         if follows_source and spin is None and geometry.spin_hint:
             molecule = _with_hinted_spin(molecule, geometry.spin_hint)
         is_known = self.molecule in builtins() or bool(recognise(molecule))
-        return Reading(label, molecule, unit, geometry.unit is not None, is_known)
+        return Reading(label, self._with_ecp(molecule), unit, geometry.unit is not None, is_known)
+
+    def _with_ecp(self, molecule: Molecule) -> Molecule:
+        if self.ecp in (None, "", "None"):  # the last is how a command line unsets it
+            if self.ecp_elements not in (None, "", "None"):
+                raise InputError("system.ecp_elements is set, but not system.ecp. Set it to ccecp.")
+            return molecule
+        name = pseudopotentials.read_name(self.ecp)
+        elements = pseudopotentials.covered(name, molecule.symbols, self.ecp_elements)
+        return molecule.with_ecp(name, elements)
 
 
 def check_molecule_count(source: str, count: int) -> None:
@@ -113,6 +124,7 @@ def check_molecule_count(source: str, count: int) -> None:
 
 def _checked(readings: list[Reading]) -> list[Reading]:
     """Points of one curve are judged together, since some of them are stretched on purpose."""
+    _check_one_ecp([x.molecule for x in readings])
     curves: dict[tuple, list[Reading]] = {}
     for x in readings:
         curves.setdefault((x.unit, x.is_unit_stated, x.molecule.formula), []).append(x)
@@ -120,6 +132,22 @@ def _checked(readings: list[Reading]) -> list[Reading]:
         if not any(x.is_known for x in curve):
             warn_of_wrong_unit([x.molecule for x in curve], unit, is_stated)
     return readings
+
+
+def _check_one_ecp(molecules: list[Molecule]) -> None:
+    covered = {symbol for molecule in molecules for symbol in molecule.ecp_elements}
+    if len({x.ecp for x in molecules}) > 1 or any(
+        covered.intersection(x.symbols) != set(x.ecp_elements) for x in molecules
+    ):
+        raise InputError(
+            "The molecules have different pseudopotentials, so their energies could not be "
+            "compared. Set system.ecp and system.ecp_elements once, for all."
+        )
+    if molecules[0].ecp and not covered:
+        raise InputError(
+            f"system.ecp is {molecules[0].ecp}, but no atom of {molecules[0].formula} gets it. "
+            "Choose another or other system.ecp_elements, or unset it."
+        )
 
 
 def _with_hinted_spin(molecule: Molecule, hint: SpinHint) -> Molecule:

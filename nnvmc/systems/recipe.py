@@ -42,7 +42,8 @@ class Recipe:
             occupied = [[np.flatnonzero(solution.mo_occ > n)] for n in (0, 1)]
             weights = np.ones(1)
         method = f"CASSCF({sum(active)}, {self.active_orbitals})" if active else "Hartree-Fock"
-        _log.info("Baseline %s/%s: %.6f Ha.", method, self.basis, solution.e_tot)
+        basis = hartree_fock.basis_name(molecule, self.basis)
+        _log.info("Baseline %s/%s: %.6f Ha.", method, basis, solution.e_tot)
         if active:
             _log.info("Determinants kept: %d, of weight %.4f.", len(weights), weights @ weights)
         if not solution.converged:

@@ -1,0 +1,22 @@
+"""FermiNet on water's eight valence electrons, for a GPU or `:laptop`."""
+
+from ml_collections import ConfigDict
+
+from nnvmc import InputError
+from nnvmc.config import default_config, load_config
+
+
+def get_config(size: str = "gpu") -> ConfigDict:
+    if size == "gpu":
+        cfg = default_config()
+        cfg.pretrain.steps = 500
+    elif size == "laptop":
+        cfg = load_config("lih_ferminet:laptop")
+        cfg.workdir = None
+        cfg.train.steps = 4000
+        cfg.optimizer.decay_steps = 1000.0
+    else:
+        raise InputError(f"h2o_ccecp.py has no size {size!r}. Choose from: gpu, laptop.")
+    cfg.system.molecule = "H2O"
+    cfg.system.ecp = "ccecp"
+    return cfg

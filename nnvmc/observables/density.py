@@ -1,0 +1,71 @@
+"""The electron and spin densities, as means over the voxels of a grid."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnvmc.storage.cube import Grid
+from nnvmc.systems.molecule import Molecule
+
+_FINEST_SPACING = 0.2  # bohr
+_MOST_VOXELS = 10**6
+_ENCLOSED = 0.999  # of the first step's electrons; the margin is a bohr more than they need
+_LEAST_MARGIN = 3.0  # bohr
+# Independent sets of walkers, whose scatter is the error. A series for each voxel would not fit.
+_GROUPS = 8
+
+
+class Density:
+    def __init__(self, molecule: Molecule) -> None:
+        self._molecule = molecule
+        self.grid: Any = None  # set by the first walkers
+        self._counts: Any = None  # (groups, spins, *grid.shape)
+        self._samples: Any = None  # (groups,)
+
+    def add(self, r: np.ndarray) -> None:
+        """One step's positions, (walkers, electrons, 3)."""
+        if self.grid is None:
+            self.grid = _enclosing_grid(np.array(self._molecule.coords), r)
+            self._samples = np.zeros(min(_GROUPS, len(r)), int)
+            self._counts = np.zeros((len(self._samples), 2, *self.grid.shape), np.uint32)
+        cells = np.rint((r - self.grid.origin) / self.grid.spacing).astype(int)
+        walker, electron = np.nonzero(((cells >= 0) & (cells < self.grid.shape)).all(-1))
+        groups = np.arange(len(r)) % len(self._samples)
+        index: Any = groups[walker], electron >= self._molecule.n_up, *cells[walker, electron].T
+        flat = np.ravel_multi_index(index, self._counts.shape)
+        np.add.at(self._counts.reshape(-1), flat, np.uint32(1))
+        self._samples += np.bincount(groups)
+
+    @property
+    def electrons(self) -> float:
+        """How many the grid holds, on average."""
+        return float(self._counts.sum(dtype=np.int64) / self._samples.sum())
+
+    def estimate(self, down: int) -> tuple[np.ndarray, np.ndarray]:
+        """The density of up, plus `down` times that of down, and its error, per bohr^3."""
+        counts = self._counts[:, 0] + down * self._counts[:, 1].astype(float)
+        n, total = len(counts), self._samples.sum()
+        mean = counts.sum(0) / total
+        scatter = np.sum((counts - self._samples[:, None, None, None] * mean) ** 2, 0)
+        error = np.sqrt(scatter * (n / (n - 1) if n > 1 else math.nan)) / total
+        return mean / self.grid.spacing**3, error / self.grid.spacing**3
+
+    def arrays(self) -> dict[str, Any]:
+        grid = {"origin": self.grid.origin, "spacing": self.grid.spacing}
+        return grid | {"counts": self._counts, "samples": self._samples}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        self._counts, self._samples = np.array(arrays["counts"]), np.array(arrays["samples"])
+        self.grid = Grid(arrays["origin"], float(arrays["spacing"]), self._counts.shape[2:])
+
+
+def _enclosing_grid(coords: np.ndarray, r: np.ndarray) -> Grid:
+    """Symmetric about the middle of the nuclei, which is the centre of a voxel."""
+    middle, reach = (coords.max(0) + coords.min(0)) / 2, np.ptp(coords, axis=0) / 2
+    overhang = np.max(np.abs(r - middle) - reach, -1)
+    reach = reach + max(_LEAST_MARGIN, np.quantile(overhang, _ENCLOSED) + 1)
+    spacing = _FINEST_SPACING
+    while np.prod(2 * (half := np.ceil(reach / spacing)) + 1) > _MOST_VOXELS:
+        spacing *= 1.05
+    return Grid(middle - half * spacing, spacing, tuple(int(2 * n + 1) for n in half))

@@ -1,0 +1,39 @@
+"""The devices' part: a step of the evaluation that also gives the observables' local values."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nnvmc import hamiltonian, parallel
+from nnvmc.observables.forces import force_terms
+from nnvmc.spin import local_spin_squared
+from nnvmc.step import Stream, Vmc, step_key
+from nnvmc.types import Params, State, System
+
+
+@dataclasses.dataclass(frozen=True)
+class Observer:
+    vmc: Vmc
+    names: tuple[str, ...]
+
+    def step(self, state: State, system: System) -> tuple[State, dict[str, Array]]:
+        """As `Vmc.evaluate_step`, on the same random numbers. Each array is by walker."""
+        sample_key, _ = jax.random.split(step_key(state, Stream.EVALUATE))
+        walkers, _ = self.vmc.sample(sample_key, state, system)
+        spread = parallel.on_each_device(self._local_values, len(walkers.r), (None, None, 0))
+        values = spread(state.params, system, walkers.r)
+        return state._replace(step=state.step + 1, walkers=walkers), values
+
+    def _local_values(self, params: Params, system: System, r: Array) -> dict[str, Array]:
+        vmc, keys = self.vmc, jnp.zeros((len(r), 2), jnp.uint32)  # the Laplacian is exact
+        energy = vmc.local_part(params, system, keys, r)
+        values = {"kinetic": energy - jax.vmap(hamiltonian.potential_energy, (None, 0))(system, r)}
+        values |= {"energy": energy + vmc.non_local_part(params, system, r), "r": r}
+        if "spin" in self.names:
+            psi = vmc.sampled_psi(params, system)
+            values["spin"] = vmc.chunking.map(lambda r: local_spin_squared(psi, system, r), r)
+        if "forces" in self.names:
+            values["forces"] = force_terms(vmc, params, system, r)
+        return values

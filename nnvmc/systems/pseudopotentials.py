@@ -1,0 +1,111 @@
+"""Semi-local pseudopotentials from PySCF's tables, and the basis sets that go with them."""
+
+import functools
+import logging
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnvmc.errors import InputError, suggestion
+from nnvmc.systems.elements import atomic_number, read_element
+from nnvmc.types import Cores
+
+_log = logging.getLogger(__name__)
+
+# These are finite at the nucleus. PySCF's others diverge there, and so would the local energy.
+NAMES = "ccecp", "ccecp-he", "ccecp-reg", "ccecp28", "ccecp36", "bfd"
+
+# One size for all tables, so that the molecules of a joint run share their programs.
+_CHANNELS, _TERMS = 4, 6
+_NEGLIGIBLE = 1e-5  # Ha; where all non-local channels are below this, they are left out
+_RADII = np.linspace(0, 20, 2001)  # bohr
+
+
+class Table(NamedTuple):
+    """One element's part of `Cores`."""
+
+    electrons: int
+    terms: np.ndarray
+    radius: float
+    softening: float
+
+
+_ALL_ELECTRON = Table(0, np.zeros((_CHANNELS, _TERMS, 3)), 0.0, 0.0)
+
+
+def read_name(text: str) -> str:
+    """One of `NAMES`, from any of the spellings that PySCF takes."""
+    known = {_folded(name): name for name in NAMES} | {"bfdpp": "bfd"}
+    if _folded(text) not in known:
+        raise InputError(
+            f"system.ecp is {text[:40]!r}, which is not one of PySCF's pseudopotentials for "
+            f"quantum Monte Carlo. {suggestion(text, NAMES)}"
+        )
+    return known[_folded(text)]
+
+
+def covered(name: str, symbols: Sequence[str], chosen: str | None) -> tuple[str, ...]:
+    """The elements among `symbols` that get the pseudopotential: all it has, or the `chosen`."""
+    if chosen is None:
+        lacking = {symbol for symbol in symbols if not table(name, symbol)}
+        for symbol in sorted(x for x in lacking if atomic_number(x) > atomic_number("Ne")):
+            _log.warning("PySCF has no %s for %s, which keeps all its electrons.", name, symbol)
+        return tuple(sorted(set(symbols) - lacking))
+    try:
+        wanted = {read_element(token) for token in re.split(r"[\s,]+", chosen.strip())}
+    except InputError as error:
+        raise InputError(f"system.ecp_elements: {error}") from None
+    for symbol in sorted(x for x in wanted if not table(name, x)):
+        raise InputError(
+            f"PySCF has no {name} for {symbol}. Take it out of system.ecp_elements, or choose "
+            "another system.ecp."
+        )
+    return tuple(sorted(wanted.intersection(symbols)))
+
+
+@functools.cache
+def table(name: str, symbol: str) -> Table | None:
+    from pyscf import gto
+
+    try:
+        electrons, channels = gto.basis.load_ecp(read_name(name), symbol)
+    except (RuntimeError, ValueError):
+        return None
+    terms = np.zeros((_CHANNELS, _TERMS, 3))
+    for degree, by_power in channels:  # the local channel has degree -1
+        rows = [(c, n - 2, a) for n, listed in enumerate(by_power) for a, c, *_ in listed]
+        terms[degree + 1, : len(rows)] = np.reshape(rows, (-1, 3))
+    c, n, a = terms[1:, ..., None].transpose(2, 0, 1, 3)
+    strength = np.abs(np.sum(c * _RADII**n * np.exp(-a * _RADII**2), 1)).max(0)
+    # The 1/r term cancels the nucleus's attraction, so its width is that of the softened pole.
+    (exponent,) = terms[0, terms[0, :, 1] == -1, 2]
+    return Table(electrons, terms, _RADII[strength > _NEGLIGIBLE].max(initial=0), exponent**-0.5)
+
+
+def cores(tables: Sequence[Table | None], dtype: DTypeLike) -> Cores:
+    """From a table for each nucleus, or None where all electrons are kept."""
+    columns: Any = zip(*(x or _ALL_ELECTRON for x in tables), strict=True)
+    arrays: list[Any] = [np.array(column, dtype) for column in columns]
+    return Cores(*arrays)
+
+
+def fitting_basis(basis: str, name: str, is_covered: bool) -> str:
+    """`basis` if it suits an atom with or without the pseudopotential, and else its counterpart.
+
+    A contracted basis has the shapes of one kind of atom, and is poor for the other.
+    """
+    folded = _folded(basis)
+    if folded.startswith(("ccecp", "bfd")) == is_covered:
+        return basis
+    size = re.search(r"v([dtq5])z$", folded)
+    zeta = size[1] if size else "d"
+    if is_covered and name == "bfd":
+        return f"bfd-v{zeta}z"
+    return f"{name}-" * is_covered + "aug-" * ("aug" in folded) + f"cc-pv{zeta}z"
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())
