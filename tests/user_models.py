@@ -119,3 +119,14 @@ class Shifted:
 
     def __call__(self, key, log_abs, r):
         return Jvp()(key, log_abs, r) + 0.02
+
+
+class ExcitedHelium(nn.Module):
+    """1s 2p + t 2p 1s: the singlet at t = 1, and the triplet, which is lower, at t = -1."""
+
+    @nn.compact
+    def __call__(self, system, r):
+        distances = jnp.linalg.norm(r, axis=-1)
+        s, p = jnp.exp(-2 * distances), r[:, 2] * jnp.exp(-distances / 2)
+        psi = s[0] * p[1] + self.param("t", nn.initializers.zeros, ()) * p[0] * s[1]
+        return jnp.sign(psi), jnp.log(jnp.abs(psi))

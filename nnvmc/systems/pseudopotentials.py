@@ -81,7 +81,7 @@ def table(name: str, symbol: str) -> Table | None:
     c, n, a = terms[1:, ..., None].transpose(2, 0, 1, 3)
     strength = np.abs(np.sum(c * _RADII**n * np.exp(-a * _RADII**2), 1)).max(0)
     # The 1/r term cancels the nucleus's attraction, so its width is that of the softened pole.
-    (exponent,) = terms[0, terms[0, :, 1] == -1, 2]
+    exponent = terms[0, np.argmax(terms[0, :, 0] * (terms[0, :, 1] == -1)), 2]
     return Table(electrons, terms, _RADII[strength > _NEGLIGIBLE].max(initial=0), exponent**-0.5)
 
 
