@@ -25,8 +25,10 @@ from nnvmc.cli import main
 from nnvmc.config.schema import resolve
 from nnvmc.joint.plan import Plan
 from nnvmc.objective import gradient_weights
+from nnvmc.observables.step import Observer
 from nnvmc.step import Measurement, Vmc
 from nnvmc.storage.history import read_history
+from nnvmc.stored_run import open_run
 from nnvmc.systems.padding import Shape
 from nnvmc.train import train
 from nnvmc.types import State, Walkers
@@ -231,3 +233,23 @@ def test_benchmark_times_an_epoch_and_finds_a_few_merged_collectives(tmp_path):
     assert (packed["shapes"], whole["shapes"]) == (2, 1) and packed["padding"] < whole["padding"]
     assert main([*command, "--exchange=4"]) == 0
     assert json.loads((tmp_path / "b").read_text())[0]["collectives"] <= 10
+
+
+@pytest.mark.slow
+def test_padding_changes_no_observable_of_molecules_with_and_without_cores(tmp_path):
+    keys = {"system__molecule": "LiH,H2,Li", "system__ecp": "ccecp", "system__ecp_elements": "Li"}
+    keys |= {"train__spin_penalty": 0.1, "evaluate__observables": "all", "tensorboard": True}
+    result = train(config(tmp_path, **keys))
+    assert [np.shape(x.forces) for x in result.systems] == [(2, 3), (2, 3), (1, 3)]
+    assert not read_history(tmp_path / "train.csv")["skipped"].any()
+    assert (tmp_path / "systems" / "2" / "spin_density.cube").exists()
+
+    alone, checkpoint = open_run(tmp_path, allow_import=False, precision="float64", system=2)
+    shape, r = Shape(2, 1, 2), alone.fresh_walkers(4).r
+    with alone.activated():
+        params = checkpoint.archive.restore("params", alone.param_shapes)
+        values = jax.jit(Observer(alone.exact_vmc, ("spin", "forces"))._local_values)
+        own = values(params, alone.system, r)
+        padded = values(params, shape.system(alone.molecule, float), shape.pad(alone.molecule, r))
+    padded |= {"forces": padded["forces"][:, :, :1], "r": r}
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-8), own, padded)

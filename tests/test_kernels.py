@@ -362,6 +362,17 @@ def test_a_fused_model_has_the_energies_of_float64_on_the_same_rounded_weights(n
     np.testing.assert_allclose(ours, expected, rtol=5e-3, atol=0.02)
 
 
+@pytest.mark.parametrize("name", ["ferminet", pytest.param("psiformer", marks=pytest.mark.slow)])
+def test_the_non_local_potential_runs_through_the_samplers_kernels(name):
+    system = system_of("Al 0 0 0; H 0 0 1.6", ecp="ccecp")
+    arguments = random_params(MODELS[name], system), system, positions(system, 2)
+    ours, expected = (
+        jax.jit(vmc_of(name, precision).non_local_part)(*in_type(np.float32, arguments))
+        for precision in (MIXED, Precision(rounded=True))
+    )
+    np.testing.assert_allclose(ours, expected, rtol=0.02)
+
+
 @pytest.mark.slow
 def test_a_fused_batch_of_padded_molecules_has_each_ones_own_energies():
     molecules, shape = [SystemSettings(x).read() for x in ("H2", "Li")], Shape(2, 1, 2)
@@ -429,6 +440,7 @@ ROWS = {
     "paulinet:H2": {"ansatz.layers": "2", "ansatz.width": "16", "ansatz.filter_width": "16"},
 }
 LARGE_ROWS = {f"{name}:C2H6": {} for name in ("lapnet", "paulinet", "orbformer")}
+LARGE_ROWS |= {"psiformer:H2O": {"system.ecp": "ccecp", "train.spin_penalty": "0.1"}}
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from support import ROOT, tiny_config
 
 from nnvmc.config import load_config
 from nnvmc.config.components import BUILTIN
+from nnvmc.config.files import shipped_configs
 from nnvmc.config.schema import known_options, resolve
 from nnvmc.systems.builtin import builtins
 from nnvmc.train import train
@@ -36,6 +37,10 @@ def test_the_config_reference_lists_every_key_with_its_default():
 
 def test_the_manual_names_every_builtin_molecule():
     assert set(builtins()) <= set(re.findall(r"[\w+]+", page("usage.md")))
+
+
+def test_every_shipped_config_is_in_the_table_of_experiments():
+    assert set(shipped_configs()) == set(re.findall(r"^\| `(\w+)", page("experiments.md"), re.M))
 
 
 def test_the_example_config_is_valid(tmp_path):

@@ -271,8 +271,8 @@ def test_a_pyscf_mole_is_accepted_built_or_not(options):
 def test_a_mole_that_would_be_misread_is_refused():
     from pyscf.pbc.gto import Cell
 
-    with pytest.raises(InputError, match="pseudopotential"):
-        from_mole(gto.M(atom="C", basis="ccecp-cc-pvdz", ecp="ccecp"))
+    with pytest.raises(InputError, match="one without a name"):
+        from_mole(gto.M(atom="C", basis="ccecp-cc-pvdz", ecp={"C": gto.basis.load_ecp("bfd", "C")}))
     with pytest.raises(InputError, match="cannot build"):
         from_mole(gto.Mole(atom="H"))
     with pytest.raises(InputError, match="its own unit"):

@@ -1,5 +1,6 @@
 """The command line. Each command is a module with `add_arguments` and `run`."""
 
+import argparse
 import os
 import sys
 from collections.abc import Sequence
@@ -23,8 +24,8 @@ _COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command. The exit status is 0, 2 for refused input, or 1 for a failed run."""
+def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
+    """The command with its flags, and the text of each `--config.KEY`."""
     parser = Parser(prog="nnvmc", description="Neural-network variational Monte Carlo.")
     parser.add_argument("--version", action="version", version=nnvmc.__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -32,13 +33,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
+    rest, overrides = split_overrides(argv)
+    return parser.parse_args(rest), overrides
 
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. The exit status is 0, 2 for refused input, or 1 for a failed run."""
     # As under `python -m`, a module in the current directory can name a component.
     if os.getcwd() not in sys.path and "" not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        rest, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
-        arguments = parser.parse_args(rest)
+        arguments, overrides = parse(sys.argv[1:] if argv is None else argv)
         _COMMANDS[arguments.command].run(arguments, overrides)
     except (InputError, RunError, KeyboardInterrupt) as error:
         report(error)

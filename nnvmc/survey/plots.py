@@ -88,7 +88,7 @@ def rooflines(profiles: Mapping[Cell, Report]) -> Any:
                 axes.scatter(*point, 90 + 900 * share, **style)
                 axes.annotate(stage[0], point, ha="center", va="center", fontsize=8)
         axes.set(title=cell.path, xscale="log", yscale="log")
-        axes.margins(0.12)
+        axes.margins(0.2)
         roofs[axes] = profile["ceilings"]
     for axes, ceilings in roofs.items():
         draw_roof(axes, ceilings)
