@@ -10,6 +10,7 @@ def get_config(size: str = "gpu") -> ConfigDict:
     if size == "gpu":
         cfg = default_config()
         cfg.pretrain.steps = 500
+        cfg.train.steps = 25_000
     elif size == "laptop":
         cfg = load_config("lih_ferminet:laptop")
         cfg.workdir = None
