@@ -9,15 +9,17 @@ from nnvmc.config import default_config, load_config
 def get_config(size: str = "gpu") -> ConfigDict:
     if size == "gpu":
         cfg = default_config()
-        cfg.pretrain.steps = 500
         cfg.train.steps = 25_000
     elif size == "laptop":
         cfg = load_config("lih_ferminet:laptop")
         cfg.workdir = None
-        cfg.train.steps = 4000
-        cfg.optimizer.decay_steps = 1000.0
+        cfg.optimizer = default_config().optimizer
+        cfg.optimizer.name = "spring"  # at this size, KFAC ends 25 mHa higher
+        cfg.train.steps = 3000
+        cfg.evaluate.steps = 600
     else:
         raise InputError(f"h2o_ccecp.py has no size {size!r}. Choose from: gpu, laptop.")
     cfg.system.molecule = "H2O"
     cfg.system.ecp = "ccecp"
+    cfg.pretrain.steps = 3000  # few samples fall in the core, whose shape matters most
     return cfg

@@ -80,6 +80,13 @@ def test_the_energy_is_fcis(molecule, options, allowed, tmp_path):
     assert json.loads((tmp_path / "result.json").read_text()) == dataclasses.asdict(result)
 
 
+def test_the_solver_takes_a_pseudopotential(tmp_path):
+    result = contract(config_of(tmp_path, "Be", system__ecp="ccecp", active_orbitals=4))
+    solution = scf.RHF(gto.M(atom="Be", basis="ccecp-cc-pvdz", ecp="ccecp", verbose=0)).run()
+    assert result.energy == pytest.approx(mcscf.CASCI(solution, 4, 2).kernel()[0], abs=1e-5)
+    assert (result.basis, result.ecp) == ("ccecp-cc-pvdz", "ccecp")
+
+
 def test_the_exported_weight_and_energy_are_those_of_pyscfs_largest_coefficients(h4):
     solution = scf.RHF(gto.M(atom=H4, basis="sto-3g", verbose=0)).run()
     space = mcscf.CASCI(solution, 4, 4)

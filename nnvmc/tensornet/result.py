@@ -32,6 +32,8 @@ class SolverResult:
     device: str
     xla_flags: str
     versions: dict[str, str]
+    ecp: str | None = None
+    ecp_elements: list[str] | None = None
 
     def __str__(self) -> str:
         gap = 1e3 * (self.energy - self.hartree_fock)

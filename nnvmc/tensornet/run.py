@@ -20,6 +20,7 @@ from nnvmc.signals import deferred_signals
 from nnvmc.storage.determinants import write_determinants
 from nnvmc.storage.files import write_json
 from nnvmc.systems.builtin import display_name
+from nnvmc.systems.hartree_fock import basis_name
 from nnvmc.tensornet import determinants
 from nnvmc.tensornet.paths import Path
 from nnvmc.tensornet.record import Record
@@ -108,7 +109,7 @@ class _Run:
             name=display_name(molecule),
             **molecule.summary(),
             state=task.settings.state or "mps",
-            basis=task.settings.basis,
+            basis=basis_name(molecule, task.settings.basis),
             active_electrons=task.active_electrons,
             active_orbitals=task.n_active,
             operator_bond=max(map(len, mpo)),
