@@ -129,6 +129,7 @@ def test_benchmark_times_both_engines(tmp_path, capsys):
     assert f"{row['speedup']:.1f}x" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_benchmark_compares_the_ways_of_a_convolution(tmp_path):
     sizes = [f"--json={tmp_path}/b.json", "--config.sampler.walkers=2", "--steps=1"]
     assert main(["benchmark", "--convolution", "--rows=paulinet:Ne", *sizes]) == 0

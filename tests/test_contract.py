@@ -105,6 +105,7 @@ def bare_energy(source, workdir, molecule=H4, **options):
     return train(tiny_config(workdir, baseline_from=source, **keys))
 
 
+@pytest.mark.slow
 def test_sampling_the_exported_determinants_gives_their_energy_only_with_the_signs(
     h4, tmp_path, monkeypatch
 ):

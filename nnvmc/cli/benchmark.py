@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--peers",
         action="store_true",
-        help="also time folx with kfac-jax on the same model, and print the ratio",
+        help="also time folx with kfac-jax on the same model",
     )
     parser.add_argument(
         "--exchange",
@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--non_local",
         metavar="FILE",
-        help="time a trained config's step with and without its pseudopotential's non-local part",
+        help="time a trained run's non-local potential",
     )
     parser.epilog = "--config.KEY=VALUE changes every row, as in --config.laplacian.name=jvp."
 
