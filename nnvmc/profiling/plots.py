@@ -74,6 +74,7 @@ def draw_roof(axes: Any, ceilings: dict[str, float]) -> None:
     corners = np.array([min(low, ridge / 10), ridge, max(high, 3 * ridge)])
     axes.plot(corners, np.minimum(peak, corners * bandwidth), "black", label="measured ceilings")
     axes.set_xlim(corners[0], corners[-1])
+    axes.tick_params("x", which="minor", labelbottom=False)  # they would overlap
     axes.grid(alpha=0.2)
 
 
