@@ -111,10 +111,8 @@ class Problem:
     @property
     def observables(self) -> tuple[str, ...]:
         """What the evaluation measures. A spin penalty adds the spin, to show that it worked."""
-        names = self.settings.evaluate.observables + ",spin" * bool(
-            self.settings.train.spin_penalty
-        )
-        return read_names(names, "evaluate.observables")
+        spin = ",spin" if self.settings.train.spin_penalty else ""
+        return read_names(self.settings.evaluate.observables + spin, "evaluate.observables")
 
     @property
     def recipe(self) -> Recipe | None:
@@ -296,9 +294,9 @@ class Problem:
         shape = self.padded_to
         return walkers._replace(r=shape.pad(self.molecule, walkers.r)) if shape else walkers
 
-    def unpadded(self, walkers: Any) -> Any:
-        shape = self.padded_to
-        return walkers._replace(r=walkers.r[:, shape.present(self.molecule)]) if shape else walkers
+    def unpadded(self, r: Any) -> Any:
+        """The positions of the molecule's own electrons."""
+        return r[:, self.padded_to.present(self.molecule)] if self.padded_to else r
 
     def with_fresh_optimizer(self, state: State) -> State:
         opt_state = self._init_optimizer(state._replace(opt_state=None), self.system)

@@ -166,7 +166,7 @@ class _EvaluationMonitor:
         for output in outputs:
             self.tally.add(output["energy"] if self.observations else output)
             if self.observations:
-                self.observations.add(output | {"r": _unpadded(self._problem, output["r"])})
+                self.observations.add(output | {"r": self._problem.unpadded(output["r"])})
 
     def describe(self) -> str:
         estimate = self.tally.estimate()
@@ -181,9 +181,5 @@ class _EvaluationMonitor:
 
 
 def _cloud_sizes(problem: Problem, state: State) -> np.ndarray:
-    r = _unpadded(problem, np.array(parallel.whole(state.walkers.r)))
+    r = problem.unpadded(np.array(parallel.whole(state.walkers.r)))
     return diagnostics.cloud_sizes(problem.molecule, r)
-
-
-def _unpadded(problem: Problem, r: Any) -> np.ndarray:
-    return problem.unpadded(Walkers(r, r)).r

@@ -203,15 +203,19 @@ class Vmc:
         walkers = self.sampler.adapt(walkers, acceptance)
         return state._replace(step=state.step + 1, walkers=walkers), acceptance
 
-    def evaluate_step(self, state: State, system: System) -> tuple[State, Array]:
-        """Move and measure; returns the local energies.
+    def evaluation_move(self, state: State, system: System) -> tuple[State, Array]:
+        """Move the walkers; returns a key with which to measure them.
 
         The step size is fixed, because adapting it would break detailed balance.
         """
         sample_key, energy_key = jax.random.split(step_key(state, Stream.EVALUATE))
         walkers, _ = self.sample(sample_key, state, system)
-        energies = self.local_energies(energy_key, state.params, system, walkers.r)
-        return state._replace(step=state.step + 1, walkers=walkers), energies
+        return state._replace(step=state.step + 1, walkers=walkers), energy_key
+
+    def evaluate_step(self, state: State, system: System) -> tuple[State, Array]:
+        """Move and measure; returns the local energies."""
+        state, key = self.evaluation_move(state, system)
+        return state, self.local_energies(key, state.params, system, state.walkers.r)
 
     def _with_lists(self, arithmetic: Arithmetic) -> Arithmetic:
         return dataclasses.replace(arithmetic, list_slots=self.list_slots)

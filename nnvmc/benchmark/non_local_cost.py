@@ -35,10 +35,8 @@ def time_non_local(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
     with problem.activated():
         problem, row = with_baseline(problem), {}
         fields = {f.name: getattr(problem, f.name) for f in dataclasses.fields(problem)}
-        for name, variant in {
-            "step_ms": problem,
-            "local_ms": _WithoutNonLocalPart(**fields),
-        }.items():
+        variants = {"step_ms": problem, "local_ms": _WithoutNonLocalPart(**fields)}
+        for name, variant in variants.items():
             rig = Rig.compile(variant)
             rig.start(resume.restore_state(variant, checkpoint))
             row[name] = statistics.median(rig.awaited_ms(n_steps))

@@ -92,7 +92,8 @@ class JointRun:
             member = self._plan.member(i)
             with reporting(self._plan.names[i]):
                 state = burn_in(member, self._member_state(i, params, start), n_steps)
-            moved.append(member.unpadded(jax.device_get(parallel.whole(state.walkers))))
+            padded = jax.device_get(parallel.whole(state.walkers))
+            moved.append(padded._replace(r=member.unpadded(padded.r)))
         return moved
 
     def _member_state(self, index: int, params: Params, walkers: Walkers) -> State:

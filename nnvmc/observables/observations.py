@@ -95,7 +95,7 @@ class Observations:
             match name:
                 case "virial":
                     return np.stack([local["kinetic"], energy - local["kinetic"]], 1)
-                case "dipole":  # about the centre of the nuclei's charge, where theirs is zero
+                case "dipole":  # an ion's depends on the origin
                     centre = np.average(molecule.coords, 0, molecule.numbers)
                     return molecule.charges @ (molecule.coords - centre) - (r - centre).sum(1)
                 case "forces":

@@ -9,7 +9,7 @@ from jax import Array
 from nnvmc import hamiltonian, parallel
 from nnvmc.observables.forces import force_terms
 from nnvmc.spin import local_spin_squared
-from nnvmc.step import Stream, Vmc, step_key
+from nnvmc.step import Vmc
 from nnvmc.types import Params, State, System
 
 
@@ -20,11 +20,9 @@ class Observer:
 
     def step(self, state: State, system: System) -> tuple[State, dict[str, Array]]:
         """As `Vmc.evaluate_step`, on the same random numbers. Each array is by walker."""
-        sample_key, _ = jax.random.split(step_key(state, Stream.EVALUATE))
-        walkers, _ = self.vmc.sample(sample_key, state, system)
-        spread = parallel.on_each_device(self._local_values, len(walkers.r), (None, None, 0))
-        values = spread(state.params, system, walkers.r)
-        return state._replace(step=state.step + 1, walkers=walkers), values
+        state, _ = self.vmc.evaluation_move(state, system)
+        spread = parallel.on_each_device(self._local_values, len(state.walkers.r), (None, None, 0))
+        return state, spread(state.params, system, state.walkers.r)
 
     def _local_values(self, params: Params, system: System, r: Array) -> dict[str, Array]:
         vmc, keys = self.vmc, jnp.zeros((len(r), 2), jnp.uint32)  # the Laplacian is exact
