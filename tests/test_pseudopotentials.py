@@ -10,6 +10,7 @@ from support import ORBFORMER, PAULINET, TINY, positions, random_params, tiny_co
 import nnvmc
 from nnvmc import InputError, hamiltonian, non_local
 from nnvmc.chunking import Chunking
+from nnvmc.config import load_config
 from nnvmc.config.schema import resolve
 from nnvmc.sampling.start import initial_positions
 from nnvmc.scan.points import scan_points
@@ -170,19 +171,29 @@ def test_molecules_that_are_compared_must_share_their_pseudopotential():
     assert [x.molecule.ecp_elements for x in both] == [("Li",), ()]
 
 
+def sodiums_exact_energy():
+    return scf.RHF(gto.M(atom="Na", ecp="ccecp", basis="ccecp-cc-pvqz", spin=1)).kernel()
+
+
+@pytest.mark.slow
 def test_a_trained_pseudo_atom_nears_the_exact_energy_of_its_one_electron(tmp_path):
-    sizes = {"pretrain__steps": 300, "pretrain__learning_rate": 0.01, "sampler__walkers": 128}
-    sizes |= {"train__steps": 600, "evaluate__steps": 100}
-    config = tiny_config(tmp_path, system__molecule="Na", system__ecp="ccECP", **sizes)
-    config.sampler.step_size = 2.0
+    config = load_config("lih_ferminet:laptop")
+    config.workdir, config.system.molecule, config.system.ecp = tmp_path, "Na", "ccecp"
     result = train(config)
-    exact = scf.RHF(gto.M(atom="Na", ecp="ccecp", basis="ccecp-cc-pvqz", spin=1)).kernel()
-    assert -3 * result.error < result.energy - exact < 0.006  # of a network of 94 parameters
+    assert -3 * result.error < result.energy - sodiums_exact_energy() < 0.0016
+
+
+def test_a_run_and_its_export_keep_their_pseudopotential(tmp_path):
+    sizes = {"pretrain__steps": 600, "pretrain__learning_rate": 0.01, "sampler__step_size": 2.0}
+    config = tiny_config(tmp_path, system__molecule="Na", system__ecp="ccECP", **sizes)
+    result = train(config)
     assert (result.name, result.reference, result.n_up) == ("Na (ccecp)", None, 1)
     assert json.loads((tmp_path / "result.json").read_text())["ecp_elements"] == ["Na"]
 
+    # So small a network gets the core wrong, which gives the mean a heavy tail.
     wf = nnvmc.load(tmp_path / "params.npz")
-    assert wf.local_energy(wf.sample(500)).mean() == pytest.approx(exact, abs=0.01)
+    energies = wf.local_energy(wf.sample(500))
+    assert np.median(energies) == pytest.approx(sodiums_exact_energy(), abs=0.03)
     config.system.ecp = "bfd"
     with pytest.raises(InputError, match=r"system\.ecp was ccecp and is now bfd"):
         train(config)
