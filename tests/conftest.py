@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -17,6 +18,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
         filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
     )
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # subprocesses share a GPU
+
+gc.set_threshold(100_000, 50, 100)  # tracing makes many objects, and few of them are garbage
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -1,15 +1,18 @@
 """Small problems for the tests."""
 
+import contextlib
 import dataclasses
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
+from nnvmc import xla
 from nnvmc.ansatz.ferminet import FermiNet
 from nnvmc.ansatz.lapnet import LapNet
 from nnvmc.ansatz.orbformer import Orbformer
@@ -49,6 +52,23 @@ STAGED |= {"checkpoint__every": 4, "checkpoint__keep": 10}
 on_cpu = pytest.mark.skipif(
     "__import__('jax').default_backend() != 'cpu'", reason="a GPU's sums vary in order"
 )
+
+
+def slow(*values, **options):
+    """A case of a parametrised test that the quick suite leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
+OPTIMISED = {"xla_backend_optimization_level": 3}
+
+
+@contextlib.contextmanager
+def optimised_steps():
+    """Turns LLVM's optimiser back on, for steps that take longer to run than to compile."""
+    with mock.patch.object(
+        xla, "compiler_options", return_value=xla.compiler_options() | OPTIMISED
+    ):
+        yield
 
 
 def system_of(molecule, **options):

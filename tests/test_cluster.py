@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, STAGED, newest, python, sabotaged, tiny_arguments, tiny_config
+from support import ROOT, STAGED, newest, python, sabotaged, slow, tiny_arguments, tiny_config
 
 from nnvmc.cli import main
 from nnvmc.storage.history import read_history
@@ -40,7 +40,8 @@ def own_lines(done):
     return [line for line in done.stderr.splitlines() if line.startswith(("error", "Li", "train"))]
 
 
-def test_a_run_relayed_through_every_layout_equals_one_on_a_single_device(tmp_path):
+@pytest.mark.parametrize("device_counts", ["4", slow("421")])
+def test_a_run_relayed_between_layouts_equals_one_on_a_single_device(tmp_path, device_counts):
     alone = train(tiny_config(tmp_path / "alone", **EXACT))
     workdir, elsewhere = tmp_path / "relayed", tmp_path / "the follower's disk"
     arguments = ["train", *tiny_arguments(workdir, **EXACT)]
@@ -52,12 +53,12 @@ def test_a_run_relayed_through_every_layout_equals_one_on_a_single_device(tmp_pa
     assert "2 x cpu" in both[0].stderr
     stops = [newest(workdir).header.step]
 
-    for n_devices in "421":
+    for n_devices in device_counts:
         command = [*sabotaged("train:1", "SIGTERM"), *arguments]
         done = python(*command, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=n_devices)
         assert done.returncode == -signal.SIGTERM, done.stderr
         stops.append(newest(workdir).header.step)
-    assert stops == [2, 4, 6, 8]
+    assert stops == [2, 4, 6, 8][: 1 + len(device_counts)]
 
     both = pair([*NNVMC, *arguments], [*NNVMC, *follower])
     assert [done.returncode for done in both] == [0, 0], both

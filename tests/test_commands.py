@@ -117,6 +117,7 @@ def test_ctrl_c_saves_and_a_users_ansatz_is_imported_only_on_request(tmp_path):
     assert "H: E = -0.500000" in python(*evaluate, "--allow_import").stderr
 
 
+@pytest.mark.slow
 def test_benchmark_times_both_engines(tmp_path, capsys):
     sizes = ["--config.ansatz.layers=1", "--config.sampler.walkers=8", "--steps=2"]
     assert (

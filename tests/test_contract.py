@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 from pyscf import fci, gto, mcscf, scf
-from support import ROOT, contents, on_cpu, positions, tiny_config
+from support import ROOT, contents, on_cpu, positions, slow, tiny_config
 
 import nnvmc
 from nnvmc import InputError, ops
@@ -69,7 +69,7 @@ def h4(tmp_path_factory):
         ("Li", {"system__spin": -1, "basis": "6-31g", "bond": 16}, 1e-4),
         ("H2O", {"active_electrons": 4, "active_orbitals": 4}, 1e-6),
         ("H", {}, 1e-9),
-        pytest.param(H10, {"bond": 16}, 1e-3, marks=pytest.mark.slow),
+        slow(H10, {"bond": 16}, 1e-3),
     ],
 )
 def test_the_energy_is_fcis(molecule, options, allowed, tmp_path):

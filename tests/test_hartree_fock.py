@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from pyscf import scf
-from support import KEY, positions
+from support import KEY, OPTIMISED, positions
 
 from nnvmc import ops, xla
 from nnvmc.evaluation import Tally
@@ -44,10 +44,8 @@ def test_orbitals_equal_pyscfs(settings, basis):
     assert energy == pytest.approx(solution.e_tot, abs=1e-8)
 
 
-@pytest.mark.parametrize(
-    ("name", "pyscf_energy"),
-    [("H2", -1.12870945), pytest.param("LiH", -7.98361861, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "pyscf_energy"), [("H2", -1.12870945), ("LiH", -7.98361861)])
 def test_sampling_a_bare_determinant_reproduces_pyscfs_energy(name, pyscf_energy):
     molecule = SystemSettings(name).read()
     system, sampler = molecule.system(float), Metropolis(moves=20)
@@ -65,8 +63,8 @@ def test_sampling_a_bare_determinant_reproduces_pyscfs_energy(name, pyscf_energy
     r = initial_positions(np.random.default_rng(0), system, 1024)
     start = Walkers(r, np.array(0.25 if name == "LiH" else 0.6))
     tally = Tally(len(r))
-    optimised = xla.compiler_options() | {"xla_backend_optimization_level": 3}  # a long run
-    run = jax.jit(functools.partial(jax.lax.scan, step), compiler_options=optimised)
+    options = xla.compiler_options() | OPTIMISED
+    run = jax.jit(functools.partial(jax.lax.scan, step), compiler_options=options)
     for energies in np.asarray(run(start, jax.random.split(KEY, 200))[1])[40:]:
         tally.add(energies)
     estimate = tally.estimate()

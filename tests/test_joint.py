@@ -50,11 +50,9 @@ def test_each_molecule_is_clipped_and_centred_by_itself():
     np.testing.assert_allclose(together.T, [*alone, np.zeros(64)], atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("float64")
-@pytest.mark.parametrize(
-    "optimizer",
-    ["adam", *(pytest.param(x, marks=pytest.mark.slow) for x in ("kfac", "spring"))],
-)
+@pytest.mark.parametrize("optimizer", ["adam", "kfac", "spring"])
 def test_padding_does_not_change_an_update(optimizer):
     changes = {"optimizer__name": optimizer, "precision": "float64", "system__molecule": "H2,Li"}
     plan = Plan(Problem.to_train(resolve(config("unused", **changes))))
@@ -145,7 +143,8 @@ class TestAFinishedRun:
         assert contents(joint[0]) == before
 
     @on_cpu
-    @pytest.mark.parametrize("offload", ["none", pytest.param("disk", marks=pytest.mark.slow)])
+    @pytest.mark.slow
+    @pytest.mark.parametrize("offload", ["none", "disk"])
     def test_it_resumes_bit_for_bit_from_the_middle_of_an_epoch(self, joint, tmp_path, offload):
         workdir = shutil.copytree(joint[0], tmp_path / "copy")
         for path in [*sorted(workdir.glob("checkpoints/*"))[2:], workdir / "result.json"]:

@@ -18,6 +18,7 @@ from support import (
     positions,
     python,
     random_params,
+    slow,
     system_of,
     with_baseline,
 )
@@ -362,7 +363,7 @@ def test_a_fused_model_has_the_energies_of_float64_on_the_same_rounded_weights(n
     np.testing.assert_allclose(ours, expected, rtol=5e-3, atol=0.02)
 
 
-@pytest.mark.parametrize("name", ["ferminet", pytest.param("psiformer", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["ferminet", slow("psiformer")])
 def test_the_non_local_potential_runs_through_the_samplers_kernels(name):
     system = system_of("Al 0 0 0; H 0 0 1.6", ecp="ccecp")
     arguments = random_params(MODELS[name], system), system, positions(system, 2)
@@ -447,8 +448,8 @@ LARGE_ROWS |= {"psiformer:H2O": {"system.ecp": "ccecp", "train.spin_penalty": "0
     ("capability", "rows"),
     [
         (90, ROWS),
-        pytest.param(80, ROWS | LARGE_ROWS, marks=pytest.mark.slow),
-        pytest.param(90, ROWS | LARGE_ROWS, marks=pytest.mark.slow),
+        slow(80, ROWS | LARGE_ROWS),
+        slow(90, ROWS | LARGE_ROWS),
     ],
 )
 def test_every_kernel_compiles_without_a_gpu(capability, rows):

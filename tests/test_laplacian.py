@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import KEY, TINY, positions, random_params, system_of
+from support import KEY, TINY, positions, random_params, slow, system_of
 from user_models import Hydrogenic
 
 from nnvmc.hamiltonian import local_energy, potential_energy
@@ -32,10 +32,12 @@ def from_hessian(log_abs, r):
 @pytest.mark.parametrize(
     ("name", "molecule", "options", "laplacians"),
     [
-        ("ferminet", "LiH", {"charge": -1}, [Forward(), Jvp(batch=4), Folx()]),
-        ("psiformer", "LiH", {"charge": -1}, [Forward(), Folx()]),
+        ("ferminet", "LiH", {"charge": -1}, [Forward(), Jvp(batch=4)]),
+        slow("ferminet", "LiH", {"charge": -1}, [Folx()]),
+        ("psiformer", "LiH", {"charge": -1}, [Forward()]),
+        slow("psiformer", "LiH", {"charge": -1}, [Folx()]),
         ("lapnet", "Li", {}, [Forward()]),
-        ("ferminet", "H2", {"spin": 2}, [Forward()]),
+        ("ferminet", "H2", {"spin": 2}, [Forward(), Folx()]),
         ("psiformer", "H2", {"spin": 2}, [Forward()]),
         ("ferminet", "H", {}, [Forward()]),
         ("psiformer", "H", {}, [Forward()]),

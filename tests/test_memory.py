@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import tiny_config
+from support import slow, tiny_config
 
 from nnvmc import RunError, memory
 from nnvmc.build import Problem
@@ -27,7 +27,7 @@ def three_steps(optimizer, offload):
         return [rig.step() for _ in range(3)], rig.state
 
 
-@pytest.mark.parametrize("optimizer", ["kfac", "kfac_jax", "spring", "adam"])
+@pytest.mark.parametrize("optimizer", ["kfac", slow("kfac_jax"), "spring", slow("adam")])
 def test_offloading_moves_the_optimisers_state_and_changes_no_result(optimizer):
     plain, host, disk = (three_steps(optimizer, place) for place in ("none", "host", "disk"))
     assert {x.sharding.memory_kind for x in jax.tree.leaves(host[1].opt_state)} == {"pinned_host"}

@@ -14,8 +14,10 @@ from support import (
     ORBFORMER,
     PAULINET,
     TINY,
+    optimised_steps,
     positions,
     random_params,
+    slow,
     system_of,
     tiny_config,
     with_baseline,
@@ -65,7 +67,8 @@ class TestADeterminantAgainstPyscf:
         keys |= {"sampler__walkers": 128, "sampler__moves": 10, "sampler__burn_in": 60}
         config = tiny_config(workdir, evaluate__steps=200, evaluate__observables="all", **keys)
         mole = gto.M(atom=ALH, ecp="ccecp", basis="ccecp-cc-pvdz", verbose=0)
-        return workdir, train(config), scf.RHF(mole).run(), config
+        with optimised_steps():
+            return workdir, train(config), scf.RHF(mole).run(), config
 
     def test_its_figures(self, run):
         _, result, solution, _ = run
@@ -116,6 +119,7 @@ class TestADeterminantAgainstPyscf:
         assert train(run[3]) == run[1]
         assert "force on H2 (" in str(run[1])
 
+    @optimised_steps()
     def test_an_interrupted_evaluation_goes_on_exactly(self, run, tmp_path):
         problem, checkpoint = open_run(run[0], allow_import=False)
         with problem.activated():
@@ -170,10 +174,7 @@ def test_the_force_on_an_orbital_with_a_node_is_the_slope_of_its_energy(float64)
     "name",
     [
         "ferminet",
-        *(
-            pytest.param(name, marks=pytest.mark.slow)
-            for name in ("psiformer", "lapnet", "paulinet", "orbformer")
-        ),
+        *(slow(name) for name in ("psiformer", "lapnet", "paulinet", "orbformer")),
     ],
 )
 def test_a_networks_force_terms_are_slopes_along_the_warp(name, float64, monkeypatch):
@@ -229,22 +230,22 @@ def test_neither_padding_nor_a_random_electron_changes_the_mean_local_spin(float
     assert (low + high) / 2 == pytest.approx(spin(system, r[0], None)[0])
 
 
-def test_a_spin_penalty_selects_the_singlet_above_a_triplet(tmp_path):
+def excited_helium(workdir, penalty, **changes):
     keys = {"ansatz__name": "user_models:ExcitedHelium", "system__molecule": "He"}
     keys |= {"laplacian__name": "jvp", "optimizer__name": "adam", "optimizer__learning_rate": 0.02}
     keys |= {"sampler__walkers": 256, "sampler__moves": 10, "evaluate__observables": "spin"}
-    free, penalised = (
-        train(
-            tiny_config(
-                tmp_path / str(x),
-                train__spin_penalty=x,
-                train__steps=400,
-                evaluate__steps=100,
-                **keys,
-            )
-        )
-        for x in (0, 0.3)
-    )
+    keys |= {"train__spin_penalty": penalty, "train__steps": 400, "evaluate__steps": 100}
+    return train(tiny_config(workdir, **keys | changes))
+
+
+def test_a_spin_penalty_lowers_the_spin(tmp_path):
+    result = excited_helium(tmp_path, 0.3, sampler__walkers=64)
+    assert abs(result.spin_squared) < 0.1
+
+
+@pytest.mark.slow
+def test_a_spin_penalty_selects_the_singlet_above_a_triplet(tmp_path):
+    free, penalised = (excited_helium(tmp_path / str(x), x) for x in (0, 0.3))
     assert free.spin_squared > 1.2 and any("train.spin_penalty" in x for x in free.warnings)
     assert abs(penalised.spin_squared) < 0.02 and not any("S^2" in x for x in penalised.warnings)
     # The history holds the energy without the penalty, which is 0.3 Ha at the start.

@@ -6,7 +6,7 @@ import optax
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import TINY, positions, random_params, system_of
+from support import TINY, positions, random_params, slow, system_of
 from user_models import Awkward, Stock
 
 from nnvmc.objective import gradient_weights
@@ -41,7 +41,9 @@ def trajectory(optimizer, ansatz, n_steps):
 
 
 @pytest.mark.parametrize(
-    "ansatz", [TINY["ferminet"], TINY["psiformer"], Stock()], ids=["ferminet", "psiformer", "stock"]
+    "ansatz",
+    [TINY["ferminet"], slow(TINY["psiformer"]), Stock()],
+    ids=["ferminet", "psiformer", "stock"],
 )
 def test_native_kfac_follows_kfac_jax(ansatz):
     ours, theirs = (trajectory(kind(decay_steps=2.0), ansatz, 4) for kind in (Kfac, KfacJax))

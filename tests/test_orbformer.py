@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
-from support import KEY, ORBFORMER, positions, random_params, system_of
+from support import KEY, ORBFORMER, positions, random_params, slow, system_of
 
 from nnvmc import InputError
 from nnvmc.ansatz.orbformer import Orbformer
@@ -235,8 +235,8 @@ def test_padding_changes_neither_psi_nor_the_local_energy_nor_the_gradient():
     ("shape", "laplacians"),
     [
         (None, [Forward()]),
-        pytest.param(None, [Jvp(), Folx()], marks=pytest.mark.slow),
-        pytest.param(Shape(3, 2, 3), [Forward(), Jvp(), Folx()], marks=pytest.mark.slow),
+        slow(None, [Jvp(), Folx()]),
+        slow(Shape(3, 2, 3), [Forward(), Jvp(), Folx()]),
     ],
 )
 def test_exact_laplacians_equal_the_hessian_trace(shape, laplacians):

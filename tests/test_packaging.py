@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import ROOT, STAGED, python, tiny_keys
+from support import ROOT, STAGED, python, slow, tiny_keys
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("packaged", [as_wheel, pytest.param(as_git_url, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("packaged", [as_wheel, slow(as_git_url)])
 def test_the_installed_package_runs_the_lih_job(packaged, source, tmp_path):
     site, home = tmp_path / "site", tmp_path / "home"
     pip("install", packaged(source), "--target", site, "--no-compile")

@@ -11,7 +11,16 @@ import jax
 import numpy as np
 import pytest
 from pyscf import mcscf, scf
-from support import KEY, PAULINET, positions, random_params, tiny_config, with_baseline
+from support import (
+    KEY,
+    OPTIMISED,
+    PAULINET,
+    positions,
+    random_params,
+    slow,
+    tiny_config,
+    with_baseline,
+)
 
 import nnvmc
 from nnvmc.ansatz.paulinet import PauliNet
@@ -217,7 +226,7 @@ def test_an_s_part_that_is_as_large_at_the_surface_as_at_the_centre_keeps_its_cu
 
 @pytest.mark.parametrize(
     ("molecule", "options", "active"),
-    [(chain(4, 1.6), {}, 4), (chain(3, 1.6), {"spin": -1}, 3), (chain(4, 0.8), {}, None)],
+    [(chain(4, 1.6), {}, 4), slow(chain(3, 1.6), {"spin": -1}, 3), slow(chain(4, 0.8), {}, None)],
     ids=["CASSCF", "open-shell CASSCF", "Hartree-Fock"],
 )
 def test_the_bare_baseline_has_pyscfs_energy(molecule, options, active):
@@ -231,7 +240,7 @@ def test_the_bare_baseline_has_pyscfs_energy(molecule, options, active):
     r = initial_positions(np.random.default_rng(0), system, 8192)
     params = jax.jit(bare.init)(KEY, system, r[0]).get("params", {})
     step = Vmc(bare, Metropolis(moves=120), Forward(), None).evaluate_step
-    step = jax.jit(step, compiler_options={"xla_backend_optimization_level": 2})
+    step = jax.jit(step, compiler_options=OPTIMISED)
     state = State(np.int32(0), KEY, params, Walkers(r, np.array(0.5)), None)
 
     def deviations(weights):
@@ -248,7 +257,7 @@ def test_the_bare_baseline_has_pyscfs_energy(molecule, options, active):
 
 @pytest.mark.parametrize(
     ("ansatz", "molecule", "options"),
-    [(CASSCF.clone(cutoff=2.5), "LiH", {"charge": -1}), (PAULINET, "H", {"spin": -1})],
+    [(CASSCF.clone(cutoff=2.5), "LiH", {"charge": -1}), slow(PAULINET, "H", {"spin": -1})],
     ids=["open shell", "one electron"],
 )
 def test_the_forward_laplacian_equals_autodiffs(ansatz, molecule, options):

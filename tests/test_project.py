@@ -48,6 +48,7 @@ def test_the_example_config_is_valid(tmp_path):
     assert resolve(load_config(tmp_path / "mine.py")).ansatz.determinants == 4
 
 
+@pytest.mark.slow
 def test_the_example_ansatz_trains_with_the_forward_laplacian(tmp_path, monkeypatch):
     (tmp_path / "my_net.py").write_text(first_python_block("extending.md"))
     monkeypatch.syspath_prepend(tmp_path)

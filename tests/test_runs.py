@@ -7,7 +7,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from support import tiny_config
+from support import slow, tiny_config
 
 import nnvmc
 from nnvmc.cli import main
@@ -82,6 +82,7 @@ COMBINATIONS = [
     (STOCK, "metropolis", "jvp", "adam"),
     (STOCK, "mala", "hutchinson", "kfac"),
 ]
+QUICK = [COMBINATIONS[i] for i in (0, 2, 3, 6, 7)]
 
 
 def test_the_combinations_cover_every_pair_of_components():
@@ -89,7 +90,14 @@ def test_the_combinations_cover_every_pair_of_components():
         assert set(zip(a, b, strict=True)) == set(itertools.product(a, b))
 
 
-@pytest.mark.parametrize(("ansatz", "sampler", "laplacian", "optimizer"), COMBINATIONS)
+def test_the_quick_combinations_hold_every_component():
+    assert set().union(*QUICK) == set().union(*COMBINATIONS)
+
+
+@pytest.mark.parametrize(
+    ("ansatz", "sampler", "laplacian", "optimizer"),
+    [names if names in QUICK else slow(*names) for names in COMBINATIONS],
+)
 def test_components_lower_the_energy_together(tmp_path, ansatz, sampler, laplacian, optimizer):
     names = {"ansatz__name": ansatz, "sampler__name": sampler, "laplacian__name": laplacian}
     sizes = {"sampler__walkers": 64, "train__steps": 200, "evaluate__steps": 0}
@@ -148,15 +156,9 @@ def test_an_unsound_ansatz_is_refused(tmp_path, name, message):
     ("system", "electrons", "exact", "gap"),
     [
         ({"molecule": "H 0 0 0; H 0 0 2", "unit": "bohr", "charge": 1}, (1, 0), -0.602634, 0.01),
-        ({"molecule": "H", "charge": -1}, (1, 1), -0.527751, 0.035),
-        ({"molecule": "H 0 0 0; H 0 0 2; H 0 0 4; H 0 0 6", "spin": 4}, (4, 0), -2.0, 0.35),
-        pytest.param(
-            {"molecule": "O 0 0 0; O 0 0 1.208", "spin": 2},
-            (9, 7),
-            -150.327,
-            70,
-            marks=pytest.mark.slow,
-        ),
+        slow({"molecule": "H", "charge": -1}, (1, 1), -0.527751, 0.035),
+        slow({"molecule": "H 0 0 0; H 0 0 2; H 0 0 4; H 0 0 6", "spin": 4}, (4, 0), -2.0, 0.35),
+        slow({"molecule": "O 0 0 0; O 0 0 1.208", "spin": 2}, (9, 7), -150.327, 70),
     ],
     ids=["H2+", "H-", "polarised H4", "triplet O2"],
 )

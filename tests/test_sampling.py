@@ -1,10 +1,12 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support import KEY, system_of
+from support import KEY, OPTIMISED, system_of
 
 from nnvmc.sampling.mala import Mala
 from nnvmc.sampling.metropolis import Metropolis
@@ -20,13 +22,13 @@ def test_samplers_reach_the_moments_of_hydrogen_1s_and_2p(sampler):
 
     system, n = system_of("H", charge=-1), 4000
 
-    @jax.jit
     def step(walkers, key):
         walkers, acceptance = sampler.move(key, log_abs, system, walkers)
         return sampler.adapt(walkers, acceptance), acceptance
 
     start = Walkers(jax.random.normal(KEY, (n, 2, 3)), jnp.array(0.01, jnp.float32))
-    walkers, acceptances = jax.lax.scan(step, start, jax.random.split(KEY, 120))
+    run = jax.jit(functools.partial(jax.lax.scan, step), compiler_options=OPTIMISED)
+    walkers, acceptances = run(start, jax.random.split(KEY, 120))
     radii = np.linalg.norm(walkers.r, axis=-1)
     for values, exact in [(radii[:, 0], 1.5), (radii[:, 0] ** 2, 3), (radii[:, 1], 5)]:
         assert abs(values.mean() - exact) < 4 * values.std() / np.sqrt(n)

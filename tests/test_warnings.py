@@ -32,8 +32,14 @@ def test_a_sound_run_has_no_warning(tmp_path):
     [
         ({"evaluate__steps": 10}, "too short"),
         ({"sampler__burn_in": 0, "ansatz__zeta": 0.3, "evaluate__steps": 100}, "not equilibrated"),
-        ({"sampler__burn_in": 0, "sampler__step_size": 1e-6}, "hardly moved"),
-        ({"laplacian__name": "user_models:Shifted", "ansatz__zeta": 1.0}, "below the exact"),
+        (
+            {"sampler__burn_in": 0, "sampler__step_size": 1e-6, "evaluate__steps": 100},
+            "hardly moved",
+        ),
+        (
+            {"laplacian__name": "user_models:Shifted", "ansatz__zeta": 1.0, "evaluate__steps": 100},
+            "below the exact",
+        ),
         (
             {"optimizer__name": "user_models:Reckless", "optimizer__change": "0.2"}
             | {"optimizer__at": 200, "train__steps": 200},
