@@ -54,9 +54,9 @@ on_cpu = pytest.mark.skipif(
 )
 
 
-def slow(*values, **options):
+def slow(*values):
     """A case of a parametrised test that the quick suite leaves out."""
-    return pytest.param(*values, marks=pytest.mark.slow, **options)
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 OPTIMISED = {"xla_backend_optimization_level": 3}

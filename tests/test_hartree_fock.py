@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from pyscf import scf
-from support import KEY, OPTIMISED, positions
+from support import KEY, positions
 
 from nnvmc import ops, xla
 from nnvmc.evaluation import Tally
@@ -63,8 +63,7 @@ def test_sampling_a_bare_determinant_reproduces_pyscfs_energy(name, pyscf_energy
     r = initial_positions(np.random.default_rng(0), system, 1024)
     start = Walkers(r, np.array(0.25 if name == "LiH" else 0.6))
     tally = Tally(len(r))
-    options = xla.compiler_options() | OPTIMISED
-    run = jax.jit(functools.partial(jax.lax.scan, step), compiler_options=options)
+    run = jax.jit(functools.partial(jax.lax.scan, step), compiler_options=xla.compiler_options())
     for energies in np.asarray(run(start, jax.random.split(KEY, 200))[1])[40:]:
         tally.add(energies)
     estimate = tally.estimate()

@@ -179,8 +179,10 @@ def sodiums_exact_energy():
 def test_a_trained_pseudo_atom_nears_the_exact_energy_of_its_one_electron(tmp_path):
     config = load_config("lih_ferminet:laptop")
     config.workdir, config.system.molecule, config.system.ecp = tmp_path, "Na", "ccecp"
-    result = train(config)
-    assert -3 * result.error < result.energy - sodiums_exact_energy() < 0.0016
+    result, exact = train(config), sodiums_exact_energy()
+    assert -3 * result.error < result.energy - exact < 0.0016
+    wf = nnvmc.load(tmp_path / "params.npz")
+    assert wf.local_energy(wf.sample(500)).mean() == pytest.approx(exact, abs=0.01)
 
 
 def test_a_run_and_its_export_keep_their_pseudopotential(tmp_path):
