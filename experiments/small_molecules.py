@@ -20,6 +20,5 @@ def get_config(size: str = "gpu") -> ConfigDict:
         "Li 0 0 0; Li 0 0 2.673",
     ]
     cfg.train.shapes = 1
-    if size == "laptop":
-        cfg.sampler.walkers = 64
+    cfg.sampler.walkers = 64 if size == "laptop" else 256
     return cfg
