@@ -169,10 +169,23 @@ def _by_pair(receivers: Array, senders: Array) -> Array:
 
 def _shrink(x: Array) -> Array:
     """A norm that never enlarges a vector, so that a message which has decayed stays small."""
-    return (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(1 + x.var(-1, keepdims=True))
+    centred, variances = _centred(x)
+    return centred * jax.lax.rsqrt(1 + variances)
 
 
 def _shrink_together(o: Array) -> Array:
     """`_shrink` by an orbital's largest variance on any nucleus, which keeps their proportions."""
-    largest = o.var(-1, keepdims=True).max(1, keepdims=True)
-    return (o - o.mean(-1, keepdims=True)) * jax.lax.rsqrt(1 + largest)
+    centred, variances = _centred(o)
+    # The gradient of `max` finds its place by equality. A GPU may compute the variances again for
+    # that, round them differently, and so divide by a count of zero.
+    places = jax.nn.one_hot(variances.argmax(1), o.shape[1], dtype=o.dtype, axis=1)
+    return centred * jax.lax.rsqrt(1 + jnp.sum(places * variances, 1, keepdims=True))
+
+
+def _centred(x: Array) -> tuple[Array, Array]:
+    """x less its mean over the last axis, and its variance.
+
+    Without the barriers, XLA fuses chains of norms into GPU kernels that take minutes to compile.
+    """
+    centred = x - jax.lax.optimization_barrier(x.mean(-1, keepdims=True))
+    return centred, jax.lax.optimization_barrier(jnp.mean(centred**2, -1, keepdims=True))
