@@ -10,6 +10,6 @@ def get_config() -> ConfigDict:
     cfg.system.molecule = "CH4"
     cfg.ansatz.name = "ferminet"
     cfg.pretrain.steps = 500
-    cfg.train.steps = 30_000
+    cfg.train.steps = 15_000
     cfg.evaluate.steps = 1500
     return cfg

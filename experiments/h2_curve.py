@@ -12,6 +12,7 @@ def get_config(size: str = "gpu") -> ConfigDict:
     cfg.system.unit = "bohr"
     cfg.scan.lengths = (1.0, 1.2, 1.4, 1.7, 2.0, 2.5, 3.0, 4.0)
     cfg.sampler.walkers = 256
+    cfg.train.steps = 1500
     if size == "laptop":
         cfg.sampler.walkers = 64
         cfg.train.steps = 1000

@@ -14,7 +14,7 @@ def get_config(size: str = "gpu") -> ConfigDict:
     cfg.system.molecule = "LiH"
     cfg.ansatz.name = "orbformer"
     cfg.pretrain.steps = 0
-    cfg.train.steps = 3000
+    cfg.train.steps = 2000
     if size == "laptop":
         cfg.ansatz.layers = 2
         cfg.ansatz.heads = 4
