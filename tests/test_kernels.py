@@ -43,6 +43,7 @@ from nnvmc.ops.orbitals import orbital_matrices
 from nnvmc.optim.inverses import invert_all
 from nnvmc.precision import Precision
 from nnvmc.step import Vmc
+from nnvmc.timing import Rig
 from nnvmc.systems.padding import Shape
 from nnvmc.systems.reading import SystemSettings
 from nnvmc.types import System
@@ -521,3 +522,16 @@ def test_full_size_models_equal_their_twins_on_a_gpu(row):
         exact = energies(Precision("float32", rounded=True), Chunking())
     assert np.median(np.abs(fused - exact) / np.abs(exact)) < 1e-3
     assert np.median(np.abs(fused - chunked) / np.abs(exact)) < 1e-4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("row", [f"{name}:LiH" for name in MODELS])
+def test_full_size_updates_are_finite_on_a_gpu(row):
+    """A GPU may round one value in two ways, which no CPU run shows."""
+    if jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+    problem = Problem.from_config(row_config(row, {}))
+    with problem.activated():
+        rig = Rig.compile(problem)
+        rig.start(problem.fresh_state())
+        assert not any(rig.step().skipped for _ in range(3))
