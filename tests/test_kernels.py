@@ -43,9 +43,9 @@ from nnvmc.ops.orbitals import orbital_matrices
 from nnvmc.optim.inverses import invert_all
 from nnvmc.precision import Precision
 from nnvmc.step import Vmc
-from nnvmc.timing import Rig
 from nnvmc.systems.padding import Shape
 from nnvmc.systems.reading import SystemSettings
+from nnvmc.timing import Rig
 from nnvmc.types import System
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
