@@ -17,6 +17,7 @@ from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
 from nnvmc.layers.jastrow import ExponentialJastrow
 from nnvmc.ops.determinant import stock_slogdet
+from nnvmc.optim.scores import Scores
 from nnvmc.sampling.metropolis import Metropolis
 from nnvmc.step import Vmc
 from nnvmc.systems.orbital_homes import orbital_homes
@@ -153,6 +154,24 @@ def test_value_and_penalty_equal_the_equations(spin):
         both = jax.jit(lambda r: ansatz.apply({"params": params}, system, r, method="penalised"))
         balance = np.mean(np.log(np.abs(expected) / np.abs(expected).sum()))
         np.testing.assert_allclose(both(r), (log_abs, -1e-3 * balance), rtol=1e-8)
+
+
+@pytest.mark.parametrize("single_molecule", [False, slow(True)])
+def test_the_gradient_with_a_penalty_equals_plain_back_propagation(single_molecule):
+    ansatz = SHALLOW.clone(determinant_penalty=1.0, single_molecule=single_molecule)
+    system = system_of("LiH")
+    params, r = random_params(ansatz, system), positions(system, 3)
+    weights = np.array([[0.5, -2.0, 1.5], [1.0, 0.3, 0.7]])
+
+    def loss(params):
+        terms = jax.vmap(lambda r: ansatz.apply({"params": params}, system, r, method="penalised"))
+        return jnp.sum(weights * jnp.stack(terms(r)))
+
+    def ours(params):
+        return Scores(ansatz, params, system, r, penalty_weights=weights[1]).gradient(weights[0])
+
+    both = jax.jit(lambda params: (ours(params), jax.grad(loss)(params)))(params)
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 1e-8, 1e-10), *both)
 
 
 def test_antisymmetry_translation_decay_and_the_order_of_nuclei():

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
-from nnvmc.optim.taps import DenseCall, Path, tap_dense_layers
+from nnvmc.optim.taps import DenseCall, Path, Sites, find_sites, perturbed_layers
 from nnvmc.precision import Precision
 from nnvmc.stages import Part, Phase
 from nnvmc.types import Params, System
@@ -108,44 +108,60 @@ class Scores:
 
     def log_abs(self, params: Params, system: System, r: Array) -> Array:
         """Zero at an empty place in a batch, which so stays out of the curvature."""
-        log_abs = self._apply(params, system, r, "__call__")[1]
+        log_abs = self._apply(params, system, "__call__", r)[1]
         return log_abs if system.share is None else log_abs * (system.share > 0)
 
     @Phase.GRADIENT.scope()
     def gradient(self, weights: Array) -> Params:
-        """sum_b weights_b O_b and the gradient of any penalty, by plain back-propagation."""
+        """sum_b weights_b O_b and the gradient of any penalty, by back-propagation."""
+        if self.penalty_weights is not None and not self.system.is_batch:
+            return self._gradient_by_slices(weights)
 
         def loss(params: Params) -> Array:
             if self.penalty_weights is None:
                 return jnp.sum(weights * self.each(functools.partial(self.log_abs, params)))
-            log_abs, penalty = self.each(lambda *walker: self._apply(params, *walker, "penalised"))
+            log_abs, penalty = self.each(
+                lambda system, r: self._apply(params, system, "penalised", r)
+            )
             return jnp.sum(weights * log_abs + self.penalty_weights * penalty)
 
         return jax.grad(loss)(self.params)
 
+    def _gradient_by_slices(self, weights: Array) -> Params:
+        """With a penalty. Layers that see the electrons take their long sums by `summed_outer`."""
+        molecular = find_sites(lambda: self._apply(self.params, self.system, "generate"))
+        sites = {path: outputs for path, outputs in self.sites.items() if path not in molecular}
+        zeros = jax.tree.map(lambda x: jnp.zeros((len(self.r), *x.shape), x.dtype), sites)
+
+        def loss(params: Params, zeros: dict) -> tuple[Array, dict]:
+            def one_walker(zeros: dict, r: Array) -> tuple[Any, dict]:
+                with perturbed_layers(zeros) as calls:
+                    terms = self._apply(params, self.system, "penalised", r)
+                return terms, jax.tree.map(lambda call: call.joined_inputs, calls)
+
+            (log_abs, penalty), inputs = jax.vmap(one_walker)(zeros, self.r)
+            return jnp.sum(weights * log_abs + self.penalty_weights * penalty), inputs
+
+        (gradient, deltas), inputs = jax.grad(loss, (0, 1), has_aux=True)(self.params, zeros)
+        with self._products():
+            sums = jax.tree.map(summed_outer, inputs, deltas)
+        kernels = {(*path, "kernel"): sum(by_call) for path, by_call in sums.items()}
+        return unflatten_dict(flatten_dict(gradient) | kernels)
+
     @Part.INTERACTION.scope()
-    def _apply(self, params: Params, system: System, r: Array, method: str) -> Any:
-        """By plain operations on the master weights, which TF32 rounds just as float16 does."""
+    def _apply(self, params: Params, system: System, method: str, *r: Array) -> Any:
+        with self._products():
+            return self.ansatz.apply({"params": params}, system, *r, method=method)
+
+    def _products(self) -> contextlib.AbstractContextManager:
+        """Plain ones on the master weights, which TF32 rounds just as float16 does."""
         coarse = self.precision.has_coarse_scores
-        with jax.default_matmul_precision("tensorfloat32") if coarse else contextlib.nullcontext():
-            return self.ansatz.apply({"params": params}, system, r, method=method)
+        return jax.default_matmul_precision("tensorfloat32") if coarse else contextlib.nullcontext()
 
     @functools.cached_property
-    def sites(self) -> dict[Path, list[jax.ShapeDtypeStruct]]:
+    def sites(self) -> Sites:
         """The model's dense layers, found by tracing it, with the output of each of their calls."""
-        sites: dict[Path, list[jax.ShapeDtypeStruct]] = {}
-
-        def note(call: DenseCall) -> Array:
-            output = jax.ShapeDtypeStruct(call.output.shape, call.output.dtype)
-            sites.setdefault(call.path, []).append(output)
-            return call.output
-
-        def trace(system: System, r: Array) -> Array:
-            with tap_dense_layers(note):
-                return self.log_abs(self.params, system, r)
-
-        jax.eval_shape(trace, *self.one_walker)
-        return sites
+        return find_sites(functools.partial(self.log_abs, self.params), *self.one_walker)
 
     @Phase.GRADIENT.scope()
     def factored(self) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
@@ -155,13 +171,7 @@ class Scores:
         zeros = jax.tree.map(jnp.zeros_like, self.sites)
 
         def perturbed(zeros: dict, others: dict, *walker: Any) -> tuple[Array, dict]:
-            calls: dict[Path, list[DenseCall]] = {path: [] for path in zeros}
-
-            def perturb(call: DenseCall) -> Array:
-                calls[call.path].append(call)
-                return call.output + zeros[call.path][len(calls[call.path]) - 1]
-
-            with tap_dense_layers(perturb):
+            with perturbed_layers(zeros) as calls:
                 value = self.log_abs(unflatten_dict(flat | others), *walker)
             return value, {path: _inputs(c, (*path, "bias") in flat) for path, c in calls.items()}
 

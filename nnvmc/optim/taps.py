@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.extend.core
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +15,7 @@ from jax import Array
 from nnvmc.layers import Dense
 
 Path = tuple[str, ...]
+Sites = dict[Path, list[jax.ShapeDtypeStruct]]  # each dense layer's outputs, call by call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +63,34 @@ def tap_dense_layers(replace_output: Callable[[DenseCall], Array]) -> Iterator[N
 
     with nn.intercept_methods(intercept):
         yield
+
+
+def find_sites(function: Callable, *arguments: Any) -> Sites:
+    """The dense layers that `function` calls, found by tracing it."""
+    sites: Sites = {}
+
+    def note(call: DenseCall) -> Array:
+        output = jax.ShapeDtypeStruct(call.output.shape, call.output.dtype)
+        sites.setdefault(call.path, []).append(output)
+        return call.output
+
+    jax.eval_shape(lambda *x: tap_dense_layers(note)(function)(*x), *arguments)
+    return sites
+
+
+@contextlib.contextmanager
+def perturbed_layers(zeros: dict[Path, list[Array]]) -> Iterator[dict[Path, list[DenseCall]]]:
+    """Add `zeros` to those layers' outputs, for the sake of their gradients. Yields the calls."""
+    calls: dict[Path, list[DenseCall]] = {path: [] for path in zeros}
+
+    def perturb(call: DenseCall) -> Array:
+        if call.path not in zeros:
+            return call.output
+        calls[call.path].append(call)
+        return call.output + zeros[call.path][len(calls[call.path]) - 1]
+
+    with tap_dense_layers(perturb):
+        yield calls
 
 
 def _contracted_axes(module: nn.Module) -> int:
