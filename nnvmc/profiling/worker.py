@@ -30,12 +30,11 @@ def measure(config: dict[str, Any], n_steps: int, folder: str, turn: str | None)
     with problem.activated():
         rig = Rig.compile(problem)
         training, traceable = rig.loop, _without_graphs(rig.loop)
-        state = problem.fresh_state()
+        rig.start(problem.fresh_state())
         jaxpr = jax.make_jaxpr(problem.vmc.train_step)(problem.state_shapes, problem.system)
         modules = [hlo.parse(program.as_text() or "") for program in traceable.programs]
         isolation.take_turn(turn)
         memory.reset_host_peak()
-        rig.start(state)
         times = rig.queued_ms(-(-n_steps // 2))
         peak_bytes = memory.peak_bytes()
         rig.loop = traceable
@@ -75,9 +74,8 @@ def run_one_step(config: dict[str, Any], turn: str | None) -> None:
     with problem.activated():
         rig = Rig.compile(problem)
         rig.loop = _without_graphs(rig.loop)
-        state = problem.fresh_state()
+        rig.start(problem.fresh_state())
         isolation.take_turn(turn)
-        rig.start(state)
         rig.step()
 
 

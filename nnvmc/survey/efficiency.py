@@ -32,6 +32,7 @@ def error_in_fixed_time(
     with problem.activated():
         shapes = problem.state_shapes._replace(opt_state=None)
         stepper = problem.stepper(problem.vmc.evaluate_step, shapes)
+        problem.stepper(problem.vmc.burn_in_step, shapes)  # so that no turn is spent compiling
         isolation.take_turn(turn)
         state = equilibrated_state(problem, checkpoint, n_walkers, seed)
         state, tally = stepper.run(state, _WARM_UP_STEPS, list.clear), Tally(n_walkers)
