@@ -21,6 +21,7 @@ COUNTERS = {
     "l2_hit_percent": "lts__t_sector_hit_rate.pct",
 }
 _DURATION = "gpu__time_duration.sum"
+_LAUNCHES_OF_A_GRID = 4  # the first is often that of a narrower layer, or of another kernel
 _TOLERATED_GAP = 0.25
 _COLD_CACHE_NS = 5000  # ncu empties the caches before each kernel
 _USUAL_PLACES = "usr/local/cuda/bin/ncu", "opt/nvidia/nsight-compute/*/ncu"
@@ -48,7 +49,7 @@ def add_counters(
         *(ncu, "--csv", f"--log-file={log}", f"--metrics={metrics}", "--print-units=base"),
         *("--clock-control=none", "--kernel-name-base=demangled"),
         f"--kernel-name=regex:\\b({names})\\b",
-        *("--filter-mode=per-launch-config", "--launch-count=1"),
+        *("--filter-mode=per-launch-config", f"--launch-count={_LAUNCHES_OF_A_GRID}"),
     ]
     # ncu saves and restores all allocated memory around each pass over a kernel.
     environment = environment | isolation.SHARING_THE_DEVICE | {"LC_NUMERIC": "C"}
