@@ -1,6 +1,7 @@
 """The profiler's work on the device, in a process of its own."""
 
 import dataclasses
+import json
 import statistics
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from nnvmc.profiling.kernels import kernel_table
 from nnvmc.profiling.pallas import declared_flops
 from nnvmc.profiling.summary import summarise
 from nnvmc.report.result import package_versions
+from nnvmc.storage.files import write_json
 from nnvmc.systems.builtin import display_name
 from nnvmc.timing import Rig
 
@@ -43,7 +45,7 @@ def measure(config: dict[str, Any], n_steps: int, folder: str, turn: str | None)
         rig.loop = training
         # Timing on both sides of the trace evens out a machine whose speed drifts.
         times += rig.queued_ms(n_steps // 2) if n_steps > 1 else []
-        ceilings = measure_ceilings(problem.mode)
+        ceilings = _shared_ceilings(problem.mode, turn) if turn else measure_ceilings(problem.mode)
 
     for_perfetto.replace(Path(folder, "trace"))
     launches = trace.typical_step(raw_trace)
@@ -77,6 +79,14 @@ def run_one_step(config: dict[str, Any], turn: str | None) -> None:
         rig.start(problem.fresh_state())
         isolation.take_turn(turn)
         rig.step()
+
+
+def _shared_ceilings(mode: str, turn: str) -> dict[str, float]:
+    """Measured by the first of the workers that take turns, so that all have the same roof."""
+    path = Path(f"{turn}.{mode}.json")
+    if not path.exists():
+        write_json(path, measure_ceilings(mode))
+    return json.loads(path.read_text())
 
 
 def _without_graphs(loop: TrainingLoop) -> TrainingLoop:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import functools
 import itertools
 import logging
 import math
@@ -91,10 +92,10 @@ class _Bench:
         _log.info("%d of %d cells are to be measured.", len(todo), len(configs))
         failed = self._train({c: x for c, x in todo.items() if c.molecule == self.detail})
         pool = concurrent.futures.ThreadPoolExecutor(self.jobs)
+        shared = tempfile.TemporaryDirectory(prefix="nnvmc-", ignore_cleanup_errors=True)
+        measure = functools.partial(self._measure, turn=str(Path(shared.name, "turn")))
         try:
-            cells = {
-                pool.submit(self._measure, *x): x[0] for x in todo.items() if x[0] not in failed
-            }
+            cells = {pool.submit(measure, *x): x[0] for x in todo.items() if x[0] not in failed}
             for number, future in enumerate(concurrent.futures.as_completed(cells), 1):
                 try:
                     records.add(record := future.result())
@@ -108,6 +109,7 @@ class _Bench:
                     _log.warning("%s: %s", cells[future], text)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+            shared.cleanup()
         return list(map(str, failed))
 
     def _lacks(self, cell: Cell, record: Record) -> bool:
@@ -130,8 +132,8 @@ class _Bench:
                 failed += [cell for cell in configs if self._trained(cell) == folder]
         return failed
 
-    def _measure(self, cell: Cell, config: dict[str, Any]) -> Record:
-        turn, is_detail = str(self.workdir.root / ".turn"), cell.molecule == self.detail
+    def _measure(self, cell: Cell, config: dict[str, Any], turn: str) -> Record:
+        is_detail = cell.molecule == self.detail
         with tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
             ncu = self.ncu if is_detail else None
             profile = measure_profile(config, self.n_steps, ncu, Path(folder), turn)
