@@ -1,12 +1,13 @@
 """What other hardware might make of a measured step. These are projections, not measurements.
 
-A kernel's modelled time is launches * t0 + c + m - overlap * min(c, m), where c is its operations
-and m its bytes, each over the machine's ceiling. On any other machine, a kernel keeps its measured
-ratio to that model.
+A kernel's modelled time is latency + c + m - overlap * min(c, m), where c is its operations and m
+its bytes, each over the machine's ceiling. On any other machine, a kernel keeps its measured ratio
+to that model.
 """
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,6 +31,8 @@ class _Machine:
     vector_flops_per_s: float
     bytes_per_s: float
     launch_s: float
+    product_launch_s: float
+    pivot_s: float
 
     def ms(self, kernel: dict[str, Any], overlap: float) -> float:
         is_ours = kernel["work"] == Family.CUSTOM and kernel["family"] in _MADE_OF_PRODUCTS
@@ -37,12 +40,23 @@ class _Machine:
         compute = kernel["flops"] / (self.flops_per_s if multiplies else self.vector_flops_per_s)
         memory = kernel["bytes"] / self.bytes_per_s
         busy = compute + memory - overlap * min(compute, memory)
-        return 1e3 * (kernel["launches"] * self.launch_s + busy)
+        return 1e3 * (self._latency_s(kernel) + busy)
+
+    def _latency_s(self, kernel: dict[str, Any]) -> float:
+        """That of its launches, and in a factorisation or solve also of one pivot after another."""
+        launch_s = self.product_launch_s if kernel["work"] == Family.GEMM else self.launch_s
+        is_serial = kernel["work"] == Family.LINEAR_ALGEBRA
+        side = re.search(r"(\d+)]", kernel["shape"]) if is_serial else None
+        pivots = kernel["runs"] * int(side[1]) if side else 0
+        return kernel["launches"] * launch_s + pivots * self.pivot_s
+
+    def with_rates(self, product: float, vector: float, memory: float) -> "_Machine":
+        return _Machine(product, vector, memory, *dataclasses.astuple(self)[3:])
 
     def traded(self, gain: float) -> "_Machine":
         """`gain` times the arithmetic, for that much less bandwidth."""
         rates = gain * self.flops_per_s, gain * self.vector_flops_per_s, self.bytes_per_s / gain
-        return _Machine(*rates, self.launch_s)
+        return self.with_rates(*rates)
 
 
 def what_if(report: Report, **assumptions: float) -> dict[str, Any]:
@@ -63,9 +77,7 @@ def what_if(report: Report, **assumptions: float) -> dict[str, Any]:
         return {"step_ms": share * report["step_ms"], "speedup": 1 / share if share else np.inf}
 
     rate = assumed.pim_compute * device.vector_flops_per_s
-    on_pim = times_on(
-        _Machine(rate, rate, assumed.pim_bandwidth * device.bytes_per_s, device.launch_s)
-    )
+    on_pim = times_on(device.with_rates(rate, rate, assumed.pim_bandwidth * device.bytes_per_s))
     is_light = np.array([k["flops"] < assumed.pim_intensity * k["bytes"] for k in kernels])
     is_light &= on_pim < measured
     link = assumed.link_bandwidth * device.bytes_per_s
