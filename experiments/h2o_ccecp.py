@@ -9,7 +9,7 @@ from nnvmc.config import default_config, load_config
 def get_config(size: str = "gpu") -> ConfigDict:
     if size == "gpu":
         cfg = default_config()
-        cfg.train.steps = 15_000
+        cfg.train.steps = 6000
     elif size == "laptop":
         cfg = load_config("lih_ferminet:laptop")
         cfg.workdir = None
