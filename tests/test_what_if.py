@@ -14,7 +14,7 @@ from nnvmc.stages import STAGES
 
 # In a millisecond: 100 operations in a product, 10 elsewhere, or one byte.
 CEILINGS = {"flops_per_s": 1e5, "vector_flops_per_s": 1e4, "bytes_per_s": 1e3}
-CEILINGS |= {"launch_s": 0.0, "product_launch_s": 0.0, "pivot_s": 0.0}
+CEILINGS |= {"launch_s": 0.0, "product_launch_s": 0.0}
 
 
 def kernel(ms, flops=0, size=0, turns=(0,), stage="sampling", work="GEMM", family=None):
@@ -40,15 +40,8 @@ def test_the_prediction_owes_nothing_to_the_measured_times(overlap, busy):
             kernel(ms, 300, 6, turns=(3,), work="custom", family="attention"),
         ]
         found = what_if(report(kernels, launch_s=1e-3, product_launch_s=3e-3), overlap=overlap)
-        assert found["predicted_ms"] == pytest.approx(2 * 3 + 2 * 1 + busy)
-        assert found["prediction_error"] == pytest.approx((8 + busy) / (3 * ms) - 1)
-
-
-def test_a_factorisation_waits_for_each_pivot_on_any_machine():
-    factorisation = kernel(38, 0, 8, work="linear algebra") | {"shape": "f32[7,5,5]", "runs": 3}
-    found = what_if(report([factorisation], pivot_s=2e-3))
-    assert found["predicted_ms"] == pytest.approx(3 * 5 * 2 + 8)
-    assert found["projections"]["pim"]["step_ms"] == pytest.approx(3 * 5 * 2 + 8 / 4)
+        assert found["predicted_ms"] == pytest.approx(3 * 3 + 1 + busy)
+        assert found["prediction_error"] == pytest.approx((10 + busy) / (3 * ms) - 1)
 
 
 def test_pim_and_free_attention_follow_amdahls_law():

@@ -15,13 +15,11 @@ _REPEATS = 5
 _TERMS = 256
 _TINY_KERNELS = 256
 _TILE = 64
-_PIVOTS = 128
 
 
 def measure_ceilings(mode: str) -> dict[str, float]:
-    """The best rates of a product, other arithmetic and memory, and three latencies.
+    """The best rates of a product, other arithmetic and memory, and the times of tiny kernels.
 
-    Those are of a tiny kernel, of a product of one tile, and of one pivot in a factorisation.
     The product is the fastest that `mode` uses: on a GPU, one in 16 bits or in TF32 if it has any.
     """
     dtype, on_cpu = dtype_of(mode), jax.default_backend() == "cpu"
@@ -33,7 +31,7 @@ def measure_ceilings(mode: str) -> dict[str, float]:
     matrix = matrix.astype(kind)
     vector = jnp.ones(length, dtype)
     size, part = vector.nbytes, jnp.full(length // 64, 0.5, dtype)
-    tile, identities = matrix[:_TILE, :_TILE], jnp.stack([jnp.eye(_PIVOTS, dtype=dtype)] * 2)
+    tile = matrix[:_TILE, :_TILE]
     tiny_products = functools.partial(_tiny_kernels, operation=product)
     return {
         "flops_per_s": 2 * side**3 / _best_seconds(product, chain, matrix.copy(), matrix),
@@ -41,7 +39,6 @@ def measure_ceilings(mode: str) -> dict[str, float]:
         "bytes_per_s": 2 * size / _best_seconds(jnp.negative, chain, vector),
         "launch_s": _best_seconds(_tiny_kernels, chain, jnp.ones(32, dtype)) / _TINY_KERNELS,
         "product_launch_s": _best_seconds(tiny_products, chain, tile.copy(), tile) / _TINY_KERNELS,
-        "pivot_s": _best_seconds(jnp.linalg.cholesky, chain, identities) / _PIVOTS,
     }
 
 

@@ -1,13 +1,12 @@
 """What other hardware might make of a measured step. These are projections, not measurements.
 
-A kernel's modelled time is latency + c + m - overlap * min(c, m), where c is its operations and m
-its bytes, each over the machine's ceiling. On any other machine, a kernel keeps its measured ratio
-to that model.
+A kernel's modelled time is launches * t0 + c + m - overlap * min(c, m), where c is its operations
+and m its bytes, each over the machine's ceiling. On any other machine, a kernel keeps its measured
+ratio to that model.
 """
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from nnvmc.stages import STAGES
 Report = dict[str, Any]
 
 _MADE_OF_PRODUCTS = Family.GEMM, Family.ATTENTION, Family.CONVOLUTION
+_TILED = Family.GEMM, Family.LINEAR_ALGEBRA, Family.CUSTOM  # even one tile takes a while
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +32,6 @@ class _Machine:
     bytes_per_s: float
     launch_s: float
     product_launch_s: float
-    pivot_s: float
 
     def ms(self, kernel: dict[str, Any], overlap: float) -> float:
         is_ours = kernel["work"] == Family.CUSTOM and kernel["family"] in _MADE_OF_PRODUCTS
@@ -40,18 +39,11 @@ class _Machine:
         compute = kernel["flops"] / (self.flops_per_s if multiplies else self.vector_flops_per_s)
         memory = kernel["bytes"] / self.bytes_per_s
         busy = compute + memory - overlap * min(compute, memory)
-        return 1e3 * (self._latency_s(kernel) + busy)
-
-    def _latency_s(self, kernel: dict[str, Any]) -> float:
-        """That of its launches, and in a factorisation or solve also of one pivot after another."""
-        launch_s = self.product_launch_s if kernel["work"] == Family.GEMM else self.launch_s
-        is_serial = kernel["work"] == Family.LINEAR_ALGEBRA
-        side = re.search(r"(\d+)]", kernel["shape"]) if is_serial else None
-        pivots = kernel["runs"] * int(side[1]) if side else 0
-        return kernel["launches"] * launch_s + pivots * self.pivot_s
+        launch_s = self.product_launch_s if kernel["work"] in _TILED else self.launch_s
+        return 1e3 * (kernel["launches"] * launch_s + busy)
 
     def with_rates(self, product: float, vector: float, memory: float) -> "_Machine":
-        return _Machine(product, vector, memory, *dataclasses.astuple(self)[3:])
+        return _Machine(product, vector, memory, self.launch_s, self.product_launch_s)
 
     def traded(self, gain: float) -> "_Machine":
         """`gain` times the arithmetic, for that much less bandwidth."""
