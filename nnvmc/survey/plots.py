@@ -76,7 +76,7 @@ def rooflines(profiles: Mapping[Cell, Report]) -> Any:
     paths = [path for path in PATHS if any(cell.path == path for cell in profiles)]
     ansatze, columns = list(dict.fromkeys(cell.ansatz for cell in profiles)), min(2, len(paths))
     grid = -(-len(paths) // columns), columns
-    figure, panels = _panels(*grid, (3 + 4 * grid[1], 4 * grid[0]), sharex=True, sharey=True)
+    figure, panels = _panels(*grid, (3 + 4 * grid[1], 4 * grid[0]))
     roofs = {}
     for cell, profile in profiles.items():
         axes, colour = panels.flat[paths.index(cell.path)], f"C{ansatze.index(cell.ansatz)}"
@@ -95,7 +95,5 @@ def rooflines(profiles: Mapping[Cell, Report]) -> Any:
     for stage in STAGES:
         name = f"{stage[0]}: {label(stage).removeprefix(f'{stage[0]} ')}"
         panels.flat[-1].plot([], [], " ", label=name)
-    for axes in panels.flat:
-        axes.label_outer()
     _legend(figure)
     return figure
