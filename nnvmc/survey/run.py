@@ -90,11 +90,11 @@ class _Bench:
         done = records.by_cell
         todo = {c: x for c, x in configs.items() if c not in done or self._lacks(c, done[c])}
         _log.info("%d of %d cells are to be measured.", len(todo), len(configs))
-        failed = self._train({c: x for c, x in todo.items() if c.molecule == self.detail})
         pool = concurrent.futures.ThreadPoolExecutor(self.jobs)
         shared = tempfile.TemporaryDirectory(prefix="nnvmc-", ignore_cleanup_errors=True)
         measure = functools.partial(self._measure, turn=str(Path(shared.name, "turn")))
         try:
+            failed = self._train({c: x for c, x in todo.items() if c.molecule == self.detail}, pool)
             cells = {pool.submit(measure, *x): x[0] for x in todo.items() if x[0] not in failed}
             for number, future in enumerate(concurrent.futures.as_completed(cells), 1):
                 try:
@@ -119,18 +119,26 @@ class _Bench:
     def _trained(self, cell: Cell) -> str:
         return str(self.workdir.root / "trained" / digest(cell.ansatz, cell.molecule))
 
-    def _train(self, configs: dict[Cell, Any]) -> list[Cell]:
-        """One wave function for all paths of an ansatz. Returns the cells that are left without."""
-        failed = []
-        for folder, config in {self._trained(cell): x for cell, x in configs.items()}.items():
+    def _train(self, configs: dict[Cell, Any], pool: concurrent.futures.Executor) -> list[Cell]:
+        """One wave function for all paths of an ansatz. Returns the cells that are left without.
+
+        Nothing is timed yet, so the trainings share the device without taking turns.
+        """
+        environment = isolation.SHARING_THE_DEVICE if self.jobs > 1 else None
+
+        def succeeds(folder: str, config: dict[str, Any]) -> bool:
             _log.info("Training %s on %s.", config["ansatz"]["name"], self.detail)
             usual = {"workdir": folder, "precision": "auto", "kernels": "auto", "laplacian": {}}
             try:
-                isolation.call(efficiency.prepare, {"config": config | usual})
+                isolation.call(efficiency.prepare, {"config": config | usual}, environment)
             except isolation.WorkerError as error:
                 _log.warning("%s", error)
-                failed += [cell for cell in configs if self._trained(cell) == folder]
-        return failed
+                return False
+            return True
+
+        runs = {self._trained(cell): config for cell, config in configs.items()}
+        trained = dict(zip(runs, pool.map(succeeds, runs, runs.values()), strict=True))
+        return [cell for cell in configs if not trained[self._trained(cell)]]
 
     def _measure(self, cell: Cell, config: dict[str, Any], turn: str) -> Record:
         is_detail = cell.molecule == self.detail
