@@ -6,6 +6,7 @@ every measurement gets a process of its own. The caller never touches the device
 
 import contextlib
 import fcntl
+import gc
 import importlib
 import json
 import logging
@@ -17,7 +18,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -63,6 +64,15 @@ def take_turn(lock: str | None) -> None:
     if lock:
         with contextlib.suppress(OSError):  # a file system without locks, of which the log has told
             fcntl.flock(os.open(lock, os.O_CREAT | os.O_WRONLY), fcntl.LOCK_EX)
+
+
+@contextlib.contextmanager
+def untimed_turn(lock: str) -> Iterator[None]:
+    """Keep the workers that take turns waiting, while untimed work uses the device."""
+    with open(lock, "a+") as file:
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_SH)
+        yield
 
 
 def call(
@@ -129,6 +139,7 @@ def _serve(folder: Path) -> None:
         except RunError as error:
             answer["failure"] = "crashed", str(error)
     (folder / "answer.json").write_text(json.dumps(answer))
+    gc.freeze()  # collecting a traced model's objects at exit would prolong the turn
 
 
 def _end_with_parent(parent: int) -> None:

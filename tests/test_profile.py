@@ -15,7 +15,7 @@ from nnvmc.cli import main
 from nnvmc.profiling import costs, hlo, nsight, trace
 from nnvmc.profiling.kernels import kernel_table
 from nnvmc.profiling.page import render_page
-from nnvmc.profiling.pallas import declared_flops
+from nnvmc.profiling.pallas import cost_estimates, declared_flops
 from nnvmc.profiling.summary import summarise
 from nnvmc.stages import Part, Phase, locate
 
@@ -132,7 +132,8 @@ def test_library_calls_and_pallas_kernels_are_counted():
         name="row_sums",
         cost_estimate=pl.CostEstimate(flops=48, transcendentals=0, bytes_accessed=0),
     )
-    declared = declared_flops(jax.make_jaxpr(jax.jit(jax.vmap(row_sums)))(jnp.ones((5, 8, 6))))
+    jaxpr = jax.make_jaxpr(jax.jit(jax.vmap(row_sums)))(jnp.ones((5, 8, 6)))
+    declared = declared_flops(json.loads(json.dumps(cost_estimates(jaxpr))))  # as from a worker
     assert {k: (costs.flops(i, declared), costs.family(i, "")) for k, i in calls.items()} == {
         "gemm": (5 * 2 * 8 * 6 * 3, "GEMM"),
         "lu": (pytest.approx(5 * 2 * 6**3 / 3), "linear algebra"),

@@ -1,7 +1,7 @@
 """The operation counts that Pallas kernels declare, which a compiled program no longer shows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax.extend.core
@@ -9,13 +9,14 @@ import jax.extend.core
 from nnvmc.profiling.costs import Declared
 from nnvmc.profiling.hlo import Instruction
 
+Estimate = tuple[str | None, list[list[int]], int]  # a kernel's name, result shapes and operations
 
-def declared_flops(jaxpr: Any) -> Declared:
-    """Matches each `pallas_call`'s `cost_estimate` to instructions, by name and result shapes."""
-    kernels = [
+
+def cost_estimates(jaxpr: Any) -> list[Estimate]:
+    return [
         (
             equation.params["name"],
-            [result.aval.shape for result in equation.outvars],
+            [list(result.aval.shape) for result in equation.outvars],
             estimate.flops + estimate.transcendentals,
         )
         for equation in _equations(jaxpr)
@@ -23,9 +24,13 @@ def declared_flops(jaxpr: Any) -> Declared:
         and (estimate := equation.params["cost_estimate"])
     ]
 
+
+def declared_flops(kernels: Sequence[Estimate]) -> Declared:
+    """Matches the estimates to instructions, by name and result shapes."""
+
     def lookup(instruction: Instruction) -> float | None:
         scopes = re.split(r"[/()]", instruction.op_name)
-        dims = [shape.dims for shape in instruction.shapes]
+        dims = [list(shape.dims) for shape in instruction.shapes]
         counts = {
             count
             for name, results, count in kernels

@@ -9,10 +9,14 @@ from ml_collections import ConfigDict
 
 from nnvmc import isolation
 from nnvmc.build import Problem
-from nnvmc.errors import InputError
-from nnvmc.profiling import nsight, tables, worker
+from nnvmc.errors import InputError, RunError
+from nnvmc.profiling import hlo, nsight, tables, trace, worker
+from nnvmc.profiling.flows import flows
+from nnvmc.profiling.kernels import kernel_table
 from nnvmc.profiling.page import render_page
+from nnvmc.profiling.pallas import Estimate, declared_flops
 from nnvmc.profiling.projection import what_if
+from nnvmc.profiling.summary import summarise
 from nnvmc.report.messages import reporting
 from nnvmc.storage.files import atomic_write, write_json
 
@@ -66,10 +70,23 @@ def measure_profile(
     environment |= isolation.SHARING_THE_DEVICE if turn else {}
     arguments = step | {"n_steps": steps, "folder": str(folder)}
     report = isolation.call(worker.measure, arguments, environment)
+    report |= _by_kernel(folder / "raw_trace", report.pop("programs"), report.pop("estimates"))
     if ncu:
         _log.info("Reading the hot kernels' counters with Nsight Compute.")
         nsight.add_counters(ncu, report["kernels"][: tables.HOT], step, environment, folder)
     return {"config": config} | report
+
+
+def _by_kernel(raw_trace: Path, programs: list[str], estimates: list[Estimate]) -> dict[str, Any]:
+    launches = trace.typical_step(raw_trace)
+    if not any(launch.module for launch in launches):
+        raise RunError(
+            "JAX's profiler recorded no kernels. On a GPU it needs NVIDIA's CUPTI library, and no "
+            "other profiler may be running."
+        )
+    modules = list(map(hlo.parse, programs))
+    kernels = kernel_table(modules, launches, declared_flops(estimates))
+    return {"flows": flows(modules, kernels)} | summarise(kernels)
 
 
 def doubts(report: dict[str, Any]) -> list[str]:

@@ -10,14 +10,10 @@ import jax
 
 from nnvmc import isolation, memory, parallel
 from nnvmc.build import Problem
-from nnvmc.errors import RunError
 from nnvmc.offload import TrainingLoop
-from nnvmc.profiling import hlo, trace
+from nnvmc.profiling import trace
 from nnvmc.profiling.ceilings import measure_ceilings
-from nnvmc.profiling.flows import flows
-from nnvmc.profiling.kernels import kernel_table
-from nnvmc.profiling.pallas import declared_flops
-from nnvmc.profiling.summary import summarise
+from nnvmc.profiling.pallas import cost_estimates
 from nnvmc.report.result import package_versions
 from nnvmc.storage.files import write_json
 from nnvmc.systems.builtin import display_name
@@ -27,14 +23,19 @@ _TRACED_STEPS = 5
 
 
 def measure(config: dict[str, Any], n_steps: int, folder: str, turn: str | None) -> dict[str, Any]:
-    """The content of `profile.json`. The trace for Perfetto is left as `folder/trace`."""
+    """Times and memory, with the compiled `programs` and their Pallas kernels' `estimates`.
+
+    Leaves `raw_trace` in `folder`, and `trace` for Perfetto. The caller reads them, so that
+    the device is free meanwhile.
+    """
     problem = Problem.from_config(config)
     with problem.activated():
         rig = Rig.compile(problem)
         training, traceable = rig.loop, _without_graphs(rig.loop)
         rig.start(problem.fresh_state())
         jaxpr = jax.make_jaxpr(problem.vmc.train_step)(problem.state_shapes, problem.system)
-        modules = [hlo.parse(program.as_text() or "") for program in traceable.programs]
+        estimates = cost_estimates(jaxpr.jaxpr)
+        programs = [program.as_text() or "" for program in traceable.programs]
         isolation.take_turn(turn)
         memory.reset_host_peak()
         times = rig.queued_ms(-(-n_steps // 2))
@@ -48,13 +49,7 @@ def measure(config: dict[str, Any], n_steps: int, folder: str, turn: str | None)
         ceilings = _shared_ceilings(problem.mode, turn) if turn else measure_ceilings(problem.mode)
 
     for_perfetto.replace(Path(folder, "trace"))
-    launches = trace.typical_step(raw_trace)
-    if not any(launch.module for launch in launches):
-        raise RunError(
-            "JAX's profiler recorded no kernels. On a GPU it needs NVIDIA's CUPTI library, and no "
-            "other profiler may be running."
-        )
-    kernels = kernel_table(modules, launches, declared_flops(jaxpr.jaxpr))
+    raw_trace.replace(Path(folder, "raw_trace"))
     return {
         "molecule": display_name(problem.molecule),
         "electrons": problem.system.n_electrons,
@@ -67,8 +62,9 @@ def measure(config: dict[str, Any], n_steps: int, folder: str, turn: str | None)
         "memory": {"peak_bytes": peak_bytes} | dataclasses.asdict(rig.footprint),
         "ceilings": ceilings,
         "versions": package_versions(),
-        "flows": flows(modules, kernels),
-    } | summarise(kernels)
+        "programs": programs,
+        "estimates": estimates,
+    }
 
 
 def run_one_step(config: dict[str, Any], turn: str | None) -> None:

@@ -1,14 +1,13 @@
 """`survey`: measure the cells that are missing, then report on all that there are."""
 
-import concurrent.futures
 import dataclasses
-import functools
 import itertools
 import logging
 import math
 import os
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from pathlib import Path
 from typing import Any
 
@@ -90,16 +89,23 @@ class _Bench:
         done = records.by_cell
         todo = {c: x for c, x in configs.items() if c not in done or self._lacks(c, done[c])}
         _log.info("%d of %d cells are to be measured.", len(todo), len(configs))
-        pool = concurrent.futures.ThreadPoolExecutor(self.jobs)
+        pool = ThreadPoolExecutor(self.jobs)
         shared = tempfile.TemporaryDirectory(prefix="nnvmc-", ignore_cleanup_errors=True)
-        measure = functools.partial(self._measure, turn=str(Path(shared.name, "turn")))
+        turn, failed = str(Path(shared.name, "turn")), []
+        runs = {self._trained(c): x for c, x in todo.items() if c.molecule == self.detail}
         try:
-            failed = self._train({c: x for c, x in todo.items() if c.molecule == self.detail}, pool)
-            cells = {pool.submit(measure, *x): x[0] for x in todo.items() if x[0] not in failed}
-            for number, future in enumerate(concurrent.futures.as_completed(cells), 1):
+            # The cells compile while the wave functions train, but none is timed.
+            with isolation.untimed_turn(turn):
+                trainings = {run: pool.submit(self._train, run, x) for run, x in runs.items()}
+                cells = {
+                    pool.submit(self._measure, c, x, turn, trainings.get(self._trained(c))): c
+                    for c, x in todo.items()
+                }
+                wait(trainings.values())
+            for number, future in enumerate(as_completed(cells), 1):
                 try:
                     records.add(record := future.result())
-                except isolation.WorkerError as error:
+                except RunError as error:
                     _log.warning("%s: %s", cells[future], error)
                     failed.append(cells[future])
                     continue
@@ -119,31 +125,18 @@ class _Bench:
     def _trained(self, cell: Cell) -> str:
         return str(self.workdir.root / "trained" / digest(cell.ansatz, cell.molecule))
 
-    def _train(self, configs: dict[Cell, Any], pool: concurrent.futures.Executor) -> list[Cell]:
-        """One wave function for all paths of an ansatz. Returns the cells that are left without.
-
-        Nothing is timed yet, so the trainings share the device without taking turns.
-        """
+    def _train(self, folder: str, config: dict[str, Any]) -> None:
+        """One wave function for all paths of an ansatz."""
+        _log.info("Training %s on %s.", config["ansatz"]["name"], self.detail)
+        usual = {"workdir": folder, "precision": "auto", "kernels": "auto", "laplacian": {}}
         environment = isolation.SHARING_THE_DEVICE if self.jobs > 1 else None
+        isolation.call(efficiency.prepare, {"config": config | usual}, environment)
 
-        def succeeds(folder: str, config: dict[str, Any]) -> bool:
-            _log.info("Training %s on %s.", config["ansatz"]["name"], self.detail)
-            usual = {"workdir": folder, "precision": "auto", "kernels": "auto", "laplacian": {}}
-            try:
-                isolation.call(efficiency.prepare, {"config": config | usual}, environment)
-            except isolation.WorkerError as error:
-                _log.warning("%s", error)
-                return False
-            return True
-
-        runs = {self._trained(cell): config for cell, config in configs.items()}
-        trained = dict(zip(runs, pool.map(succeeds, runs, runs.values()), strict=True))
-        return [cell for cell in configs if not trained[self._trained(cell)]]
-
-    def _measure(self, cell: Cell, config: dict[str, Any], turn: str) -> Record:
-        is_detail = cell.molecule == self.detail
+    def _measure(
+        self, cell: Cell, config: dict[str, Any], turn: str, training: Future[None] | None
+    ) -> Record:
         with tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
-            ncu = self.ncu if is_detail else None
+            ncu = self.ncu if cell.molecule == self.detail else None
             profile = measure_profile(config, self.n_steps, ncu, Path(folder), turn)
         profile["warnings"] = doubts(profile)
         if cell.path == "fused" and not profile["fused"]:
@@ -151,7 +144,8 @@ class _Bench:
         if self.jobs > 1 and profile["device"].endswith("cpu"):
             profile["warnings"].append("Other jobs compiled on the same cores. Use --jobs=1.")
         record = {"version": VERSION, "cell": list(cell), "profile": profile, "efficiency": None}
-        if is_detail:
+        if training:
+            training.result()  # its failure is the cell's
             arguments = {"config": config, "trained": self._trained(cell), "turn": turn}
             call = efficiency.error_in_fixed_time, arguments | {"seconds": self.seconds}
             record["efficiency"] = isolation.call(*call, isolation.SHARING_THE_DEVICE)
