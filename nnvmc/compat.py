@@ -22,7 +22,7 @@ def process_place() -> tuple[int, int]:
     return global_state.process_id, global_state.num_processes
 
 
-def lower_ptx_call(context: Any, operands: Any, code: Any, programs: int, flops: float) -> Any:
+def lower_ptx_call(context: Any, operands: Any, code: Any, programs: int, **counts: float) -> Any:
     """XLA's own launch of a PTX kernel on its operands and results, which CUDA graphs can hold."""
     import jax.ffi
 
@@ -30,7 +30,8 @@ def lower_ptx_call(context: Any, operands: Any, code: Any, programs: int, flops:
     block = {"block_x": code.threads, "block_y": 1, "block_z": 1}
     sizes = grid | block | {"shared_mem_bytes": code.shared_bytes}
     attributes: dict[str, Any] = {name: np.int32(size) for name, size in sizes.items()}
-    attributes["flops"] = np.int64(flops)  # XLA ignores this, and the profiler reads it
+    # XLA ignores these, and the profiler reads them.
+    attributes |= {name: np.int64(count) for name, count in counts.items()}
     rule = jax.ffi.ffi_lowering("__gpu$xla.gpu.ptx")
     return rule(
         context, *operands, name=code.name, kernel_type="ptx", kernel_data=code.ptx, **attributes

@@ -480,6 +480,30 @@ def test_a_residuals_tangents_stay_out_of_the_tensor_cores():
     assert keeps_sum[:1] == ["0"], done.stderr
 
 
+CONVOLUTION = """
+import dataclasses, jax
+from nnvmc.kernels import convolution, device, ptx
+
+device.capability = lambda: 90
+of = jax.ShapeDtypeStruct
+weights = of((32, 45), "f2"), of((45,), "f4"), of((45,), "f4"), of((45, 64), "f2"), of((64,), "f4")
+lists = of((64, 10, 2, 5), "i4")
+inputs = (weights,) * 2, of((64, 10, 3), "f4"), None, (of((64, 10, 64), "f2"),), lists
+launch = convolution.launch(*inputs, cutoff=None, tangent_type=None, products="half")
+print(launch.vector_flops / (launch.programs * launch.warps * 32))
+print(ptx.compiled(dataclasses.replace(launch, inputs=inputs)).ptx)
+"""
+
+
+def test_the_convolution_states_about_as_much_elementwise_work_as_its_code_has():
+    """Without tangents it has no loop, so each thread runs every instruction once."""
+    done = python("-c", CONVOLUTION, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
+    assert done.returncode == 0, done.stderr
+    stated, code = done.stdout.split("\n", 1)
+    found = re.findall(r"\b(fma|add|sub|mul|div|abs|max|ex2|sqrt)\.[\w.]*f32\b", code)
+    assert float(stated) == pytest.approx(len(found) + found.count("fma"), rel=0.2)
+
+
 SHARDED = """
 import jax, numpy as np, interpreter
 from support import KEY, TINY, positions, random_params, system_of

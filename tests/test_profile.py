@@ -144,6 +144,20 @@ def test_library_calls_and_pallas_kernels_are_counted():
     assert [k for k, i in calls.items() if costs.is_uncounted(i, nothing_declared)] == ["mine"]
 
 
+def test_a_fused_kernels_two_counts_reach_the_table():
+    text = """HloModule jit_step, is_scheduled=true
+
+ENTRY %main (a: f32[4]) -> f32[4] {
+  %a = f32[4]{0} parameter(0)
+  ROOT %ours = f32[4]{0} custom-call(%a), custom_call_target="__gpu$xla.gpu.ptx", backend_config=\
+{flops = 70 : i64, kernel_data = "ret;", vector_flops = 9 : i64}
+}
+"""
+    launches = [trace.Launch("jit_step", "ours", "k", "", start, start + 1) for start in (0, 2)]
+    (kernel,) = kernel_table([hlo.parse(text)], launches, nothing_declared)
+    assert (kernel.flops, kernel.vector_flops, kernel.counted) == (70, 9, True)
+
+
 @given(st.lists(st.tuples(st.sampled_from(["gemm", "lu", "solve"]), *[st.integers(0, 40)] * 2)))
 def test_overlapping_kernels_share_the_time_that_the_device_was_busy(spans):
     launches = [trace.Launch("jit_step", op, "k", "", start, start + n) for op, start, n in spans]

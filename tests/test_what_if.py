@@ -44,6 +44,11 @@ def test_the_prediction_owes_nothing_to_the_measured_times(overlap, busy):
         assert found["prediction_error"] == pytest.approx((10 + busy) / (3 * ms) - 1)
 
 
+def test_a_fused_kernels_elementwise_work_runs_at_the_lower_ceiling():
+    fused = kernel(1, 300, 6, work="custom", family="convolution") | {"vector_flops": 50}
+    assert what_if(report([fused]))["predicted_ms"] == pytest.approx(3 + 5 + 6)
+
+
 def test_pim_and_free_attention_follow_amdahls_law():
     # The copy runs at a third of the roof, and keeps that share on other hardware.
     kernels = [kernel(6, 0, 2, work="data movement"), kernel(4, 300, 1, family="attention")]

@@ -100,7 +100,9 @@ def _batch(arrays: Any, axes: Any, *, plan: Plan) -> tuple[list[Any], list[int]]
 def _lower(context: Any, *operands: Any, plan: Plan) -> Any:
     launch = plan(context.avals_in)
     code = ptx.compiled(launch)
-    return compat.lower_ptx_call(context, operands, code, launch.programs, launch.flops)
+    counts = {"flops": launch.flops}
+    counts |= {"vector_flops": launch.vector_flops} if launch.vector_flops else {}
+    return compat.lower_ptx_call(context, operands, code, launch.programs, **counts)
 
 
 batching.primitive_batchers[kernel_p] = _batch

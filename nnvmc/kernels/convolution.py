@@ -307,9 +307,18 @@ def launch(
     per_edge = 2 * (3 if tangents else 1) * sizes[1] * (sizes[0] + sizes[2])
     per_edge += 2 * sizes[2] * (1 + 4 * bool(tangents) + (tangents + 4) * (len(features) > 1))
     programs = tiles(walkers * n, tiling.rows) * kinds
-    return Launch(
-        convolution_kernel, outputs, programs, tiling.warps, lists.size * per_edge, constants
-    )
+    padded_edges = programs * tiling.rows * tiles(slots, tiling.columns) * tiling.columns
+    elementwise = padded_edges * _elementwise_flops(sizes, tangents, len(features) > 1)
+    work = programs, tiling.warps, lists.size * per_edge
+    return Launch(convolution_kernel, outputs, *work, constants, vector_flops=elementwise)
+
+
+def _elementwise_flops(sizes: tuple[int, ...], tangents: int, carries: bool) -> int:
+    """The kernel's operations on one edge's basis, hidden layer and filter, products apart."""
+    basis, hidden, width = map(tile_size, sizes)
+    if not tangents:
+        return 7 * basis + 23 * hidden + 4 * width
+    return 18 * basis + 36 * hidden + (18 + carries * (13 + 2 * tangents)) * width
 
 
 def _tiling(slots: int) -> Tiling:

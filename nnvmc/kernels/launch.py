@@ -25,6 +25,8 @@ class Launch:
     flops: float  # of the mathematics, without padding or split products
     constants: Mapping[str, Any]
     inputs: Sequence[Any] = ()
+    # What it runs outside the tensor cores, padding included, where that sets its pace.
+    vector_flops: float = 0
 
 
 def tile_size(n: int, least: int = 16) -> int:

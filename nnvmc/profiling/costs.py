@@ -57,8 +57,8 @@ def own_flops(instruction: Instruction, declared: Declared) -> float | None:
     opcode, result = instruction.opcode, instruction.shape
     if _is_product(instruction):
         return _product_flops(instruction)
-    if instruction.target.endswith(".ptx") and (stated := instruction.find(r"flops = (\d+)")):
-        return int(stated)
+    if stated := stated_count(instruction, "flops"):
+        return stated
     if opcode in ("custom-call", "cholesky", "triangular-solve", "convolution", "fft"):
         known = _solver_flops(instruction.target or opcode, instruction)
         return declared(instruction) if known is None else known
@@ -69,6 +69,13 @@ def own_flops(instruction: Instruction, declared: Declared) -> float | None:
     if opcode == "reduce-window":
         return result.size * math.prod(_integers(instruction.find(r"window=\{size=([\dx]+)")))
     return result.size if _ARITHMETIC.fullmatch(opcode) else 0
+
+
+def stated_count(instruction: Instruction, name: str) -> int:
+    """A field of one of our own kernels' `Launch`, or else 0."""
+    if not instruction.target.endswith(".ptx"):
+        return 0
+    return int(instruction.find(rf"\b{name} = (\d+)") or 0)
 
 
 def _is_product(instruction: Instruction) -> bool:

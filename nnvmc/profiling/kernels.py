@@ -53,6 +53,7 @@ class Kernel:
     phase: Phase = Phase.OPTIMIZER
     part: Part = Part.OTHER
     flops: float = 0
+    vector_flops: float = 0  # as in `Launch`
     bytes: int = 0
     counted: bool = True  # False if `flops` leaves out a custom kernel that declares no count
 
@@ -124,6 +125,7 @@ def _describe(kernel: Kernel, site: _Site, seen: int, is_loop: bool, declared: D
         work=costs.family(instruction, ""),
         runs=runs or seen,
         flops=(runs or seen) * costs.flops(instruction, declared),
+        vector_flops=(runs or seen) * costs.stated_count(instruction, "vector_flops"),
         bytes=(runs or seen) * costs.bytes_moved(instruction),
         counted=not costs.is_uncounted(instruction, declared),
     )

@@ -37,6 +37,7 @@ class _Machine:
         is_ours = kernel["work"] == Family.CUSTOM and kernel["family"] in _MADE_OF_PRODUCTS
         multiplies = is_ours or kernel["work"] == Family.GEMM
         compute = kernel["flops"] / (self.flops_per_s if multiplies else self.vector_flops_per_s)
+        compute += kernel.get("vector_flops", 0) / self.vector_flops_per_s
         memory = kernel["bytes"] / self.bytes_per_s
         busy = compute + memory - overlap * min(compute, memory)
         launch_s = self.product_launch_s if kernel["work"] in _TILED else self.launch_s

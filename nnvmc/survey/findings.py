@@ -59,7 +59,8 @@ def table(rows: Sequence[Row]) -> Table:
     lines = []
     for finding in FINDINGS:
         ours, fused = (finding.figures(rows, path) for path in (finding.path, "fused"))
-        spans = map(_span, (finding.published, ours, fused))
+        # The fused path has one Laplacian, so it says nothing about another.
+        spans = map(_span, (finding.published, ours, [] if finding.path else fused))
         lines.append([finding.wording, finding.verdict(ours), *spans])
     return Table(["finding", "here it", "survey", "ours, plain", "ours, fused"], lines, 2)
 
