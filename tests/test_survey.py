@@ -2,15 +2,19 @@
 
 import copy
 import csv
+import fcntl
 import json
 import re
 import shutil
+import threading
+import time
 
 import pytest
 from support import contents, tiny_arguments, tiny_config
 
-from nnvmc import InputError
+from nnvmc import InputError, isolation
 from nnvmc.cli import main
+from nnvmc.errors import RunError
 from nnvmc.survey import findings, survey
 from nnvmc.survey.grid import Cell
 
@@ -61,6 +65,35 @@ def test_a_finished_cell_is_projected_anew_but_not_measured_again(measured, tmp_
     assert contents(workdir / "cells") == before
     with pytest.raises(InputError, match=r"sampler\.walkers was 32"):
         survey(tiny_config(workdir, **KEYS, sampler__walkers=64), **CELL)
+
+
+@shares_the_cell
+def test_no_cell_is_timed_during_a_training_whose_failure_spares_the_others(
+    measured, tmp_path, monkeypatch
+):
+    (path,) = (measured / "cells").iterdir()
+    events, compiled = [], threading.Semaphore(0)
+
+    def failing_training(*_):
+        assert compiled.acquire(timeout=60) and compiled.acquire(timeout=60)
+        time.sleep(0.1)  # for a cell that would not wait
+        events.append("trained")
+        raise isolation.WorkerError("crashed", "No luck.")
+
+    def measure(config, steps, ncu, folder, turn):
+        compiled.release()
+        with open(turn) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            events.append("timed")
+        return json.loads(path.read_text())["profile"] | {"config": config}
+
+    monkeypatch.setattr(isolation, "call", failing_training)
+    monkeypatch.setattr("nnvmc.survey.run.measure_profile", measure)
+    with pytest.raises(RunError, match=f"tried again: {ANSATZ} H jvp.$"):
+        survey(tiny_config(tmp_path, **KEYS), **CELL | {"molecules": ["H", "He"]}, jobs=3)
+    assert events == ["trained", "timed", "timed"]
+    (row,) = csv.DictReader((tmp_path / "survey.csv").read_text().splitlines())
+    assert row["molecule"] == "He"
 
 
 @shares_the_cell

@@ -72,28 +72,28 @@ def family_shares(profiles: Mapping[Cell, Report]) -> Any:
 
 
 def rooflines(profiles: Mapping[Cell, Report]) -> Any:
-    """A panel for each path. A stage is a lettered disc, which grows with its share of the step."""
+    """A panel for each ansatz and path. A stage is a disc that grows with its share of the step."""
     paths = [path for path in PATHS if any(cell.path == path for cell in profiles)]
-    ansatze, columns = list(dict.fromkeys(cell.ansatz for cell in profiles)), min(2, len(paths))
-    grid = -(-len(paths) // columns), columns
-    figure, panels = _panels(*grid, (3 + 4 * grid[1], 4 * grid[0]))
+    ansatze = list(dict.fromkeys(cell.ansatz for cell in profiles))
+    size = 2.5 + 2.3 * len(ansatze), 1 + 2.1 * len(paths)
+    figure, panels = _panels(len(paths), len(ansatze), size, sharex=True, sharey=True)
+    colours = {stage: f"C{i}" for i, stage in enumerate(STAGES)}
+    for stage, colour in colours.items():
+        panels[0, 0].scatter([], [], 60, colour, label=label(stage))
     roofs = {}
     for cell, profile in profiles.items():
-        axes, colour = panels.flat[paths.index(cell.path)], f"C{ansatze.index(cell.ansatz)}"
-        style = {"color": colour, "alpha": 0.45, "linewidth": 0}
-        axes.scatter([], [], 60, label=cell.ansatz, **style)
-        for stage, totals in profile["stages"].items():
+        axes = panels[paths.index(cell.path), ansatze.index(cell.ansatz)]
+        # The small discs lie on top.
+        for stage, totals in sorted(profile["stages"].items(), key=lambda item: -item[1]["ms"]):
             if (share := totals["ms"] / profile["total"]["ms"]) > 0.01 and totals["flops"]:
                 point = totals["intensity"], totals["flops"] / totals["ms"] / 1e6
-                axes.scatter(*point, 90 + 900 * share, **style)
-                axes.annotate(stage[0], point, ha="center", va="center", fontsize=8)
-        axes.set(title=cell.path, xscale="log", yscale="log")
-        axes.margins(0.2)
+                axes.scatter(*point, 25 + 500 * share, colours[stage], edgecolors="white")
+        axes.set_title(f"{cell.ansatz}, {cell.path}", fontsize="medium", parse_math=False)
+        axes.set(xscale="log", yscale="log")
         roofs[axes] = profile["ceilings"]
-    for axes, ceilings in roofs.items():
-        draw_roof(axes, ceilings)
-    for stage in STAGES:
-        name = f"{stage[0]}: {label(stage).removeprefix(f'{stage[0]} ')}"
-        panels.flat[-1].plot([], [], " ", label=name)
+    # The highest roof has the widest range, which all panels share.
+    for axes in sorted(roofs, key=lambda axes: -roofs[axes]["flops_per_s"]):
+        draw_roof(axes, roofs[axes])
+        axes.label_outer()
     _legend(figure)
     return figure
