@@ -37,7 +37,7 @@ LESS_WORK = {
 SMALLER = {
     "--molecules=LiH,CH4": "--molecules=H2",
     "--molecules=C2H6,C4H4": "--molecules=He",
-    "--jobs=6 --ncu": "--molecules=H2",
+    "--jobs=16 --ncu": "--molecules=H2",
     "--exchange=64": "--exchange=2",
     ":C4H4": ":H2",
     "--packing=mixed_sizes": "--packing=mixed_sizes --config.system.molecule=H2,Li",
