@@ -156,6 +156,8 @@ ENTRY %main (a: f32[4]) -> f32[4] {
     launches = [trace.Launch("jit_step", "ours", "k", "", start, start + 1) for start in (0, 2)]
     (kernel,) = kernel_table([hlo.parse(text)], launches, nothing_declared)
     assert (kernel.flops, kernel.vector_flops, kernel.counted) == (70, 9, True)
+    (idle,) = kernel_table([hlo.parse(text.replace("70", "0"))], launches, nothing_declared)
+    assert (idle.flops, idle.counted) == (0, True)
 
 
 @given(st.lists(st.tuples(st.sampled_from(["gemm", "lu", "solve"]), *[st.integers(0, 40)] * 2)))

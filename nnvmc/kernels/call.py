@@ -100,8 +100,7 @@ def _batch(arrays: Any, axes: Any, *, plan: Plan) -> tuple[list[Any], list[int]]
 def _lower(context: Any, *operands: Any, plan: Plan) -> Any:
     launch = plan(context.avals_in)
     code = ptx.compiled(launch)
-    counts = {"flops": launch.flops}
-    counts |= {"vector_flops": launch.vector_flops} if launch.vector_flops else {}
+    counts = {"flops": launch.flops, "vector_flops": launch.vector_flops}
     return compat.lower_ptx_call(context, operands, code, launch.programs, **counts)
 
 

@@ -308,9 +308,15 @@ def launch(
     per_edge += 2 * sizes[2] * (1 + 4 * bool(tangents) + (tangents + 4) * (len(features) > 1))
     programs = tiles(walkers * n, tiling.rows) * kinds
     padded_edges = programs * tiling.rows * tiles(slots, tiling.columns) * tiling.columns
-    elementwise = padded_edges * _elementwise_flops(sizes, tangents, len(features) > 1)
-    work = programs, tiling.warps, lists.size * per_edge
-    return Launch(convolution_kernel, outputs, *work, constants, vector_flops=elementwise)
+    return Launch(
+        convolution_kernel,
+        outputs,
+        programs,
+        tiling.warps,
+        lists.size * per_edge,
+        constants,
+        vector_flops=padded_edges * _elementwise_flops(sizes, tangents, len(features) > 1),
+    )
 
 
 def _elementwise_flops(sizes: tuple[int, ...], tangents: int, carries: bool) -> int:

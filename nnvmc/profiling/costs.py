@@ -57,7 +57,7 @@ def own_flops(instruction: Instruction, declared: Declared) -> float | None:
     opcode, result = instruction.opcode, instruction.shape
     if _is_product(instruction):
         return _product_flops(instruction)
-    if stated := stated_count(instruction, "flops"):
+    if (stated := stated_count(instruction, "flops")) is not None:
         return stated
     if opcode in ("custom-call", "cholesky", "triangular-solve", "convolution", "fft"):
         known = _solver_flops(instruction.target or opcode, instruction)
@@ -71,11 +71,10 @@ def own_flops(instruction: Instruction, declared: Declared) -> float | None:
     return result.size if _ARITHMETIC.fullmatch(opcode) else 0
 
 
-def stated_count(instruction: Instruction, name: str) -> int:
-    """A field of one of our own kernels' `Launch`, or else 0."""
-    if not instruction.target.endswith(".ptx"):
-        return 0
-    return int(instruction.find(rf"\b{name} = (\d+)") or 0)
+def stated_count(instruction: Instruction, name: str) -> int | None:
+    """A field of the `Launch`, if the kernel is one of our own."""
+    stated = instruction.target.endswith(".ptx") and instruction.find(rf"\b{name} = (\d+)")
+    return int(stated) if stated else None
 
 
 def _is_product(instruction: Instruction) -> bool:

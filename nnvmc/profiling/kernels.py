@@ -125,7 +125,7 @@ def _describe(kernel: Kernel, site: _Site, seen: int, is_loop: bool, declared: D
         work=costs.family(instruction, ""),
         runs=runs or seen,
         flops=(runs or seen) * costs.flops(instruction, declared),
-        vector_flops=(runs or seen) * costs.stated_count(instruction, "vector_flops"),
+        vector_flops=(runs or seen) * (costs.stated_count(instruction, "vector_flops") or 0),
         bytes=(runs or seen) * costs.bytes_moved(instruction),
         counted=not costs.is_uncounted(instruction, declared),
     )
