@@ -18,6 +18,9 @@ from nnvmc import cluster, parallel, precision, xla
 from nnvmc.ansatz import contract
 from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.ansatz.paulinet import PauliNet
+from nnvmc.chemistry.baseline import Baseline
+from nnvmc.chemistry.hartree_fock import pyscf_molecule
+from nnvmc.chemistry.recipe import Recipe
 from nnvmc.chunking import Chunking
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import Settings, resolve
@@ -37,12 +40,9 @@ from nnvmc.sampling.start import initial_positions
 from nnvmc.step import Stream, Vmc
 from nnvmc.storage.determinants import read_determinants, report_weight
 from nnvmc.storage.workdir import Workdir
-from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.builtin import display_name
-from nnvmc.systems.hartree_fock import pyscf_molecule
 from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.padding import Shape
-from nnvmc.systems.recipe import Recipe
 from nnvmc.types import Laplacian, Params, State, System, Walkers
 
 _log = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ import optax
 from jax import Array
 
 from nnvmc import ops
+from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.errors import InputError
 from nnvmc.step import Stream, Vmc, step_key
-from nnvmc.systems.gaussians import GaussianOrbitals
 from nnvmc.types import Params, State, System
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from nnvmc import cluster
 from nnvmc.build import Problem
+from nnvmc.chemistry.baseline import Baseline
+from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.errors import InputError
 from nnvmc.pretrain import Target
 from nnvmc.storage.determinants import read_determinants, report_weight, write_determinants
 from nnvmc.storage.orbitals import cached_orbitals
-from nnvmc.systems.baseline import Baseline
-from nnvmc.systems.gaussians import GaussianOrbitals
 
 
 def check_baseline_from(problem: Problem) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 
 from nnvmc import cluster
 from nnvmc.build import Problem
+from nnvmc.chemistry.baseline import Baseline
 from nnvmc.config.schema import changed_keys
 from nnvmc.errors import InputError
 from nnvmc.storage.newest import newest_parameters
-from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.molecule import molecule_conflicts
 
 

@@ -22,7 +22,7 @@ from nnvmc.config import default_config
 from nnvmc.config.overrides import apply_overrides
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.storage.workdir import Workdir
-from nnvmc.systems.reading import SystemSettings
+from nnvmc.systems.formats.reading import SystemSettings
 
 ROOT = Path(__file__).parents[1]
 KEY = np.zeros(2, np.uint32)

@@ -14,6 +14,7 @@ from support import ROOT, contents, on_cpu, positions, slow, tiny_config
 import nnvmc
 from nnvmc import InputError, ops
 from nnvmc.build import Problem
+from nnvmc.chemistry.hartree_fock import pyscf_molecule
 from nnvmc.cli import main
 from nnvmc.config import load_config
 from nnvmc.config.overrides import apply_overrides
@@ -21,7 +22,6 @@ from nnvmc.pretraining_target import shared_out
 from nnvmc.storage.determinants import read_determinants
 from nnvmc.sweep import sweep
 from nnvmc.sweep.verdict import judge_solver
-from nnvmc.systems.hartree_fock import pyscf_molecule
 from nnvmc.tensornet import contract, determinants
 from nnvmc.tensornet.circuit import Circuit
 from nnvmc.tensornet.dmrg import Dmrg

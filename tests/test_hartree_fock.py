@@ -9,6 +9,7 @@ from pyscf import scf
 from support import KEY, positions
 
 from nnvmc import ops, xla
+from nnvmc.chemistry import hartree_fock
 from nnvmc.evaluation import Tally
 from nnvmc.hamiltonian import local_energy
 from nnvmc.laplacian.replay import Jvp
@@ -16,8 +17,7 @@ from nnvmc.pretrain import Target
 from nnvmc.sampling.metropolis import Metropolis
 from nnvmc.sampling.start import initial_positions
 from nnvmc.storage.orbitals import cached_orbitals
-from nnvmc.systems import hartree_fock
-from nnvmc.systems.reading import SystemSettings
+from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.types import Walkers
 
 pytestmark = pytest.mark.usefixtures("float64")

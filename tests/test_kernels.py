@@ -43,8 +43,8 @@ from nnvmc.ops.orbitals import orbital_matrices
 from nnvmc.optim.inverses import invert_all
 from nnvmc.precision import Precision
 from nnvmc.step import Vmc
+from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.systems.padding import Shape
-from nnvmc.systems.reading import SystemSettings
 from nnvmc.timing import Rig
 from nnvmc.types import System
 

@@ -26,6 +26,8 @@ from support import (
 import nnvmc
 from nnvmc import InputError, evaluation
 from nnvmc.ansatz.paulinet import PauliNet
+from nnvmc.chemistry import hartree_fock
+from nnvmc.chemistry.baseline import Baseline
 from nnvmc.chunking import Chunking
 from nnvmc.cli import main
 from nnvmc.laplacian.forward import Forward
@@ -36,10 +38,8 @@ from nnvmc.spin import local_spin_squared
 from nnvmc.step import Vmc
 from nnvmc.storage.workdir import Workdir
 from nnvmc.stored_run import equilibrated_state, open_run
-from nnvmc.systems import hartree_fock
-from nnvmc.systems.baseline import Baseline
+from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.systems.padding import Shape
-from nnvmc.systems.reading import SystemSettings
 from nnvmc.train import train
 
 BARE = PauliNet(basis="6-31g", layers=0, cusps=False)

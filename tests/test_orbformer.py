@@ -11,6 +11,7 @@ from support import KEY, ORBFORMER, positions, random_params, slow, system_of
 
 from nnvmc import InputError
 from nnvmc.ansatz.orbformer import Orbformer
+from nnvmc.chemistry.orbital_homes import orbital_homes
 from nnvmc.hamiltonian import local_energy
 from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
@@ -20,9 +21,8 @@ from nnvmc.ops.determinant import stock_slogdet
 from nnvmc.optim.scores import Scores
 from nnvmc.sampling.metropolis import Metropolis
 from nnvmc.step import Vmc
-from nnvmc.systems.orbital_homes import orbital_homes
+from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.systems.padding import Shape
-from nnvmc.systems.reading import SystemSettings
 from nnvmc.types import State, System, Walkers
 
 pytestmark = pytest.mark.usefixtures("float64")

@@ -16,8 +16,8 @@ from nnvmc.config import default_config, load_config
 from nnvmc.config.schema import resolve
 from nnvmc.joint.packing import pack, padding_share
 from nnvmc.joint.plan import Plan
+from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.systems.padding import Shape
-from nnvmc.systems.reading import SystemSettings
 from nnvmc.train import dry_run
 
 sizes = st.lists(st.builds(Shape, *[st.integers(1, 6)] * 3), min_size=1, max_size=30)

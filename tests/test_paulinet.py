@@ -25,6 +25,8 @@ from support import (
 import nnvmc
 from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.build import Problem
+from nnvmc.chemistry import hartree_fock
+from nnvmc.chemistry.recipe import Recipe
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
 from nnvmc.ops import neighbours
@@ -36,9 +38,7 @@ from nnvmc.precision import Precision
 from nnvmc.sampling.metropolis import Metropolis
 from nnvmc.sampling.start import initial_positions
 from nnvmc.step import Vmc
-from nnvmc.systems import hartree_fock
-from nnvmc.systems.reading import SystemSettings
-from nnvmc.systems.recipe import Recipe
+from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.train import dry_run, train
 from nnvmc.types import State, System, Walkers
 

@@ -9,16 +9,17 @@ from support import ORBFORMER, PAULINET, TINY, positions, random_params, tiny_co
 
 import nnvmc
 from nnvmc import InputError, hamiltonian, non_local
+from nnvmc.chemistry import hartree_fock
+from nnvmc.chemistry.orbital_homes import orbital_homes
 from nnvmc.chunking import Chunking
 from nnvmc.config import load_config
 from nnvmc.config.schema import resolve
 from nnvmc.sampling.start import initial_positions
 from nnvmc.scan.points import scan_points
-from nnvmc.systems import hartree_fock, pseudopotentials
+from nnvmc.systems import pseudopotentials
 from nnvmc.systems.elements import SYMBOLS
-from nnvmc.systems.orbital_homes import orbital_homes
+from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.systems.padding import Shape
-from nnvmc.systems.reading import SystemSettings
 from nnvmc.train import dry_run, train
 from nnvmc.types import Psi
 

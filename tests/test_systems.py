@@ -11,8 +11,8 @@ from nnvmc import InputError
 from nnvmc.config.schema import default_config, resolve
 from nnvmc.systems.builtin import builtins, recognise
 from nnvmc.systems.elements import SYMBOLS
-from nnvmc.systems.reading import SystemSettings
-from nnvmc.systems.xyz import parse_inline, split_frames
+from nnvmc.systems.formats.reading import SystemSettings
+from nnvmc.systems.formats.xyz import parse_inline, split_frames
 
 ATOMS = "O 0 0 0.12\nH 0 0.76 -0.47\nH 0 -0.76 -0.47\n"
 WATER = f"3\nwater\n{ATOMS}"

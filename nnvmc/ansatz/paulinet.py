@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from nnvmc import ops
+from nnvmc.chemistry.baseline import Baseline
+from nnvmc.chemistry.recipe import Recipe
 from nnvmc.layers.jastrow import pade_jastrow
 from nnvmc.layers.schnet import Perceptron, SchNet
 from nnvmc.ops import Value
 from nnvmc.ops.determinant import configuration_sum
 from nnvmc.ops.pointwise import for_each_electron
 from nnvmc.stages import Part
-from nnvmc.systems.baseline import Baseline
-from nnvmc.systems.recipe import Recipe
 from nnvmc.types import Count, Fraction, Natural, Positive, Psi, System
 
 _CUSP_RANGE = 0.1  # bohr, of the fixed Jastrow factor

@@ -11,8 +11,8 @@ from nnvmc.config.options import Option, defaults, instantiate, options, unknown
 from nnvmc.errors import InputError
 from nnvmc.observables import read_names
 from nnvmc.precision import Mode
-from nnvmc.systems import mole, sources
-from nnvmc.systems.reading import SystemSettings
+from nnvmc.systems.formats import mole, sources
+from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.types import Bound, Count, Natural, Positive
 from nnvmc.xla import XlaSettings
 

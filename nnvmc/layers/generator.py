@@ -11,8 +11,8 @@ from jax import Array
 from jax.nn.initializers import Initializer
 
 from nnvmc import ops
+from nnvmc.chemistry.orbital_homes import orbital_homes
 from nnvmc.layers.dense import Dense
-from nnvmc.systems.orbital_homes import orbital_homes
 from nnvmc.types import System
 
 EXPONENTIALS = 8  # in an orbital's envelope, on each nucleus

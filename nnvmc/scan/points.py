@@ -9,8 +9,8 @@ from nnvmc.config.options import Option
 from nnvmc.config.schema import Settings
 from nnvmc.errors import InputError
 from nnvmc.systems.bond_lengths import bonds
+from nnvmc.systems.formats.reading import check_molecule_count
 from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
-from nnvmc.systems.reading import check_molecule_count
 from nnvmc.types import Count, Positive
 
 

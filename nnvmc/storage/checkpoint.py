@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnvmc.chemistry.baseline import Baseline
 from nnvmc.errors import InputError
 from nnvmc.storage.archive import Archive, DamagedArchiveError, read_archive, write_archive
-from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.molecule import Molecule
 from nnvmc.types import Walkers
 

@@ -6,11 +6,11 @@ import logging
 import re
 from pathlib import Path
 
+from nnvmc.chemistry.baseline import Baseline
 from nnvmc.storage.archive import DamagedArchiveError
 from nnvmc.storage.checkpoint import Checkpoint, Header, read_checkpoint, write_checkpoint
 from nnvmc.storage.files import atomic_write, explain_write_failure
 from nnvmc.storage.workdir import Workdir
-from nnvmc.systems.baseline import Baseline
 from nnvmc.types import State
 
 _log = logging.getLogger(__name__)

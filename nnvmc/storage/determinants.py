@@ -5,10 +5,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from nnvmc.chemistry.baseline import Baseline
 from nnvmc.errors import InputError
 from nnvmc.storage.archive import read_archive, write_archive
 from nnvmc.storage.workdir import Workdir
-from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.molecule import Molecule, molecule_conflicts
 
 _log = logging.getLogger(__name__)

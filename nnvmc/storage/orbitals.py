@@ -6,9 +6,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from nnvmc.chemistry import hartree_fock
+from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.storage.archive import DamagedArchiveError, read_archive, write_archive
-from nnvmc.systems import hartree_fock
-from nnvmc.systems.gaussians import GaussianOrbitals
 from nnvmc.systems.molecule import Molecule
 
 _log = logging.getLogger(__name__)

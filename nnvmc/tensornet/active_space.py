@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
-from nnvmc.systems import hartree_fock
+from nnvmc.chemistry import hartree_fock
 
 _log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nnvmc.systems import hartree_fock
-from nnvmc.systems.baseline import Baseline
+from nnvmc.chemistry import hartree_fock
+from nnvmc.chemistry.baseline import Baseline
 from nnvmc.systems.molecule import Molecule
 from nnvmc.tensornet.active_space import Orbitals
 from nnvmc.tensornet.chain import right_orthonormal

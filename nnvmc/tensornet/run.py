@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from nnvmc import memory, parallel
 from nnvmc.build import Problem
+from nnvmc.chemistry.hartree_fock import basis_name
 from nnvmc.errors import RunError
 from nnvmc.report.messages import reporting
 from nnvmc.report.progress import Progress
@@ -20,7 +21,6 @@ from nnvmc.signals import deferred_signals
 from nnvmc.storage.determinants import write_determinants
 from nnvmc.storage.files import write_json
 from nnvmc.systems.builtin import display_name
-from nnvmc.systems.hartree_fock import basis_name
 from nnvmc.tensornet import determinants
 from nnvmc.tensornet.paths import Path
 from nnvmc.tensornet.record import Record

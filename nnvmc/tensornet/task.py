@@ -11,11 +11,11 @@ import jax
 
 from nnvmc import memory, precision
 from nnvmc.build import Problem, explain_out_of_memory
+from nnvmc.chemistry import hartree_fock
+from nnvmc.chemistry.active_electrons import active_by_spin
 from nnvmc.config.schema import ContractSettings
 from nnvmc.errors import InputError
 from nnvmc.report.units import format_bytes, with_prefix
-from nnvmc.systems import hartree_fock
-from nnvmc.systems.active_electrons import active_by_spin
 from nnvmc.tensornet import active_space
 from nnvmc.tensornet.active_space import Orbitals
 from nnvmc.tensornet.circuit import Circuit

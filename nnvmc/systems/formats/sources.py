@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from nnvmc.errors import InputError
-from nnvmc.systems import mole
 from nnvmc.systems.builtin import builtins
 from nnvmc.systems.elements import SYMBOLS
+from nnvmc.systems.formats import mole
 
 _SUFFIXES = ".xyz", ".extxyz", ".yaml", ".yml"
 _LONGEST_LIST = 10**7  # characters

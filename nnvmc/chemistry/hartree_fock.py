@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.errors import InputError
-from nnvmc.systems.gaussians import GaussianOrbitals
 from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.pseudopotentials import fitting_basis
 

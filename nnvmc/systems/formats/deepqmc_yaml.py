@@ -7,7 +7,7 @@ import yaml
 
 from nnvmc.errors import InputError, suggestion
 from nnvmc.systems.elements import read_element
-from nnvmc.systems.geometry import Geometry, check_atom_count
+from nnvmc.systems.formats.geometry import Geometry, check_atom_count
 
 _log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import re
 
 from nnvmc.errors import InputError
-from nnvmc.systems.geometry import SpinHint
+from nnvmc.systems.formats.geometry import SpinHint
 
 BARE_NUMBERS = re.compile(r"([+-]?[0-9])[\s,]+([1-9])")  # charge and multiplicity
 _MULTIPLETS = ("singlet", "doublet", "triplet", "quartet", "quintet", "sextet", "septet")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from nnvmc.chemistry import hartree_fock
+from nnvmc.chemistry.active_electrons import active_by_spin
+from nnvmc.chemistry.baseline import Baseline
 from nnvmc.errors import InputError
-from nnvmc.systems import hartree_fock
-from nnvmc.systems.active_electrons import active_by_spin
-from nnvmc.systems.baseline import Baseline
 from nnvmc.systems.molecule import Molecule
 
 _log = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ import re
 from collections.abc import Sequence
 
 from nnvmc.errors import InputError
-from nnvmc.systems import comment_line
 from nnvmc.systems.elements import SYMBOLS, atomic_number, read_element
-from nnvmc.systems.geometry import Geometry, check_atom_count
+from nnvmc.systems.formats import comment_line
+from nnvmc.systems.formats.geometry import Geometry, check_atom_count
 
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eEdD][+-]?[0-9]+)?")
 _COUNT = re.compile(r"\s*([0-9]{1,9})[\s,]*")

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nnvmc.systems.gaussians import GaussianOrbitals
+from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.types import System
 
 _NEGLIGIBLE = 1e-6  # an s part that is smaller than this at its nucleus is left as it is

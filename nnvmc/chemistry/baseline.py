@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from nnvmc.systems.cusps import Cusps
-from nnvmc.systems.gaussians import GaussianOrbitals
+from nnvmc.chemistry.cusps import Cusps
+from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.types import System
 
 

@@ -12,14 +12,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nnvmc.errors import InputError, suggestion
-from nnvmc.systems import pseudopotentials, sources
+from nnvmc.systems import pseudopotentials
 from nnvmc.systems.bond_lengths import warn_of_wrong_unit
 from nnvmc.systems.builtin import builtins, recognise
-from nnvmc.systems.deepqmc_yaml import parse_yaml
 from nnvmc.systems.elements import SYMBOLS
-from nnvmc.systems.geometry import Geometry, SpinHint
+from nnvmc.systems.formats import sources
+from nnvmc.systems.formats.deepqmc_yaml import parse_yaml
+from nnvmc.systems.formats.geometry import Geometry, SpinHint
+from nnvmc.systems.formats.xyz import parse_inline, split_frames
 from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
-from nnvmc.systems.xyz import parse_inline, split_frames
 from nnvmc.types import Count
 
 _log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""Reading molecules from the files, text and objects that chemists have."""
