@@ -26,7 +26,7 @@ def scan_points(settings: Settings) -> list[Point]:
     lengths, bond = _values(scan.lengths, Positive, "lengths"), _values(scan.bond, Count, "bond")
     if bond and not lengths:
         raise InputError("scan.bond is set, but not scan.lengths. List the bond's lengths there.")
-    in_bohr = 1 / ANGSTROM_PER_BOHR if system.unit == "angstrom" else 1
+    in_bohr = 1 / ANGSTROM_PER_BOHR if system.length_unit == "angstrom" else 1
     points: list[Point] = []
     for charge, spin in _states(settings):
         for source, molecule, *_ in dataclasses.replace(

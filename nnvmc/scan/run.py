@@ -26,7 +26,8 @@ def scan(cfg: Any) -> list[dict[str, Any]]:
         with problem.activated():
             run: Any = start_run if is_transferable(settings.ansatz) else run_points
             result = run(problem, warnings)
-        rows = report.rows_of(points, result.systems, settings.scan.reference, settings.system.unit)
+        unit = settings.system.length_unit
+        rows = report.rows_of(points, result.systems, settings.scan.reference, unit)
 
         def write() -> None:
             write_csv(workdir.scan, rows)

@@ -42,12 +42,13 @@ class Reading(NamedTuple):
     unit: str
     is_unit_stated: bool  # by the source
     is_known: bool
+    is_spin_stated: bool  # if not, the molecule's spin is provisional
 
 
 @dataclasses.dataclass(frozen=True)
 class SystemSettings:
     molecule: str = ""
-    unit: Literal["angstrom", "bohr"] = "angstrom"
+    unit: Literal["angstrom", "bohr"] | None = None
     charge: int | None = None
     spin: int | None = None
     frame: Count | None = None
@@ -55,7 +56,14 @@ class SystemSettings:
     ecp: str | None = None
     ecp_elements: str | None = None
 
+    @property
+    def length_unit(self) -> str:
+        return self.unit or "angstrom"
+
     def read(self) -> Molecule:
+        return self.read_one().molecule
+
+    def read_one(self) -> Reading:
         """The one molecule. A charge or spin set here overrides what its source says."""
         source, *others = self._sources()
         if others:
@@ -69,7 +77,7 @@ class SystemSettings:
                 f"{source.molecule} holds {len(frames)} frames, and this run takes one. Choose "
                 f"it with system.frame, from 1 to {len(frames)}. {_FOR_SEVERAL}"
             )
-        return _checked([source._reading(*frames[0])])[0].molecule
+        return _checked([source._reading(*frames[0])])[0]
 
     def read_all(self) -> list[Reading]:
         """Every molecule of a list, a folder or a file, in order."""
@@ -93,7 +101,7 @@ class SystemSettings:
                 f"{self.molecule} declares a periodic cell, and nnvmc treats isolated molecules "
                 "only. To run its atoms in isolation, set system.ignore_cell=True."
             )
-        unit = geometry.unit or self.unit
+        unit = geometry.unit or self.length_unit
         coords = np.array(geometry.coords) / (ANGSTROM_PER_BOHR if unit == "angstrom" else 1)
         charge = geometry.charge if self.charge is None else self.charge
         # A source's spin belongs to the source's charge.
@@ -105,8 +113,10 @@ class SystemSettings:
             raise InputError(f"{label[:80]}: {error}") from None
         if follows_source and spin is None and geometry.spin_hint:
             molecule = _with_hinted_spin(molecule, geometry.spin_hint)
+            spin = molecule.spin
         is_known = self.molecule in builtins() or bool(recognise(molecule))
-        return Reading(label, self._with_ecp(molecule), unit, geometry.unit is not None, is_known)
+        molecule, is_unit_stated = self._with_ecp(molecule), geometry.unit is not None
+        return Reading(label, molecule, unit, is_unit_stated, is_known, spin is not None)
 
     def _with_ecp(self, molecule: Molecule) -> Molecule:
         if self.ecp in (None, "", "None"):  # the last is how a command line unsets it

@@ -4,7 +4,7 @@ import ast
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +17,29 @@ _SUFFIXES = ".xyz", ".extxyz", ".yaml", ".yml"
 _LONGEST_LIST = 10**7  # characters
 
 
-def as_text(entries: Sequence[Any]) -> str:
-    """A list from Python, in the form in which a config keeps it."""
+def is_molecule_file(path: str | os.PathLike[str]) -> bool:
+    """Whether its name is that of a supported format."""
+    return Path(path).suffix.lower() in _SUFFIXES
+
+
+def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
+    """The `system` section as JSON can hold it, whatever Python object its `molecule` is."""
+    value = system.get("molecule")
+    if mole.is_mole(value):
+        return mole.spelt_out(system)
+    if isinstance(value, os.PathLike):
+        return system | {"molecule": os.fspath(value)}
+    if not isinstance(value, list | tuple):
+        return system
 
     def plain(entry: Any) -> Any:
-        if mole.is_mole(entry):
-            entry = {"molecule": entry}
-        if isinstance(entry, Mapping) and mole.is_mole(entry.get("molecule")):
-            return mole.spelt_out(dict(entry))
-        return entry
+        keys = spelt_out(dict(entry) if isinstance(entry, Mapping) else {"molecule": entry})
+        return keys["molecule"] if list(keys) == ["molecule"] else keys
 
     try:
-        return json.dumps(list(map(plain, entries)), default=os.fspath, ensure_ascii=False)
+        return system | {"molecule": json.dumps(list(map(plain, value)), ensure_ascii=False)}
     except TypeError:
-        raise _not_a_list(repr(entries)) from None
+        raise _not_a_list(repr(value)) from None
 
 
 def entries(text: str) -> list[dict[str, Any]]:
@@ -92,3 +101,7 @@ def _not_a_list(text: str) -> InputError:
         f"system.molecule is {text[:80]}, which is not a list of molecules. Write it as in "
         "['H2', 'water.xyz', {'molecule': 'Li', 'charge': 1}]."
     )
+
+
+def as_text(entries: list[Any] | tuple[Any, ...]) -> str:
+    return spelt_out({"molecule": entries})["molecule"]
