@@ -9,7 +9,7 @@ from support import ORBFORMER, PAULINET, TINY, positions, random_params, tiny_co
 
 import nnvmc
 from nnvmc import InputError, hamiltonian, non_local
-from nnvmc.chemistry import hartree_fock
+from nnvmc.chemistry import bases, hartree_fock
 from nnvmc.chemistry.orbital_homes import orbital_homes
 from nnvmc.chunking import Chunking
 from nnvmc.config import load_config
@@ -143,7 +143,7 @@ def test_a_mole_and_a_scan_keep_their_pseudopotential(tmp_path):
     ],
 )
 def test_each_atom_gets_a_basis_of_its_kind(given, name, is_covered, expected):
-    assert pseudopotentials.fitting_basis(given, name, is_covered) == expected
+    assert bases.fitting_basis(given, name, is_covered) == expected
 
 
 @pytest.mark.parametrize(

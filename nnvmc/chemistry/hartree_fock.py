@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from nnvmc.chemistry.bases import fitting_basis
 from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.errors import InputError
 from nnvmc.systems.molecule import Molecule
-from nnvmc.systems.pseudopotentials import fitting_basis
 
 _log = logging.getLogger(__name__)
 

@@ -15,20 +15,32 @@ SYMBOLS = tuple(_PERIODS.split())
 
 # Unpaired electrons in each neutral atom's ground state, a period to a group.
 _UNPAIRED = "10 10123210 10123210 101236543210123210 101256543010123210".replace(" ", "")
+_UNPAIRED_IN_CATIONS = "12345652101", "10345632101"  # Ca+ to Zn+, and Sr+ to Cd+
 
 
 def atomic_number(symbol: str) -> int:
     return SYMBOLS.index(symbol) + 1
 
 
-def ground_state_spin(z: int, n_electrons: int) -> int:
-    """N_up - N_down of an atom or atomic ion, by Hund's rule where that is safe."""
-    # Up to argon, an ion fills its shells as the neutral atom with as many electrons does.
-    if n_electrons == z or n_electrons <= atomic_number("Ar"):
+def ground_state_spin(z: int, n_electrons: int) -> int | None:
+    """N_up - N_down of an atom or atomic ion, or None for an anion with an open d shell."""
+    if n_electrons > len(SYMBOLS):
+        return None
+    outer, charge = outer_electrons(n_electrons), z - n_electrons
+    # Outside the d block, an ion fills its shells as the neutral atom with as many electrons does.
+    if charge == 0 or outer is None:
         return int(_UNPAIRED[n_electrons - 1])
-    raise InputError(
-        f"The ground-state spin of this {SYMBOLS[z - 1]} ion is not tabulated. Set system.spin."
-    )
+    if charge == 1:
+        return int(_UNPAIRED_IN_CATIONS[n_electrons > atomic_number("Kr")][outer - 1])
+    if charge > 1:  # d lies below s
+        return min(outer, abs(10 - outer))
+    return outer % 2 if outer <= 2 else None
+
+
+def outer_electrons(n_electrons: int) -> int | None:
+    """How many of an atom's electrons are in the d and s shells beyond Ar or Kr, if 1 to 11."""
+    beyond = (n_electrons - atomic_number(core) for core in ("Ar", "Kr"))
+    return next((n for n in beyond if 1 <= n <= 11), None)
 
 
 def read_element(token: str) -> str:

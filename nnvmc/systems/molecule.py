@@ -53,8 +53,8 @@ class Molecule:
                 "Check system.molecule and system.charge."
             )
         if spin is None:
-            is_atom = len(numbers) == 1
-            spin = ground_state_spin(numbers[0], n_electrons) if is_atom else n_electrons % 2
+            tabulated = ground_state_spin(numbers[0], n_electrons) if len(numbers) == 1 else None
+            spin = tabulated or n_electrons % 2
         if abs(spin) > n_electrons or (n_electrons - spin) % 2:
             raise InputError(
                 f"{n_electrons} electrons cannot have spin {spin}. Set system.spin, which is "

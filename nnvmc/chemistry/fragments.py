@@ -1,0 +1,98 @@
+"""The part of a geometry that carries its spin, and that part with its broken bonds mended."""
+
+import dataclasses
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from nnvmc.chemistry import huckel
+from nnvmc.systems.molecule import Molecule
+
+# Distances over the sum of covalent radii.
+_COLLIDING, _SHORTEST, _RELAXED, _BONDED, _APART = 0.6, 0.75, 1.1, 1.27, 1.7
+_HYDROGEN_RADIUS = 0.7  # bohr, as in H2
+_NOBLE_GASES = "He", "Ne", "Ar", "Kr", "Xe"
+
+
+def strain(molecule: Molecule) -> float:
+    """How far the atoms' shortest bonds lie outside the usual range; 0 near equilibrium."""
+    shortest = _lengths(molecule).min(1)
+    return float(np.abs(shortest - np.clip(shortest, _SHORTEST, _RELAXED)).sum())
+
+
+def is_whole(molecule: Molecule) -> bool:
+    return len(_pieces(_lengths(molecule))) == 1
+
+
+def without_spectators(molecule: Molecule) -> Molecule | None:
+    """Without the closed shells that lie apart from the rest, or None if that is all of it."""
+    lengths = _lengths(molecule)
+    pieces = _pieces(lengths)
+    if len(pieces) == 1:
+        return molecule
+    charges = {i: 0 for i, atoms in enumerate(pieces) if _is_closed(_part(molecule, atoms, 0))}
+    others = [i for i in range(len(pieces)) if i not in charges]
+    for i in others:  # one of them may be a closed-shell ion
+        rest = [pieces[j] for j in others if j != i]
+        # Beside a lone atom or as a lone hydrogen, it is rather one end of a stretched bond.
+        if rest and (min(map(len, rest)) == 1 or molecule.numbers[pieces[i]].sum() == 1):
+            continue
+        if molecule.charge and _is_closed(_part(molecule, pieces[i], molecule.charge)):
+            charges[i] = molecule.charge
+            break
+    is_open = np.ones(len(lengths), bool)
+    for i in charges:
+        is_open[pieces[i]] = False
+    if not is_open.any():
+        return None if sum(charges.values()) == molecule.charge else molecule
+    kept, charge = is_open.copy(), molecule.charge
+    for i, own in charges.items():
+        kept[pieces[i]] = is_near = lengths[pieces[i]][:, is_open].min() < _APART
+        charge -= 0 if is_near else own
+    if charge > molecule.numbers[kept].sum():
+        return molecule
+    return _part(molecule, np.flatnonzero(kept), charge)
+
+
+def mended(molecule: Molecule) -> Molecule:
+    """With its pieces moved together along the shortest gaps, unless atoms would then collide."""
+    lengths, old = _lengths(molecule), np.array(molecule.coords)
+    if len(_pieces(lengths)) == 1:
+        return molecule
+    tree = csgraph.minimum_spanning_tree(np.nan_to_num(lengths, posinf=0))
+    order, parents = csgraph.breadth_first_order(tree, 0, directed=False)
+    new = old.copy()
+    for atom, parent in zip(order[1:], parents[order[1:]], strict=True):
+        length = lengths[atom, parent]
+        new[atom] = new[parent] + (old[atom] - old[parent]) / (length if length > _BONDED else 1)
+    moved = dataclasses.replace(molecule, coords=tuple(map(tuple, new.tolist())))
+    return moved if _lengths(moved).min() > _COLLIDING else molecule
+
+
+def _is_closed(piece: Molecule) -> bool:
+    if piece.spin:
+        return False
+    if len(piece.symbols) == 1 and not piece.charge:
+        return piece.symbols[0] in _NOBLE_GASES
+    return huckel.is_plain(piece, 0)
+
+
+def _part(molecule: Molecule, atoms: np.ndarray, charge: int) -> Molecule:
+    symbols = tuple(molecule.symbols[i] for i in atoms)
+    parity = int(molecule.numbers[atoms].sum() - charge) % 2
+    return Molecule(symbols, tuple(molecule.coords[i] for i in atoms), charge, parity)
+
+
+def _pieces(lengths: np.ndarray) -> list[np.ndarray]:
+    count, labels = csgraph.connected_components(lengths <= _BONDED, directed=False)
+    return [np.flatnonzero(labels == i) for i in range(count)]
+
+
+def _lengths(molecule: Molecule) -> np.ndarray:
+    """Distances over the sums of covalent radii, with infinity on the diagonal."""
+    from pyscf.data.radii import COVALENT
+
+    radii = np.where(molecule.numbers == 1, _HYDROGEN_RADIUS, COVALENT[molecule.numbers])
+    lengths = molecule.separations / (radii[:, None] + radii)
+    np.fill_diagonal(lengths, np.inf)
+    return lengths
