@@ -4,6 +4,8 @@ import dataclasses
 import importlib.util
 import logging
 import re
+from types import SimpleNamespace
+from unittest import mock
 
 import interpreter
 import jax
@@ -28,6 +30,7 @@ from nnvmc.benchmark.cases import row_config
 from nnvmc.build import Problem
 from nnvmc.chunking import Chunking
 from nnvmc.joint.step import BatchVmc
+from nnvmc.kernels import device, ptx
 from nnvmc.kernels.launch import Tiling
 from nnvmc.laplacian.forward import Forward
 from nnvmc.ops import elimination, fusion
@@ -458,6 +461,114 @@ def test_every_kernel_compiles_without_a_gpu(capability, rows):
     assert done.returncode == 0, done.stderr
     names = {"dense", "norm", "attention", "convolution", "elimination", "traces"}
     assert set(done.stdout.split()) == {f"{name}_kernel" for name in names | {"panel", "update"}}
+
+
+LARGEST = """
+import dataclasses, jax
+from nnvmc.kernels import attention, convolution, dense, device, elimination, norm, ptx, traces
+
+device.capability = lambda: %d
+of = jax.ShapeDtypeStruct
+
+def jet(shape, count, kind="f4", walkers=1024):
+    value = of((walkers, *shape), "f4")
+    return value, of((walkers, count, *shape), kind), value
+
+def fits(module, *inputs, **options):
+    ptx.compiled(dataclasses.replace(module.launch(*inputs, **options), inputs=inputs))
+
+n = attention.MOST_ELECTRONS
+for kind, products in ("f2", "half"), ("f4", "tf32x3"):
+    x, own = (jet((n, 2, attention.WIDEST_HEAD), count, kind) for count in (3 * n, 3))
+    bias = of((2,), "f4"), of((1024, n, 4), "f4")
+    for q, gate, (slopes, sites) in (x, None, [None] * 2), (own, x, bias), (x, x, bias):
+        fits(attention, slopes, q, q, x, gate, sites, products=("tf32x3", products))
+for walkers in 8, 1024:
+    for width, kind in (dense.WIDEST_INPUTS // 2, "f2"), (128, "f4"):
+        x, y = jet((16, width), 48, kind, walkers), jet((16, 256), 48, "f2", walkers)
+        weights = of((2 * width, 256), "f2"), of((256,), "f4")
+        fits(dense, *weights, x, x, jet((256,), 48, "f2", walkers), y, tanh=True)
+n = convolution.WIDEST
+filters = ((of((n, n), "f4"), of((n,), "f4"), of((n, n), "f4")),) * 2
+inputs = filters, of((1024, 32, 3), "f4"), None, jet((32, n), 96), of((1024, 32, 2, 16), "i4")
+fits(convolution, *inputs, cutoff=2.0, tangent_type="float32", products="tf32x3")
+n = elimination.LARGEST
+fits(elimination, matrices := of((1024, 2, n, n), "f4"), inverse=True)
+fits(traces, (jet((n, 2 * n), 3 * n),), (jet((n, 2 * n), 3),), matrices)
+fits(norm, *[of((norm.WIDEST,), "f4")] * 2, jet((4, norm.WIDEST), 12), epsilon=0.1, multiplicity=1)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", [80, 90])
+def test_the_largest_kernels_fit_the_gpus_that_get_no_trials(capability):
+    done = python("-c", LARGEST % capability, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
+    assert done.returncode == 0, done.stderr
+
+
+FALLBACK = """
+import logging, sys, jax
+from nnvmc.kernels import device
+from nnvmc.ops import attention, fusion, jet
+from nnvmc.precision import Precision
+
+logging.basicConfig(level="INFO", format="%(message)s", stream=sys.stdout)
+logging.getLogger("jax").setLevel("ERROR")
+device.capability = lambda: 100
+
+def attend(*arrays):
+    x = jet.Jet(*arrays, jet.Support(len(arrays[0])))
+    with Precision("tf32", True).forward_laplacian.scope():
+        return fusion.parts(attention(x, x, x))
+
+for n in 33, 4:
+    value = jax.ShapeDtypeStruct((8, n, 1, 16), "f4")
+    step = jax.jit(jax.vmap(attend)).trace(value, value.update(shape=(8, 3 * n, n, 1, 16)), value)
+    print("attention_kernel" in step.lower(lowering_platforms=("cuda",)).as_text())
+"""
+
+
+def test_attention_beyond_the_tensor_memory_falls_back():
+    done = python("-c", FALLBACK, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
+    expected = r"No fused kernel for attention: it needs \d+ columns of tensor .*\nFalse\nTrue\n"
+    assert re.fullmatch(expected, done.stdout), done
+
+
+@pytest.mark.parametrize(
+    ("excess", "unit"),
+    [
+        ({"shared": 99 * 1024 + 1}, "shared memory"),
+        ({"tmem_size": 513}, "tensor memory"),
+        ({"num_warps": 64}, "threads"),
+        ({"global_scratch_size": 128}, "scratch"),
+        ({"profile_scratch_size": 128}, "scratch"),
+        (None, "registers"),
+    ],
+)
+def test_a_kernel_beyond_any_resource_gives_way_to_its_twin(
+    excess, unit, monkeypatch, caplog, capsys
+):
+    import triton
+
+    def compile(source, target, options):
+        if excess is None:
+            print("the whole of the PTX")
+            raise triton.runtime.errors.PTXASError("Register allocation failed")
+        usual = {"name": source.name, "shared": 0, "tmem_size": None, "num_warps": 4}
+        usual |= {"global_scratch_size": 0, "profile_scratch_size": 0}
+        return SimpleNamespace(metadata=SimpleNamespace(**usual | excess))
+
+    monkeypatch.setattr(triton, "compile", compile)
+    monkeypatch.setattr(triton.compiler, "ASTSource", lambda *_: mock.Mock())
+    monkeypatch.setattr(device, "capability", lambda: 120)
+    monkeypatch.setattr(ptx, "_jobs", {})
+
+    def program(precision):
+        with precision.sampling.scope(), caplog.at_level(logging.INFO, "nnvmc"):
+            return str(jax.make_jaxpr(lambda x: layer_norm(x, x, x, 0.1))(np.ones(4, "f4")))
+
+    assert program(FLOAT32) == program(Precision())
+    assert unit in caplog.text and not capsys.readouterr().out
 
 
 FIRST_PRODUCT = """

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 from jax.interpreters import batching, mlir
 
 from nnvmc import compat
-from nnvmc.kernels import ptx
+from nnvmc.kernels import device, ptx
 from nnvmc.kernels.launch import Launch
+
+_TRIAL_WALKERS = 4096  # enough for any kernel to choose its largest tiles
 
 kernel_p = jax.extend.core.Primitive("nnvmc_kernel")
 kernel_p.multiple_results = True
@@ -50,9 +52,14 @@ def call(
 
     `launch(*weights, *operands, **options)` gets their shapes, with a leading walker axis on each
     operand. Each argument is an array, a tuple of arrays, or None.
+
+    Raises `ptx.DoesNotFit` now, while the caller can still trace something else.
     """
     arrays, structure = jax.tree.flatten((*weights, *jax.tree.map(lambda x: x[None], operands)))
     plan = Plan(launch, tuple(options.items()), structure, len(jax.tree.leaves(weights)), can_stack)
+    if device.needs_trials():
+        many = [jax.ShapeDtypeStruct((_TRIAL_WALKERS, *x.shape[1:]), x.dtype) for x in arrays]
+        ptx.check_fit(plan(arrays[: plan.n_weights] + many[plan.n_weights :]))
     results = [x.reshape(x.shape[1:]) for x in kernel_p.bind(*arrays, plan=plan)]
     return jax.tree.unflatten(jax.tree.structure(plan(arrays).outputs), results)
 

@@ -9,6 +9,8 @@ _AMPERE = 80
 # The shared memory that one program may use, by compute capability (CUDA programming guide).
 _SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
 _LEAST_SHARED_KIB = 99
+TENSOR_MEMORY_COLUMNS = 512
+MOST_THREADS = 1024
 
 
 def capability() -> int | None:
@@ -20,6 +22,11 @@ def capability() -> int | None:
 
 def shared_bytes() -> int:
     return 1024 * _SHARED_KIB.get(capability() or 0, _LEAST_SHARED_KIB)
+
+
+def needs_trials() -> bool:
+    """On an A100 and an H100, the tests show that every kernel fits up to its size limits."""
+    return capability() not in (None, 80, 90)
 
 
 @functools.cache

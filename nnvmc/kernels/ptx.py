@@ -1,7 +1,9 @@
 """Compiling a launch to PTX. Triton keeps the results on disk; here they are made in parallel."""
 
 import concurrent.futures
+import contextlib
 import functools
+import io
 import os
 import re
 import threading
@@ -26,18 +28,25 @@ class Code(NamedTuple):
     shared_bytes: int
 
 
-_jobs: dict[tuple, concurrent.futures.Future] = {}
+class DoesNotFit(RunError):
+    """A kernel needs more than this GPU has."""
+
+    def __init__(self, kernel: str, need: str) -> None:
+        super().__init__(f"The {kernel} needs {need}. Set kernels=plain.")
+        self.operation, self.reason = kernel.removesuffix("_kernel"), f"it needs {need}"
+
+
+_jobs: dict[tuple, concurrent.futures.Future[Code]] = {}
 _parsing = threading.Lock()
 
 
 def compiled(launch: Launch) -> Code:
-    code = _job(launch).result()
-    if code.shared_bytes > device.shared_bytes():
-        raise RunError(
-            f"The {code.name} needs {code.shared_bytes} bytes of shared memory, and this GPU has "
-            f"{device.shared_bytes()}. Set kernels=plain."
-        )
-    return code
+    return _job(launch).result()
+
+
+def check_fit(launch: Launch) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):  # Triton prints all PTX that fails to assemble
+        compiled(launch)
 
 
 def start_compiling(launch: Launch) -> None:
@@ -78,9 +87,28 @@ def _compile(kernel: Any, types: tuple, constants: tuple, warps: int, capability
     source = triton.compiler.ASTSource(kernel, signature, fixed, aligned)
     source.hash, source.make_ir = _one_at_a_time(source.hash), _one_at_a_time(source.make_ir)
     options = {"num_warps": warps, "num_stages": 1}  # a loop that gains from stages asks for them
-    result = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    try:
+        result = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    except triton.runtime.errors.PTXASError as error:
+        if "Register allocation failed" not in str(error):
+            raise
+        raise DoesNotFit(source.name, "more registers than a thread has") from None
+    _check_resources(result.metadata)
     text = _without_scratch(_without_debugging(result.asm["ptx"]), len(aligned))
-    return Code(result.metadata.name, text, 32 * warps, result.metadata.shared)
+    return Code(result.metadata.name, text, 32 * result.metadata.num_warps, result.metadata.shared)
+
+
+def _check_resources(metadata: Any) -> None:
+    """What Triton's launcher would check or provide. XLA would run into a trap instead."""
+    resources = {
+        "bytes of shared memory": (metadata.shared, device.shared_bytes()),
+        "columns of tensor memory": (metadata.tmem_size or 0, device.TENSOR_MEMORY_COLUMNS),
+        "threads": (32 * metadata.num_warps, device.MOST_THREADS),
+        "bytes of scratch": (metadata.global_scratch_size + metadata.profile_scratch_size, 0),
+    }
+    for unit, (needed, limit) in resources.items():
+        if needed > limit:
+            raise DoesNotFit(metadata.name, f"{needed} {unit}, and the limit here is {limit}")
 
 
 def _one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:

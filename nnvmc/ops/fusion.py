@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from nnvmc.kernels.ptx import DoesNotFit
 from nnvmc.ops import arithmetic
 from nnvmc.ops.jet import Jet, Support, Value
 
@@ -21,7 +22,7 @@ def note_fallback(operation: str, reason: str) -> None:
 
 
 def fused(kernel: Callable[..., Any], twin: Callable[..., Any], *operands: Any) -> Any:
-    """`kernel(*operands)`, unless it is differentiated: then `twin` gives value and derivative."""
+    """`kernel(*operands)`, or `twin` if it is differentiated or does not fit this GPU."""
     plain = dataclasses.replace(arithmetic.current(), fused=False)
 
     @jax.custom_jvp
@@ -33,7 +34,11 @@ def fused(kernel: Callable[..., Any], twin: Callable[..., Any], *operands: Any) 
         with plain.scope():
             return jax.jvp(lambda packed: _pack(twin(*_unpack(packed))), primals, tangents)
 
-    return _unpack(run(_pack(operands)))
+    try:
+        return _unpack(run(_pack(operands)))
+    except DoesNotFit as error:
+        note_fallback(error.operation, error.reason)
+        return twin(*operands)
 
 
 def parts(x: Value | None) -> tuple | None:
