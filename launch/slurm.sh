@@ -27,6 +27,12 @@ if [[ ! -x $python ]]; then
   exit 2
 fi
 
+# --gpus-per-task would hide each task's GPU from the others, and so keep NCCL off NVLink.
+if [[ -n ${SLURM_GPUS_PER_TASK:-} && -z ${SLURM_GPU_BIND:-} ]]; then
+  export SLURM_GPU_BIND=none
+  unset SLURM_TRES_BIND
+fi
+
 status=0
 srun ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
   "$python" -m nnvmc.train --distributed --config="$1" "${@:2}" || status=$?

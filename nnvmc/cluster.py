@@ -7,6 +7,8 @@ of `from_leader`, `largest` and `check_same`, in the same order.
 import functools
 import ipaddress
 import json
+import os
+import re
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
@@ -29,8 +31,11 @@ def join(coordinator: str | None, n_processes: int | None, rank: int | None) -> 
     jax.config.update("jax_enable_preemption_service", False)
     # JAX would listen on every interface even for a run that never leaves the machine.
     bind = coordinator if coordinator and _is_loopback(coordinator) else None
+    gpus = _claim_gpus()
     try:
-        jax.distributed.initialize(coordinator, n_processes, rank, coordinator_bind_address=bind)
+        jax.distributed.initialize(
+            coordinator, n_processes, rank, local_device_ids=gpus, coordinator_bind_address=bind
+        )
     except ValueError as error:
         raise InputError(
             f"Cannot find the other processes: {error} Start them with srun or mpirun, or give "
@@ -100,6 +105,49 @@ def check_same(fields: dict[str, Any]) -> None:
             f"The processes disagree about {names[found - 1]}. Give each the same command and the "
             "same input files."
         )
+
+
+def _claim_gpus() -> list[int] | None:
+    """This task's GPUs, numbered among those that it sees. None leaves the choice to JAX.
+
+    JAX takes the task's rank on its node, which is right only if all tasks see all GPUs.
+    """
+    env = os.environ
+    if is_mpi := "OMPI_COMM_WORLD_LOCAL_RANK" in env:  # first, since mpirun may run under SLURM
+        rank, share = int(env["OMPI_COMM_WORLD_LOCAL_RANK"]), 1
+        tasks = int(env.get("OMPI_COMM_WORLD_LOCAL_SIZE", rank + 1))
+    elif "SLURM_LOCALID" in env and "SLURM_STEP_NODELIST" in env:
+        rank = int(env["SLURM_LOCALID"])
+        tasks = max(rank + 1, _slurm_tasks_on_this_node())
+        counts = re.findall(r"(?:^|[:,])(\d+)(?=,|$)", env.get("SLURM_GPUS_PER_TASK", ""))
+        share = sum(map(int, counts)) or 1  # as in "2" or "h100:2"
+    else:
+        return None
+    seen = len(re.findall(r"[^,\s]+", env.get("CUDA_VISIBLE_DEVICES", "")))
+    has_its_own = seen == share
+    if has_its_own and tasks > 1 and not is_mpi:
+        # SLURM's cgroups bar a task from its neighbours' GPUs, which NCCL would try to map.
+        if "NCCL_P2P_LEVEL" not in env:
+            env.setdefault("NCCL_P2P_DISABLE", "1")
+        env.setdefault("NCCL_NVLS_ENABLE", "0")
+    if not seen or env.get("JAX_LOCAL_DEVICE_IDS"):
+        return None
+    if has_its_own:
+        return list(range(share))
+    if seen < tasks * share and jax.config.values["jax_platforms"] != "cpu":
+        raise InputError(
+            f"This task sees {seen} GPUs, and its node has {tasks} tasks, so it cannot tell which "
+            "are its own. Start one task for each GPU, with --gpu-bind=none or --gpus-per-task=1, "
+            "or set JAX_LOCAL_DEVICE_IDS in each."
+        )
+    return list(range(rank * share, (rank + 1) * share))
+
+
+def _slurm_tasks_on_this_node() -> int:
+    """SLURM writes "4(x2),3" for nodes with 4, 4 and 3 tasks."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
+    return counts[int(os.environ.get("SLURM_NODEID", 0))] if counts else 0
 
 
 def _broadcast(message: bytes) -> bytes:

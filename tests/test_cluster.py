@@ -7,11 +7,14 @@ import signal
 import socket
 import subprocess
 import sys
+from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 from support import ROOT, STAGED, newest, python, sabotaged, slow, tiny_arguments, tiny_config
 
+from nnvmc import InputError, cluster
 from nnvmc.cli import main
 from nnvmc.storage.history import read_history
 from nnvmc.train import train
@@ -144,6 +147,87 @@ def test_benchmark_counts_the_exchange(tmp_path):
     assert row["summed_bytes"] == pytest.approx(4 * n_params, abs=64)
 
 
+def srun(rank, visible, tasks="4(x2),1", node=1, **more):
+    place = {"LOCALID": rank, "NODEID": node, "STEP_TASKS_PER_NODE": tasks} | more
+    place |= {"JOB_ID": 7, "STEP_NODELIST": "localhost", "NTASKS": 9, "PROCID": 5}
+    return {f"SLURM_{k}": str(x) for k, x in place.items()} | {"CUDA_VISIBLE_DEVICES": visible}
+
+
+def mpirun(rank, visible):
+    place = {"OMPI_COMM_WORLD_LOCAL_RANK": str(rank), "OMPI_COMM_WORLD_LOCAL_SIZE": "4"}
+    return place | {"CUDA_VISIBLE_DEVICES": visible}
+
+
+def joining(variables):
+    """The GPUs that a task asks of JAX, and what it tells NCCL."""
+    with (
+        mock.patch.dict(os.environ, variables, clear=True),
+        mock.patch.object(jax, "config", mock.Mock(values={"jax_platforms": None})),
+        mock.patch.object(jax.distributed, "initialize") as initialize,
+    ):
+        cluster.join(None, None, None)
+        nccl = {name: x for name, x in os.environ.items() if name.startswith("NCCL")}
+    return initialize.call_args.kwargs["local_device_ids"], nccl
+
+
+APART = {"NCCL_P2P_DISABLE": "1", "NCCL_NVLS_ENABLE": "0"}
+OWN_NCCL = {"NCCL_P2P_LEVEL": "NVL", "NCCL_NVLS_ENABLE": "1"}
+LAUNCHES = {
+    "gpus-per-node": (srun(2, "0,1,2,3"), [2], {}),
+    "gpus-per-task": (srun(2, "0", GPUS_PER_TASK=1), [0], APART),
+    "its first task": (srun(0, "0", GPUS_PER_TASK=1), [0], APART),
+    "map_gpu, by UUID": (srun(3, "GPU-4f2a"), [0], APART),
+    "two each": (srun(1, "2,3", "2", 0, GPUS_PER_TASK="h100:2"), [0, 1], APART),
+    "two each, unbound": (srun(1, "0,1,2,3", "2", 0, GPUS_PER_TASK=2), [2, 3], {}),
+    "alone on its node": (srun(0, "0", node=2, GPUS_PER_TASK=1), [0], {}),
+    "the user's ids": (srun(2, "0,1") | {"JAX_LOCAL_DEVICE_IDS": "1"}, None, {}),
+    "the user's NCCL": (srun(2, "0") | OWN_NCCL, [0], OWN_NCCL),
+    "no GPU": (srun(2, ""), None, {}),
+    "a batch script": ({"SLURM_LOCALID": "0", "CUDA_VISIBLE_DEVICES": "0,1"}, None, {}),
+    "mpirun in a job": (srun(0, "") | mpirun(3, "0,1,2,3"), [3], {}),
+    "mpirun with a wrapper": (mpirun(3, "3"), [0], {}),
+}
+
+
+@pytest.mark.parametrize(("variables", "gpus", "nccl"), LAUNCHES.values(), ids=LAUNCHES)
+def test_a_task_takes_its_own_gpus_however_they_are_bound(variables, gpus, nccl):
+    assert joining(variables) == (gpus, nccl)
+
+
+def test_a_task_that_cannot_tell_its_gpu_is_refused():
+    with pytest.raises(InputError, match=r"sees 2 GPUs.*4 tasks.*--gpu-bind=none"):
+        joining(srun(0, "0,1"))
+
+
+def test_jax_takes_the_only_gpu_that_a_later_task_sees():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    code = f"import jax; from nnvmc import cluster; cluster.join({address!r}, 1, 0)\n"
+    code += "print(jax.config.values['jax_cuda_visible_devices'])"
+    done = python("-c", code, timeout=100, **srun(3, "0", GPUS_PER_TASK=1))
+    assert done.stdout == "0\n", done.stderr
+
+
+def submit(folder, mocks, *arguments, **variables):
+    """The exit status of the SLURM script, with shell snippets in place of SLURM's commands."""
+    for name, body in mocks.items():
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
+    variables |= {"PATH": f"{folder}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    command = [ROOT / "launch" / "slurm.sh", *arguments]
+    return subprocess.run(
+        command, cwd=folder, env=variables | {"NNVMC_VENV": sys.prefix}
+    ).returncode
+
+
+@pytest.mark.parametrize(("stated", "used"), [("", "none"), ("single:1", "single:1")])
+def test_the_slurm_script_lets_tasks_see_each_others_gpus(tmp_path, stated, used):
+    mocks = {"srun": 'printf %s "$SLURM_GPU_BIND" > bind'}
+    submit(tmp_path, mocks, "config.py", SLURM_GPUS_PER_TASK="1", SLURM_GPU_BIND=stated)
+    assert (tmp_path / "bind").read_text() == used
+
+
 @pytest.mark.parametrize(
     ("status", "state", "requeued"),
     [
@@ -161,14 +245,8 @@ def test_the_slurm_script_requeues_only_a_run_that_was_told_to_stop(
         "squeue": f"echo {state}",
         "scontrol": 'echo "$@" > scontrol.log',
     }
-    for name, body in mocks.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
-    variables["NNVMC_VENV"] = sys.prefix
     molecule = "--config.system.molecule=H 0 0 0; $(touch run) *"
-    command = [ROOT / "launch" / "slurm.sh", "my config.py", molecule]
-    assert subprocess.run(command, cwd=tmp_path, env=variables).returncode == status
+    assert submit(tmp_path, mocks, "my config.py", molecule) == status
     arguments = (tmp_path / "srun.log").read_text().splitlines()
     assert arguments[1:] == [
         "-m",
