@@ -1,19 +1,25 @@
 """Process-wide XLA settings: flag presets and the persistent compile cache."""
 
+import contextlib
 import dataclasses
 import logging
 import os
 from pathlib import Path
 from typing import Literal
 
+import filelock
 import jax
 import scipy.linalg  # noqa: F401  (loads the BLAS that jaxlib will use, so that it can be limited)
 import threadpoolctl
+from jax.experimental.compilation_cache import compilation_cache
 
 from nnvmc import cluster, compat
-from nnvmc.errors import InputError
+from nnvmc.errors import InputError, warn
 
 _log = logging.getLogger(__name__)
+
+CACHE_BYTES = 2**30
+_NO_LIMIT = -1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +54,11 @@ class XlaSettings:
     preset: Literal["default", "fast_compile", "low_memory", "deterministic"] = "fast_compile"
     cache: bool = True
 
+    @property
+    def may_cache(self) -> bool:
+        """`cache`, unless the user has switched off JAX's. Ask after `apply`."""
+        return self.cache and jax.config.values["jax_enable_compilation_cache"]
+
     def apply(self, insist: bool = True) -> None:
         """Call before JAX's first computation. A flag or variable that the user set wins.
 
@@ -61,9 +72,7 @@ class XlaSettings:
             _added_variables.update(changes.keys() - {"XLA_FLAGS"})
         elif insist and (changes or _added_flags - set(PRESETS[self.preset].flags)):
             self._report_too_late()
-        jax.config.update("jax_enable_compilation_cache", self.cache)
-        if self.cache:
-            _enable_compile_cache()
+        _compile_cache.switch(self.cache)
         if not cluster.is_alone():
             _compile_identical_programs()
         # XLA has its own thread pool, and a second one for LAPACK only fights it for the cores.
@@ -78,7 +87,7 @@ class XlaSettings:
         if not PRESETS[self.preset].speed_only:
             raise InputError(message)
         if jax.default_backend() == "gpu":  # the flags mean nothing to other devices
-            _log.warning(message)
+            warn(message, lasting=False)
 
 
 _added_flags: set[str] = set()
@@ -142,13 +151,66 @@ def _missing_environment(preset: Preset) -> dict[str, str]:
     return changes
 
 
-def _enable_compile_cache() -> None:
-    if jax.config.values["jax_compilation_cache_dir"]:
-        return
-    folder = cache_folder() / "xla"
+class _CompileCache:
+    """Our defaults for JAX's cache. It remembers them, to tell them from the user's settings."""
+
+    applied: list | None = None
+    is_paused = False
+    limited_folder: str | None = None
+
+    def switch(self, wanted: bool) -> None:
+        is_on, folder, limit = self._settings()
+        if self.is_paused if wanted else is_on:
+            is_on, self.is_paused = wanted, not wanted
+            jax.config.update("jax_enable_compilation_cache", is_on)
+        if self.limited_folder not in (None, folder) and limit == CACHE_BYTES:
+            jax.config.update("jax_compilation_cache_max_size", _NO_LIMIT)
+            self.limited_folder = None
+        if is_on and not folder:
+            self._use(cache_folder() / "xla")
+        if self._settings() != self.applied:
+            self.applied = self._settings()
+            compilation_cache.reset_cache()  # JAX reads them once
+
+    def _settings(self) -> list:
+        names = "enable_compilation_cache", "compilation_cache_dir", "compilation_cache_max_size"
+        return [jax.config.values[f"jax_{name}"] for name in names]
+
+    def _use(self, folder: Path) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            _log.info("No compile cache: cannot create %s (%s).", folder, error.strerror)
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        # Under a limit every read takes the folder's lock. Followers never write, so need none.
+        if not (cluster.is_leader() and _prepare_for_eviction(folder)):
+            return
+        is_stated = "JAX_COMPILATION_CACHE_MAX_SIZE" in os.environ
+        if not is_stated and self._settings()[-1] == _NO_LIMIT:
+            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+            self.limited_folder = str(folder)
+
+
+_compile_cache = _CompileCache()
+
+
+def _prepare_for_eviction(folder: Path) -> bool:
+    """Whether JAX can hold `folder` to a limit, for which it needs a lock and each entry's time.
+
+    An entry lacks that time if it was written without a limit, or by a process that was killed.
+    One such entry makes every later write fail on JAX 0.10.
+    """
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        _log.info("No compile cache: cannot create %s (%s).", folder, error.strerror)
-        return
-    jax.config.update("jax_compilation_cache_dir", str(folder))
+        # If another process holds the lock, then locks work.
+        with contextlib.suppress(filelock.Timeout), filelock.FileLock(folder / ".lockfile", 1):
+            names = set(os.listdir(folder))
+            for name in names:
+                stamp = name.removesuffix("-cache") + "-atime"
+                if name.endswith("-cache") and stamp not in names:
+                    written = (folder / name).stat().st_mtime_ns
+                    (folder / stamp).write_bytes(written.to_bytes(8, "little"))
+    except (OSError, NotImplementedError) as error:
+        _log.info("The compile cache in %s has no size limit: %s.", folder, error)
+        return False
+    return True
