@@ -135,10 +135,15 @@ class Problem:
         return baseline
 
     def host_system(self, dtype: DTypeLike) -> System:
-        if self.padded_to:
-            return self.padded_to.system(self.molecule, dtype)
         baseline = self.baseline and self.baseline.astype(dtype)
-        return dataclasses.replace(self.molecule.system(dtype), baseline=baseline)
+        return dataclasses.replace(self._system_of(self.molecule, dtype), baseline=baseline)
+
+    def _system_of(self, molecule: Molecule, dtype: DTypeLike) -> System:
+        shape = self.padded_to
+        system = shape.system(molecule, dtype) if shape else molecule.system(dtype)
+        if system.cores is None or self.settings.run.core_holes:
+            return system
+        return dataclasses.replace(system, cores=system.cores._replace(holes=None))
 
     @functools.cached_property
     def system(self) -> System:

@@ -38,6 +38,7 @@ class Cores(NamedTuple):
     terms: Array  # (nuclei, channels, terms, 3): c, n and a of c r^n exp(-a r^2); local, s, p, d
     radii: Array  # (nuclei,), bohr: the reach of the non-local channels
     softening: Array  # (nuclei,), bohr: over which the attraction's pole is smoothed out
+    holes: Array | None  # (nuclei, 2): A and b of `systems.core_holes`
 
 
 @jax.tree_util.register_dataclass
@@ -69,6 +70,10 @@ class System:
     def softening(self) -> Any:
         """(nuclei,) for `ops.electron_nucleus`, or None without pseudopotentials."""
         return self.cores and self.cores.softening
+
+    @property
+    def has_holes(self) -> bool:
+        return self.cores is not None and self.cores.holes is not None
 
     @property
     def is_batch(self) -> bool:

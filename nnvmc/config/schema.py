@@ -31,6 +31,7 @@ class RunSettings:
     seed: Seed = 0
     init_from: str | None = None
     baseline_from: str | None = None
+    core_holes: bool = True
     precision: Literal["auto", Mode] = "auto"
     kernels: Literal["auto", "plain"] = "auto"
     tensorboard: bool = False

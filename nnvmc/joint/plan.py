@@ -27,8 +27,7 @@ class BatchProblem(Problem):
     whole: Any = None  # the run's own problem
 
     def host_system(self, dtype: DTypeLike) -> System:
-        assert self.padded_to
-        systems = [self.padded_to.system(molecule, dtype) for molecule in self.molecules]
+        systems = [self._system_of(molecule, dtype) for molecule in self.molecules]
         stacked = jax.tree.map(lambda *x: np.stack(x), *systems)
         return dataclasses.replace(stacked, share=np.array(self.shares, dtype))
 

@@ -24,6 +24,12 @@ class Envelope(nn.Module):
         return ops.sum(ops.exp(distances[:, :, None] * -jnp.abs(zeta)) * pi, 1)
 
 
+def hole_shapes(system: System, distances: Value) -> Value:
+    """-A_I exp(-b_I r_iI^2) of `systems.core_holes`, from softened distances (electrons, nuclei)."""
+    depths, exponents = system.cores.holes.T
+    return ops.exp((ops.square(distances) - system.softening**2) * -exponents) * -depths
+
+
 class OrbitalHead(nn.Module):
     """Phi[k, i, j] = (h_i . w_kj) * envelope_kj(r_i), with separate parameters for each spin.
 
@@ -40,5 +46,11 @@ class OrbitalHead(nn.Module):
         blocks, envelopes = [], []
         for spin, rows in system.spin_channels.items():
             blocks.append(Dense(features, use_bias=False, name=spin)(h, rows=rows))
-            envelopes.append(Envelope(features, name=f"envelope_{spin}")(distances[rows]))
+            envelope = Envelope(features, name=f"envelope_{spin}")(distances[rows])
+            if system.has_holes:  # each orbital has its own share of them: p has less than s
+                shape = distances.shape[1], features
+                shares = self.param(f"holes_{spin}", nn.initializers.ones, shape, distances.dtype)
+                exponents = hole_shapes(system, distances[rows])[:, :, None] * shares
+                envelope = envelope * ops.exp(ops.sum(exponents, 1))
+            envelopes.append(envelope)
         return orbital_matrices(blocks, envelopes)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnvmc.errors import InputError, suggestion
+from nnvmc.systems.core_holes import fit_hole
 from nnvmc.systems.elements import atomic_number, read_element
 from nnvmc.types import Cores
 
@@ -31,9 +32,10 @@ class Table(NamedTuple):
     terms: np.ndarray
     radius: float
     softening: float
+    hole: tuple[float, float]
 
 
-_ALL_ELECTRON = Table(0, np.zeros((_CHANNELS, _TERMS, 3)), 0.0, 0.0)
+_ALL_ELECTRON = Table(0, np.zeros((_CHANNELS, _TERMS, 3)), 0.0, 0.0, (0.0, 0.0))
 
 
 def read_name(text: str) -> str:
@@ -82,7 +84,9 @@ def table(name: str, symbol: str) -> Table | None:
     strength = np.abs(np.sum(c * _RADII**n * np.exp(-a * _RADII**2), 1)).max(0)
     # The 1/r term cancels the nucleus's attraction, so its width is that of the softened pole.
     exponent = terms[0, np.argmax(terms[0, :, 0] * (terms[0, :, 1] == -1)), 2]
-    return Table(electrons, terms, _RADII[strength > _NEGLIGIBLE].max(initial=0), exponent**-0.5)
+    radius = _RADII[strength > _NEGLIGIBLE].max(initial=0)
+    hole = fit_hole(atomic_number(symbol) - electrons, terms[:2])
+    return Table(electrons, terms, radius, exponent**-0.5, hole)
 
 
 def cores(tables: Sequence[Table | None], dtype: DTypeLike) -> Cores:
