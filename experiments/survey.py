@@ -16,6 +16,7 @@ def get_config(size: str = "gpu") -> ConfigDict:
     cfg.ansatz.name = "psiformer"
     cfg.ansatz.layer_norm = True
     cfg.sampler.walkers = 1024
+    cfg.train.spin_penalty = 0.0  # the same work for every molecule
     # The wave functions on which the error bars are compared.
     cfg.pretrain.steps = 500
     cfg.train.steps = 1000

@@ -38,10 +38,11 @@ def evaluate(
     seed: int | None = None,
     allow_import: bool = False,
 ) -> Any:
-    """Measure a run's newest parameters again, and rewrite and return its result.
+    """Measure a run's newest parameters again, and return its result.
 
+    That has each figure from the longest evaluation so far, and all of them in `evaluations`.
     None keeps the run's own setting. `observables` may be "all".
     """
-    from nnvmc.stored_run import evaluate_run
+    from nnvmc.scan.follow import evaluate_and_follow
 
-    return evaluate_run(workdir, steps, walkers, seed, allow_import, observables)
+    return evaluate_and_follow(workdir, steps, walkers, seed, allow_import, observables)

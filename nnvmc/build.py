@@ -3,9 +3,8 @@
 import contextlib
 import dataclasses
 import functools
-import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import chex
@@ -24,7 +23,7 @@ from nnvmc.chemistry.recipe import Recipe
 from nnvmc.chunking import Chunking
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import Settings, resolve
-from nnvmc.errors import InputError, OutOfMemoryError
+from nnvmc.errors import InputError, OutOfMemoryError, warn
 from nnvmc.kernels import device
 from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
@@ -37,17 +36,20 @@ from nnvmc.ops.neighbours import longest_segments, slots_for
 from nnvmc.precision import Precision
 from nnvmc.report import tensorboard
 from nnvmc.sampling.start import initial_positions
+from nnvmc.spin_choice import with_ground_spins, with_spin_penalty
 from nnvmc.step import Stream, Vmc
 from nnvmc.storage.determinants import read_determinants, report_weight
+from nnvmc.storage.digest import digest
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name
+from nnvmc.systems.formats.reading import Reading
 from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.padding import Shape
 from nnvmc.types import Laplacian, Params, State, System, Walkers
 
-_log = logging.getLogger(__name__)
-
 _WALKERS_TO_SIZE_LISTS = 256
+# The points of a scan may differ in these, if they were trained at different times.
+_COMPILED_IN = "pretrain", "train", "sampler", "laplacian", "optimizer", "evaluate", "precision"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,17 +67,15 @@ class Problem:
 
     @classmethod
     def from_config(cls, config: Any) -> Self:
-        """Check the config and read its molecule, without starting JAX."""
+        """That of a new run on one molecule, without starting JAX."""
         settings = resolve(config)
-        return cls(settings, settings.system.read())
+        return cls.of(settings, with_ground_spins([settings.system.read_one()]))
 
     @classmethod
-    def to_train(cls, settings: Settings) -> Self:
-        """With all of the config's molecules, if its ansatz can take several."""
-        if not is_transferable(settings.ansatz):
-            return cls(settings, settings.system.read())
-        first, *others = (reading.molecule for reading in settings.system.read_all())
-        return cls(settings, first, others=tuple(others))
+    def of(cls, settings: Settings, molecules: Sequence[Molecule]) -> Self:
+        return cls(
+            with_spin_penalty(settings, molecules), molecules[0], others=tuple(molecules[1:])
+        )
 
     @property
     def molecules(self) -> tuple[Molecule, ...]:
@@ -84,16 +84,16 @@ class Problem:
     @contextlib.contextmanager
     def activated(self, insist: bool = True) -> Iterator[None]:
         """Apply the XLA settings, and compute in the run's precision within the block."""
-        if self._is_users_ansatz or isinstance(self.settings.laplacian, Folx):
-            xla.guard_against_lapack_deadlock()
-        self.settings.xla.apply(insist)
+        apply_to_process(self.settings, insist)
         with precision.scope(self.settings.run.precision), explain_out_of_memory():
             yield
 
     @property
     def workdir(self) -> Workdir:
         more = f"_and_{len(self.others)}_more" if self.others else ""
-        name = f"{display_name(self.molecule)}{more}_{self._ansatz_name}".lower()
+        # By Hill's formula, which is the same for every way to write the molecule.
+        subject = display_name(self.molecule, self.molecule.formula)
+        name = f"{subject}{more}_{self._ansatz_name}".lower()
         return Workdir(self.settings.run.workdir or "runs/" + re.sub(r"[^\w+-]+", "_", name))
 
     @property
@@ -153,14 +153,13 @@ class Problem:
     def laplacian(self) -> Laplacian:
         """The config's, but `jvp` in place of `forward` if the ansatz cannot take jets."""
         s = self.settings
-        if not (self._is_users_ansatz and isinstance(s.laplacian, Forward)) or contract.takes_jets(
+        if not (self.is_users_ansatz and isinstance(s.laplacian, Forward)) or contract.takes_jets(
             s.ansatz, self.param_shapes, self.system, self._walker_shape
         ):
             return s.laplacian
-        _log.warning(
-            "%s is not written with nnvmc.ops alone, so the forward Laplacian cannot run on it. "
-            "Falling back to laplacian.name=jvp, which is exact but slower.",
-            self._ansatz_name,
+        warn(
+            f"{self._ansatz_name} is not written with nnvmc.ops alone, so the forward Laplacian "
+            "cannot run on it. Falling back to laplacian.name=jvp, which is exact but slower."
         )
         return Jvp()
 
@@ -170,7 +169,7 @@ class Problem:
         chunking = Chunking(walkers=s.memory.chunk) if s.memory.chunk else Chunking.for_device()
         components = s.ansatz, s.sampler, self.laplacian, s.optimizer
         mode, slots = Precision(self.mode, self._fuses()), self.list_slots or self._first_slots()
-        return Vmc(*components, s.train.clip, mode, chunking, slots, s.train.spin_penalty)
+        return Vmc(*components, s.train.clip, mode, chunking, slots, s.train.spin_penalty or 0.0)
 
     @functools.cached_property
     def exact_vmc(self) -> Vmc:
@@ -238,9 +237,9 @@ class Problem:
         if self.pretrains:
             pyscf_molecule(self.molecule, settings.pretrain.basis)
         elif self._asks_for_pretraining:
-            _log.warning(
-                "%s has no orbitals(system, r) method, so pre-training is skipped.",
-                self._ansatz_name,
+            warn(
+                f"{self._ansatz_name} has no orbitals(system, r) method, so pre-training is "
+                "skipped."
             )
 
     def check_same_programs(self) -> None:
@@ -253,7 +252,7 @@ class Problem:
         """Refuse a config for which there is no training step."""
         parallel.check_walkers_divide(self.settings.sampler.walkers)
         if self.settings.contract.state:
-            _log.warning("Training ignores contract.state. For the solver, run `nnvmc contract`.")
+            warn("Training ignores contract.state. For the solver, run `nnvmc contract`.", False)
         if not self.n_params:
             raise InputError(f"{self._ansatz_name} has no parameters to train. Set train.steps=0.")
         if self.settings.sampler.walkers < 2:
@@ -283,7 +282,7 @@ class Problem:
         """Random parameters and unequilibrated walkers, with no optimiser state."""
         walkers = self.fresh_walkers(self.settings.sampler.walkers)
         state = new_state(self.key, self.fresh_params(), self.padded(walkers))
-        if self._is_users_ansatz:
+        if self.is_users_ansatz:
             ansatz, name = self.settings.ansatz, self._ansatz_name
             contract.check_antisymmetry(ansatz, name, state.params, self.system, walkers.r[:8])
         return state
@@ -310,7 +309,8 @@ class Problem:
     def once_per_shape(self, name: str, build: Callable[[], Any], *arguments: Any) -> Any:
         """What `build` gave the first problem with these shapes that asked under `name`."""
         leaves, structure = jax.tree.flatten((self.system, arguments))
-        key = name, self.vmc.list_slots, structure, *((x.shape, x.dtype) for x in leaves)
+        settings = digest([self.settings.config[section] for section in _COMPILED_IN])
+        key = name, settings, self.vmc.list_slots, structure, *((x.shape, x.dtype) for x in leaves)
         if key not in self.programs:
             self.programs[key] = build()
         return self.programs[key]
@@ -338,7 +338,7 @@ class Problem:
         return self.settings.config["ansatz"]["name"]
 
     @property
-    def _is_users_ansatz(self) -> bool:
+    def is_users_ansatz(self) -> bool:
         return self._ansatz_name not in BUILTIN["ansatz"]
 
     @property
@@ -361,6 +361,19 @@ class Problem:
 
 
 _KEY_SHAPE: Any = jax.ShapeDtypeStruct((2,), jnp.uint32)
+
+
+def apply_to_process(settings: Settings, insist: bool = True) -> None:
+    is_users = settings.config["ansatz"]["name"] not in BUILTIN["ansatz"]
+    if is_users or isinstance(settings.laplacian, Folx):
+        xla.guard_against_lapack_deadlock()
+    settings.xla.apply(insist)
+
+
+def readings_to_train(settings: Settings) -> list[Reading]:
+    """All of the config's molecules, if its ansatz can take several."""
+    system = settings.system
+    return system.read_all() if is_transferable(settings.ansatz) else [system.read_one()]
 
 
 def is_transferable(ansatz: Any) -> bool:

@@ -16,6 +16,7 @@ class Monitor(Protocol):
     """The host's part in a stage."""
 
     stage: str
+    has_failed: bool  # the stage then ends, without a checkpoint
 
     def record(self, first_step: int, outputs: list[Any]) -> None:
         """Take the outputs of consecutive steps."""
@@ -37,13 +38,18 @@ def advance(loop: Loop, state: State, n_steps: int, every: int, monitor: Monitor
         done += len(outputs)
         progress.update(done)
 
+    def should_stop() -> bool:
+        return monitor.has_failed or interrupted()
+
     with deferred_signals() as interrupted:
         progress = Progress(monitor.stage, done, n_steps, monitor.describe)
         is_last = done >= n_steps
         with contextlib.closing(progress):
             while not is_last:
                 stretch = min(n_steps - done, every - done % every)
-                state = loop.run(state, stretch, consume, interrupted)
+                state = loop.run(state, stretch, consume, should_stop)
+                if monitor.has_failed:
+                    return state
                 is_last = done == n_steps or interrupted()
                 monitor.save(done, state, is_last)
         if done < n_steps:

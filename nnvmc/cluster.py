@@ -87,6 +87,11 @@ def from_leader(compute: Callable[[], Any]) -> Any:
     return outcome["value"]
 
 
+def json_from_leader(compute: Callable[[], Any]) -> Any:
+    """`from_leader` for JSON values. Tuples arrive as lists, in the leader too."""
+    return json.loads(from_leader(lambda: json.dumps(compute())))
+
+
 def largest(number: int) -> int:
     """The largest of the processes' numbers."""
     if is_alone():

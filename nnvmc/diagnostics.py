@@ -1,6 +1,6 @@
-"""Reasons to distrust an energy. Each is logged as a warning, and so reaches `result.json`."""
+"""Reasons to distrust an energy. Each check yields its warnings."""
 
-import logging
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,8 +8,6 @@ from nnvmc.reblocking import reblock
 from nnvmc.systems.builtin import Reference
 from nnvmc.systems.molecule import Molecule
 from nnvmc.tally import Estimate, Tally
-
-_log = logging.getLogger(__name__)
 
 _SIGNIFICANT = 4.0  # standard errors; normal noise goes so far less than once in 10,000
 _NEGLIGIBLE = 1e-4  # Ha
@@ -20,32 +18,30 @@ _TRAINING_TAIL = 256  # steps at most, and a tenth of the training at most
 _TOLERATED_NON_FINITE = 1e-4
 
 
-def check_series(tally: Tally) -> None:
+def check_series(tally: Tally) -> Iterator[str]:
     if reblock(tally.step_means).plateau is None:
-        _log.warning(
+        yield (
             "The evaluation is too short for reblocking to confirm its error bar. Raise "
             "evaluate.steps."
         )
-    check_dropped(tally.dropped, tally.estimate().samples, "local energies")
+    yield from check_dropped(tally.dropped, tally.estimate().samples, "local energies")
 
 
-def check_dropped(dropped: int, samples: int, kind: str) -> None:
+def check_dropped(dropped: int, samples: int, kind: str) -> Iterator[str]:
     if dropped > _TOLERATED_NON_FINITE * samples:
-        _log.warning(
-            "%d %s were not finite and are left out, which may bias the mean. Try "
-            "precision=float64.",
-            *(dropped, kind),
+        yield (
+            f"{dropped} {kind} were not finite and are left out, which may bias the mean. Try "
+            "precision=float64."
         )
 
 
-def check_spin(spin: int, spin_squared: float, error: float) -> None:
+def check_spin(spin: int, spin_squared: float, error: float) -> Iterator[str]:
     """`spin` is N_up - N_down, which leaves room for any total spin from its half upwards."""
     lowest = abs(spin) / 2 * (abs(spin) / 2 + 1)
     if spin_squared - lowest > max(_SIGNIFICANT * error, _PURE_SPIN):
-        _log.warning(
-            "<S^2> is %.3f, where the lowest spin that system.spin allows has %g. If that state is "
-            "the one you want, train for longer, or set train.spin_penalty.",
-            *(spin_squared, lowest),
+        yield (
+            f"<S^2> is {spin_squared:.3f}, where system.spin={spin} means {lowest:g}. Train for "
+            "longer, or raise train.spin_penalty."
         )
 
 
@@ -57,7 +53,9 @@ def cloud_sizes(molecule: Molecule, r: np.ndarray) -> np.ndarray:
     return nearest.mean(1)
 
 
-def check_equilibrium(tally: Tally, first_sizes: np.ndarray, last_sizes: np.ndarray) -> None:
+def check_equilibrium(
+    tally: Tally, first_sizes: np.ndarray, last_sizes: np.ndarray
+) -> Iterator[str]:
     """The sizes are `cloud_sizes` before and after the evaluation.
 
     They show what the energy may not: near an eigenstate, it hardly depends on the walkers.
@@ -69,21 +67,20 @@ def check_equilibrium(tally: Tally, first_sizes: np.ndarray, last_sizes: np.ndar
         symptom = f"the electron cloud's size changed by {growth.mean() / first_sizes.mean():+.1%}"
     else:
         if _are_correlated(first_sizes, last_sizes):
-            _log.warning(
+            yield (
                 "The walkers may not be equilibrated: they hardly moved during the evaluation. "
                 "Raise evaluate.steps, sampler.moves or sampler.burn_in."
             )
         return
-    _log.warning(
-        "The walkers were not equilibrated: %s during the evaluation, so the result may be biased. "
-        "Raise sampler.burn_in, or run evaluate, which burns in again.",
-        symptom,
+    yield (
+        f"The walkers were not equilibrated: {symptom} during the evaluation, so the result may be "
+        "biased. Raise sampler.burn_in, or run evaluate, which burns in again."
     )
 
 
 def check_against_training(
     estimate: Estimate, history: dict[str, np.ndarray], n_steps: int, n_walkers: int
-) -> None:
+) -> Iterator[str]:
     """Compare with the last of `n_steps` training steps, which had `n_walkers`."""
     first = n_steps - min(_TRAINING_TAIL, max(n_steps // 10, 1))
     in_tail = (first < history["step"]) & (history["step"] <= n_steps) & (history["skipped"] == 0)
@@ -96,19 +93,19 @@ def check_against_training(
     uncorrelated = np.sqrt(history["variance"][in_tail].mean() / samples)
     error = np.hypot(estimate.error, np.fmax.reduce([tail.error, scaled, uncorrelated]))
     if abs(gap := estimate.energy - tail.mean) > max(_SIGNIFICANT * error, _NEGLIGIBLE):
-        _log.warning(
-            "The evaluation disagrees with the end of training: it lies %.1f mHa %s the mean of "
-            "the last %d steps, or %.0f error bars. Either the training had not converged, or its "
-            "walkers lagged behind it. Raise train.steps or sampler.moves.",
-            *(1e3 * abs(gap), "above" if gap > 0 else "below", in_tail.sum(), abs(gap) / error),
+        yield (
+            f"The evaluation disagrees with the end of training: it lies {1e3 * abs(gap):.1f} mHa "
+            f"{'above' if gap > 0 else 'below'} the mean of the last {in_tail.sum()} steps, or "
+            f"{abs(gap) / error:.0f} error bars. Either the training had not converged, or its "
+            "walkers lagged behind it. Raise train.steps or sampler.moves."
         )
 
 
-def check_against_exact(estimate: Estimate, reference: Reference | None) -> None:
+def check_against_exact(estimate: Estimate, reference: Reference | None) -> Iterator[str]:
     # The tabulated energies are good to a microhartree, and so at best is float32.
     margin = 3 * estimate.error + 1e-6 * max(1, abs(estimate.energy))
     if reference and reference.kind == "exact" and estimate.energy < reference.energy - margin:
-        _log.warning(
+        yield (
             "The energy lies more than three error bars below the exact one, which no valid wave "
             "function can. Evaluate for longer, with a longer sampler.burn_in."
         )

@@ -54,12 +54,12 @@ def warn(sentence: str, lasting: bool = True) -> None:
         _log.warning("%s", sentence)
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence that offers the known name nearest to `word`, or else all of them."""
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     if nearest:
-        return f"Did you mean {by_folded[nearest[0]]!r}?"
+        return f"Did you mean {prefix + by_folded[nearest[0]]!r}?"
     return f"Choose from: {', '.join(by_folded.values())}."
 
 

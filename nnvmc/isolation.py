@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nnvmc import xla
-from nnvmc.errors import InputError, OutOfMemoryError, RunError
+from nnvmc.errors import InputError, OutOfMemoryError, RunError, warn
 from nnvmc.report.messages import reporting
 
 _log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ def call(
             raise _diagnose(done.returncode, done.stdout)
         answer = json.loads(Path(folder, "answer.json").read_text())
     for warning in answer["warnings"]:
-        _log.warning("%s", warning)
+        warn(warning)
     if "failure" in answer:
         raise WorkerError(*answer["failure"])
     return answer["result"]
@@ -129,7 +129,7 @@ def _serve(folder: Path) -> None:
     request = json.loads((folder / "request.json").read_text())
     function = getattr(importlib.import_module(request["module"]), request["name"])
     with reporting() as warnings:
-        answer: dict[str, Any] = {"warnings": warnings}
+        answer: dict[str, Any] = {}
         try:
             answer["result"] = function(**request["arguments"])
         except InputError as error:
@@ -138,7 +138,7 @@ def _serve(folder: Path) -> None:
             answer["failure"] = "out_of_memory", str(error)
         except RunError as error:
             answer["failure"] = "crashed", str(error)
-    (folder / "answer.json").write_text(json.dumps(answer))
+    (folder / "answer.json").write_text(json.dumps(answer | {"warnings": warnings.sentences}))
     gc.freeze()  # collecting a traced model's objects at exit would prolong the turn
 
 

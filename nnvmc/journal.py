@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from typing import Any
 
-from nnvmc import cluster, parallel
+from nnvmc import cluster, parallel, resume
 from nnvmc.build import Problem
+from nnvmc.errors import Warnings
+from nnvmc.report.evaluations import Evaluations
 from nnvmc.report.result import package_versions
 from nnvmc.report.tensorboard import Events
 from nnvmc.step import Metrics
@@ -13,34 +14,38 @@ from nnvmc.storage.background import BackgroundWriter
 from nnvmc.storage.checkpoint import Checkpoint, Header, Stage, write_checkpoint
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.storage.digest import digest
-from nnvmc.storage.files import flush_to_disk, write_json
+from nnvmc.storage.files import flush_to_disk
 from nnvmc.storage.history import append_history, start_history
-from nnvmc.types import State
+from nnvmc.types import Params, State
 
 
 class Journal:
     """The files of a new run, or of the one that `checkpoint` continues."""
 
     def __init__(
-        self, problem: Problem, checkpoint: Checkpoint | None, writer: BackgroundWriter
+        self,
+        problem: Problem,
+        checkpoint: Checkpoint | None,
+        writer: BackgroundWriter,
+        warnings: Warnings,
     ) -> None:
-        self._workdir, self._writer = problem.workdir, writer
-        self._folder = CheckpointFolder(problem.workdir)
-        self._keep, self._baseline = problem.settings.checkpoint.keep, problem.baseline
-        wants_events = problem.settings.run.tensorboard
-        self._events = Events(problem.workdir.tensorboard) if wants_events else None
-        config = problem.settings.config
-        if checkpoint:  # the flag may be left out later, but the run's origin stays on record
-            config = config | {"init_from": checkpoint.header.config["init_from"]}
-        run_id = checkpoint.header.run_id if checkpoint else _new_run_id(problem)
-        subject = config, problem.molecule, package_versions(), problem.others
-        self._header = Header(run_id, "pretrain", 0, *subject)
+        settings, self._workdir, self._writer = problem.settings, problem.workdir, writer
+        self._folder, self._warnings = CheckpointFolder(problem.workdir), warnings
+        self._keep, self._baseline = settings.checkpoint.keep, problem.baseline
+        self._events = Events(problem.workdir.tensorboard) if settings.run.tensorboard else None
+        if checkpoint:
+            self.header = resume.continued_header(settings, checkpoint.header)
+        else:
+            subject = settings.config, problem.molecule, package_versions(), problem.others
+            self.header = Header(_new_run_id(problem), "pretrain", 0, *subject)
+        self._finished = checkpoint if resume.is_trained(settings, self.header) else None
 
     @cluster.leader_only
     def open(self) -> None:
-        self._workdir.retire_result()
-        write_json(self._workdir.config, self._header.config)
-        self._folder.claim(self._header.run_id)
+        self._folder.claim(self.header.run_id)
+        if not self._finished:
+            self._retire_results()
+        self._workdir.write_config(self.header.config)
 
     @cluster.leader_only
     def start_history(self, n_steps: int) -> None:
@@ -49,6 +54,8 @@ class Journal:
     @cluster.leader_only
     def record(self, first_step: int, rows: list[Metrics]) -> None:
         by_step = dict(enumerate(rows, first_step))
+        replaced = self.header.replaced_walkers + round(sum(row.replaced for row in rows))
+        self.header = dataclasses.replace(self.header, replaced_walkers=replaced)
         append_history(self._workdir.history, by_step)
         if self._events:
             self._events.add(by_step)
@@ -57,9 +64,10 @@ class Journal:
     def save(self, stage: Stage, step: int, state: State, wait: bool) -> None:
         """Write a checkpoint in the background. Every process must call this."""
         state = parallel.whole(state)
+        warnings = list(dict.fromkeys([*self.header.warnings, *self._warnings.lasting]))
+        self.header = dataclasses.replace(self.header, stage=stage, step=step, warnings=warnings)
         if cluster.is_leader():
-            header = dataclasses.replace(self._header, stage=stage, step=step)
-            self._writer.submit(functools.partial(self._write, header), state)
+            self._writer.submit(functools.partial(self._write, self.header), state)
             if wait:
                 self._writer.wait()
 
@@ -71,14 +79,21 @@ class Journal:
             self._workdir.set_aside(path)
 
     @cluster.leader_only
-    def export(self, step: int, params: Any) -> None:
-        """At the end of the training."""
+    def export(self, params: Params) -> None:
+        """At the end of the training. An earlier command's parameters keep their precision."""
         if self._events:
             self._events.close()
-        header = dataclasses.replace(self._header, stage="train", step=step)
-        write_checkpoint(
-            self._workdir.export, header, {"params": params, "baseline": self._baseline}
-        )
+        trees = {"params": params, "baseline": self._baseline}
+        if self._finished:
+            arrays = self._finished.archive.arrays
+            trees = {key: x for key, x in arrays.items() if key.partition("/")[0] in trees}
+        write_checkpoint(self._workdir.export, self.header, trees)
+
+    def _retire_results(self) -> None:
+        """The warnings of the run outlive them."""
+        lasting = Evaluations.read(self._workdir, self.header.training_steps).run_warnings
+        self.header = dataclasses.replace(self.header, warnings=[*self.header.warnings, *lasting])
+        self._workdir.retire_result()
 
     def _write(self, header: Header, state: State) -> None:
         if header.training_steps:  # or a power cut could leave a checkpoint without its rows

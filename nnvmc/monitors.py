@@ -2,8 +2,11 @@
 
 import collections
 import math
+from collections.abc import Iterable
 from typing import Any
 
+from nnvmc import failures
+from nnvmc.build import Problem
 from nnvmc.errors import RunError
 from nnvmc.journal import Journal
 from nnvmc.reblocking import reblock
@@ -17,14 +20,14 @@ _MOST_SKIPS_IN_A_ROW = 20
 
 class PretrainingMonitor:
     stage = "pretrain"
+    has_failed = False
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._loss = journal, math.nan
 
     def record(self, first_step: int, outputs: list[Any]) -> None:
         self._loss = float(outputs[-1])
-        if not math.isfinite(self._loss):
-            raise RunError("Pre-training diverged. Lower pretrain.learning_rate.")
+        self.has_failed |= not math.isfinite(self._loss)
 
     def describe(self) -> str:
         return f"loss {self._loss:.2e}"
@@ -35,6 +38,7 @@ class PretrainingMonitor:
 
 class TrainingMonitor:
     stage = "train"
+    has_failed = False
 
     def __init__(self, journal: Journal, n_steps: int) -> None:
         self._journal = journal
@@ -46,13 +50,15 @@ class TrainingMonitor:
         rows = [Metrics(*output.tolist()) for output in outputs]
         self._journal.record(first_step, rows)
         for step, row in enumerate(rows, first_step):
+            if self.has_failed:
+                return
             if row.skipped:
                 self._skipped.append(row)
             else:
                 self._skipped.clear()
                 self._recent.append(row.energy)
-            if len(self._skipped) == self._most_skips:
-                self._give_up(step - self._most_skips)
+            self._last_update = step - len(self._skipped)
+            self.has_failed = len(self._skipped) == self._most_skips
 
     def describe(self) -> str:
         if not self._recent:
@@ -65,11 +71,17 @@ class TrainingMonitor:
         if is_last or not self._skipped:
             self._journal.save("train", step, state, wait=is_last)
 
-    def _give_up(self, last_update: int) -> None:
-        if self._recent and not any(math.isfinite(row.energy) for row in self._skipped):
-            self._journal.withdraw(last_update)  # that update was finite, but it ruined psi
-        raise RunError(
-            f"{self._most_skips} updates in a row were not finite, from step {last_update + 1}. "
-            "The last good checkpoint is kept. Lower optimizer.learning_rate, or raise precision "
-            "(to float32 if mixed overflows, else to float64), and the run resumes from there."
+    def failure(self, members: Iterable[tuple[Problem, State]]) -> RunError:
+        """Why it `has_failed`, from each molecule's last state."""
+        has_energies = any(math.isfinite(row.energy) for row in self._skipped)
+        is_ruined = bool(self._recent) and not has_energies  # by an update that was itself finite
+        if is_ruined:
+            self._journal.withdraw(self._last_update)
+        for problem, state in members:
+            if fault := failures.fault_of_psi(problem, state, not has_energies):
+                break
+        return RunError(
+            f"{self._most_skips} updates in a row were not finite, from step "
+            f"{self._last_update + 1}. {failures.explain_training(problem, fault, is_ruined)} "
+            "The last good checkpoint is kept, and the same command resumes from there."
         )

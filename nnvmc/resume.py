@@ -1,37 +1,23 @@
 """Whether a checkpoint may be continued under the present config, and from what state."""
 
 import dataclasses
-import json
 import logging
 from pathlib import Path
 from typing import Any
 
 from nnvmc import cluster, parallel
 from nnvmc.build import Problem, new_state
-from nnvmc.config.options import defaults
-from nnvmc.config.schema import SECTIONS, RunSettings, changed_keys
-from nnvmc.errors import InputError, was_and_is
-from nnvmc.report.result import JointResult, Result
+from nnvmc.config.effects import Config, Effect, changes, overlaid
+from nnvmc.config.schema import Settings
+from nnvmc.errors import InputError, warn, was_and_is
+from nnvmc.report.result import package_versions
 from nnvmc.storage.archive import Archive
 from nnvmc.storage.checkpoint import Checkpoint, Header, as_checkpoint
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
-from nnvmc.systems.molecule import set_conflicts
+from nnvmc.systems.conflicts import set_conflicts
 from nnvmc.types import State
 
 _log = logging.getLogger(__name__)
-
-# Another value of these would make it another calculation.
-_IDENTITY = ("ansatz.", "seed", "init_from", "baseline_from")
-# These shape the training, and so do nothing once it is over.
-_TRAINING = (
-    *("optimizer.", "pretrain.", "train.clip", "train.spin_penalty"),
-    *("train.molecules", "train.shapes"),
-)
-# These do not alter a finished run's result. The molecule is compared as read, not as spelt.
-_NEUTRAL = (
-    *("workdir", "init_from", "system.", "train.steps", "tensorboard"),
-    *("checkpoint.", "memory.", "xla.", "kernels", "contract.", "scan.", "what_if."),
-)
 
 
 def find_checkpoint(problem: Problem) -> Checkpoint | None:
@@ -46,24 +32,49 @@ def find_checkpoint(problem: Problem) -> Checkpoint | None:
     return found and as_checkpoint(Archive(Path(found["path"]), found["manifest"], found["arrays"]))
 
 
-def finished_result(problem: Problem, checkpoint: Checkpoint | None) -> Any:
-    """The stored result, if running again would only repeat it; else None."""
-    kind: Any = JointResult if problem.others else Result
+def check_same_calculation(problem: Problem, header: Header) -> None:
+    changed = changes(header.config, problem.settings.config, Effect.IDENTITY)
+    conflicts = set_conflicts(header.molecules, problem.molecules)
+    conflicts += [was_and_is(key, *pair) for key, pair in changed.items()]
+    if conflicts:
+        raise problem.workdir.another_calculation(conflicts[0])
 
-    def find() -> dict[str, Any] | None:
-        result = kind.read(problem.workdir.result)
-        try:
-            stored = json.loads(problem.workdir.config.read_text())
-            changes = changed_keys(_with_later_keys(stored), problem.settings.config)
-        except (OSError, ValueError, TypeError, AttributeError):
-            return None
-        if not checkpoint or not result or not all(key.startswith(_NEUTRAL) for key in changes):
-            return None
-        is_done = result.steps == checkpoint.header.training_steps >= problem.settings.train.steps
-        return dataclasses.asdict(result) if is_done else None
 
-    fields = cluster.from_leader(find)
-    return fields and kind.from_dict(fields)
+def is_trained(settings: Settings, header: Header) -> bool:
+    return header.stage == "train" and header.step >= settings.train.steps
+
+
+def without_idle_changes(settings: Settings, header: Header) -> Config:
+    """The config, but with the stored settings of every stage that is over."""
+    over = [Effect.PRETRAINING] * (header.stage == "train")
+    over += [Effect.TRAINING] * is_trained(settings, header)
+    if idle := changes(header.config, settings.config, *over):
+        listed = "; ".join(was_and_is(key, *pair) for key, pair in idle.items())
+        warn(
+            f"A changed setting has no effect, because its stage is already over: {listed}. Choose "
+            "another workdir to train anew.",
+            lasting=False,
+        )
+    config, done, n_steps = dict(settings.config), header.training_steps, settings.train.steps
+    if done > n_steps:
+        warn(f"The run already has {done} steps, more than train.steps={n_steps}.", lasting=False)
+        config["train"] = config["train"] | {"steps": done}
+    return overlaid(config, header.config, *over)
+
+
+def continued_header(settings: Settings, header: Header) -> Header:
+    """The record of a run that goes on. It holds no setting that only the evaluation will use."""
+    config = settings.config
+    if is_trained(settings, header):
+        config = overlaid(config, header.config, Effect.SAMPLING)
+    changed = changes(header.config, config, Effect.PRETRAINING, Effect.TRAINING, Effect.SAMPLING)
+    where = {"stage": header.stage, "step": header.step}
+    made = [where | {"key": key, "was": was, "now": now} for key, (was, now) in changed.items()]
+    for key, pair in changed.items():
+        _log.info("After %s step %d, %s.", header.stage, header.step, was_and_is(key, *pair))
+    return dataclasses.replace(
+        header, config=config, versions=package_versions(), changes=[*header.changes, *made]
+    )
 
 
 def restore_state(problem: Problem, checkpoint: Checkpoint) -> State:
@@ -79,18 +90,8 @@ def restore_optimizer(checkpoint: Checkpoint, fresh: State) -> State:
     return fresh._replace(opt_state=parallel.put(opt_state))
 
 
-def _with_later_keys(stored: dict[str, Any]) -> dict[str, Any]:
-    """A run from before a key existed had its default."""
-    sections = {name: defaults(cls) | stored.get(name, {}) for name, cls in SECTIONS.items()}
-    return defaults(RunSettings) | stored | sections
-
-
 def _checked_newest(problem: Problem) -> Checkpoint | None:
     workdir, folder = problem.workdir, CheckpointFolder(problem.workdir)
-    if workdir.solver_checkpoint.exists():
-        raise workdir.another_calculation("that of `nnvmc contract`")
-    if workdir.points.exists():
-        raise workdir.another_calculation("a scan, point by point")
     checkpoint = folder.newest()
     if checkpoint is None:
         if folder.paths() or any(
@@ -101,32 +102,6 @@ def _checked_newest(problem: Problem) -> Checkpoint | None:
                 "run would overwrite them. Choose another workdir, or delete this one."
             )
         return None
-
-    header = checkpoint.header
-    changes = changed_keys(_with_later_keys(header.config), problem.settings.config)
-    if problem.settings.run.init_from is None:
-        changes.pop("init_from", None)
-    conflicts = set_conflicts(header.molecules, problem.molecules)
-    conflicts += [
-        was_and_is(key, *pair) for key, pair in changes.items() if key.startswith(_IDENTITY)
-    ]
-    if conflicts:
-        raise workdir.another_calculation(conflicts[0])
-    if header.stage == "train":
-        _warn_of_idle_changes(header, problem.settings.train.steps, changes)
+    check_same_calculation(problem, checkpoint.header)
     folder.clear_after(checkpoint.archive.path)
     return checkpoint
-
-
-def _warn_of_idle_changes(header: Header, n_steps: int, changes: dict[str, tuple]) -> None:
-    over = _TRAINING if header.step >= n_steps else ("pretrain.",)
-    if idle := [was_and_is(key, *pair) for key, pair in changes.items() if key.startswith(over)]:
-        _log.warning(
-            "A changed setting has no effect, because its stage is already over: %s. Choose "
-            "another workdir to train anew.",
-            "; ".join(idle),
-        )
-    if header.step > n_steps:
-        _log.warning(
-            "The run already has %d steps, more than train.steps=%d.", header.step, n_steps
-        )

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from nnvmc import hamiltonian, non_local, objective, parallel
+from nnvmc import hamiltonian, lost_walkers, non_local, objective, parallel
 from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.chunking import Chunking
 from nnvmc.laplacian.forward import Forward
@@ -65,6 +65,7 @@ class Metrics(NamedTuple):
     acceptance: Any
     step_size: Any  # bohr
     skipped: Any  # 1 if the update was not finite and was dropped
+    replaced: Any  # walkers whose energy was not finite; the other figures are without them
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,10 +172,8 @@ class Vmc:
 
         The `Metrics` come as one array, for one transfer.
         """
-        energies, acceptance = parallel.gathered(measured.energies), measured.acceptance
-        losses = energies
-        if measured.penalties is not None:
-            losses += parallel.gathered(measured.penalties)
+        state, energies, losses, n_lost = _without_lost_walkers(state, measured)
+        acceptance = measured.acceptance
         weights = objective.gradient_weights(losses, self.clip, system.share)
         scores = self.scores(state, system)
         if isinstance(self.ansatz, Orbformer) and self.ansatz.has_penalty:
@@ -188,7 +187,7 @@ class Vmc:
         params, opt_state = optax.tree.where(finite, new, (state.params, state.opt_state))
         step_size = state.walkers.step_size
         skipped = jnp.broadcast_to(~finite, step_size.shape)
-        metrics = Metrics(energies.mean(0), energies.var(0), acceptance, step_size, skipped)
+        metrics = Metrics(energies.mean(0), energies.var(0), acceptance, step_size, skipped, n_lost)
         walkers = self.sampler.adapt(state.walkers, acceptance)
         return State(state.step + 1, state.key, params, walkers, opt_state), jnp.stack(metrics)
 
@@ -215,7 +214,27 @@ class Vmc:
     def evaluate_step(self, state: State, system: System) -> tuple[State, Array]:
         """Move and measure; returns the local energies."""
         state, key = self.evaluation_move(state, system)
-        return state, self.local_energies(key, state.params, system, state.walkers.r)
+        energies = self.local_energies(key, state.params, system, state.walkers.r)
+        return _with_copies_for(~jnp.isfinite(energies), state), energies
 
     def _with_lists(self, arithmetic: Arithmetic) -> Arithmetic:
         return dataclasses.replace(arithmetic, list_slots=self.list_slots)
+
+
+def _without_lost_walkers(state: State, measured: Measurement) -> tuple[State, Array, Array, Array]:
+    """The state, energies and losses, with the others' means for lost walkers; and their count."""
+    energies = losses = parallel.gathered(measured.energies)
+    if measured.penalties is not None:
+        losses += parallel.gathered(measured.penalties)
+    is_sound = jnp.isfinite(losses)
+    is_lost = ~is_sound & lost_walkers.are_few(~is_sound)
+    energies, losses = (
+        jnp.where(is_lost, x.mean(0, where=is_sound), x) for x in (energies, losses)
+    )
+    state = _with_copies_for(parallel.by_walker(is_lost), state)
+    return state, energies, losses, jnp.sum(is_lost, 0, energies.dtype)
+
+
+def _with_copies_for(is_lost: Array, state: State) -> State:
+    r = lost_walkers.replaced_on_each_device(state.walkers.r, is_lost)
+    return state._replace(walkers=state.walkers._replace(r=r))

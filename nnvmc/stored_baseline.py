@@ -14,7 +14,7 @@ from nnvmc.chemistry.baseline import Baseline
 from nnvmc.config.schema import changed_keys
 from nnvmc.errors import InputError
 from nnvmc.storage.newest import newest_parameters
-from nnvmc.systems.molecule import molecule_conflicts
+from nnvmc.systems.conflicts import molecule_conflicts
 
 
 def with_baseline(problem: Problem) -> Problem:

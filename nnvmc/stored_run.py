@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnvmc import cluster, evaluation, memory, parallel
+from nnvmc import cluster, conclusion, evaluation, memory, parallel
 from nnvmc.build import Problem, new_state
 from nnvmc.burn_in import burn_in, steps_for_trained
 from nnvmc.config.components import BUILTIN
@@ -21,6 +21,7 @@ from nnvmc.joint.plan import Plan, member_seed
 from nnvmc.observables import read_names
 from nnvmc.precision import dtype_of
 from nnvmc.report.messages import reporting
+from nnvmc.storage import claims
 from nnvmc.storage.checkpoint import Checkpoint
 from nnvmc.storage.newest import newest_parameters
 from nnvmc.storage.workdir import Workdir
@@ -49,7 +50,9 @@ def open_run(
 
 def _index(molecules: Sequence[Molecule], system: int | str | None) -> int:
     names = [display_name(molecule) for molecule in molecules]
-    matches = [i for i, name in enumerate(names) if system in (None, i, str(i), name)]
+    matches = [
+        i for i, x in enumerate(molecules) if system in (None, i, str(i), names[i], x.formula)
+    ]
     if len(matches) != 1:
         listed = ", ".join(f"{i} ({name})" for i, name in enumerate(names[:_MOST_NAMES_SHOWN]))
         raise InputError(
@@ -60,10 +63,16 @@ def _index(molecules: Sequence[Molecule], system: int | str | None) -> int:
 
 
 def _problem(
-    checkpoint: Checkpoint, allow_import: bool, walkers: int | None, precision: str | None = None
+    checkpoint: Checkpoint,
+    allow_import: bool,
+    walkers: int | None,
+    precision: str | None = None,
+    workdir: Workdir | None = None,
 ) -> Problem:
     # The optimiser plays no part from here on, so its class need not be importable.
     config: dict[str, Any] = checkpoint.header.config | {"optimizer": {}}
+    if workdir:  # which may have moved
+        config["workdir"] = str(workdir.root)
     if config["laplacian"]["name"] == "folx":
         config["laplacian"] = {}
     # The cheaper modes are for training alone.
@@ -104,7 +113,7 @@ def evaluate_run(
     allow_import: bool,
     observables: str | Sequence[str] | None = None,
 ) -> Any:
-    """Measure a stored run afresh, and rewrite its result. None keeps the run's own setting."""
+    """Measure a stored run afresh, and add that to its result. None keeps the run's own setting."""
     workdir = Workdir(path)
     if not workdir.root.is_dir():
         raise InputError(f"{path} is not a directory. Give the work directory of a run.")
@@ -112,18 +121,15 @@ def evaluate_run(
         Option(kind | None, None).check(name, value)
     with reporting() as warnings:
         checkpoint = newest_parameters(path)
-        problem = _problem(checkpoint, allow_import, walkers)
+        problem = _problem(checkpoint, allow_import, walkers, workdir=workdir)
         if observables is not None:
             problem = _observing(problem, read_names(observables, "--observables"))
-        settings, done = problem.settings, checkpoint.header.training_steps
-        if done < settings.train.steps:
-            _log.warning("Training stopped at step %d of %d.", done, settings.train.steps)
+        settings, header = problem.settings, checkpoint.header
         seed = settings.run.seed if seed is None else seed
         n_steps = steps or settings.evaluate.steps or _DEFAULT_STEPS
-        trained = evaluation.Trained(done, checkpoint.header.config["sampler"]["walkers"])
         n_walkers = settings.sampler.walkers
 
-        with problem.activated(), workdir.locked():
+        with problem.activated(), workdir.claim(claims.TRAINING):
             flags: dict[str, Any] = {"--steps": n_steps, "--walkers": walkers, "--seed": seed}
             flags |= {"--observables": problem.observables}
             cluster.check_same(flags | {"the run": dataclasses.asdict(checkpoint.header)})
@@ -137,11 +143,11 @@ def evaluate_run(
                     stored = plan.member(i), checkpoint.of_system(i)
                     return equilibrated_state(*stored, n_walkers, member_seed(seed, i))
 
-                result: Any = evaluate_all(plan, workdir, state_of, n_steps, trained, warnings)
+                result: Any = evaluate_all(plan, header, state_of, n_steps, seed, warnings)
             else:
                 state = equilibrated_state(problem, checkpoint, n_walkers, seed)
                 measured = evaluation.measure(problem, state, n_steps, workdir)
-                result = evaluation.conclude_together(problem, workdir, measured, trained, warnings)
+                result = conclusion.conclude_together(problem, header, measured, seed, warnings)
         _log.info("\n%s", result)
     return result
 

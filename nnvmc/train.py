@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,6 @@ if TYPE_CHECKING:  # the heavy imports wait, so that --help answers at once
     from ml_collections import ConfigDict
 
     from nnvmc.build import Problem
-    from nnvmc.config.schema import Settings
 
 
 def train(cfg: ConfigDict) -> Any:
@@ -20,32 +18,38 @@ def train(cfg: ConfigDict) -> Any:
     Raises `nnvmc.InputError` for a config that cannot run, before anything is compiled, and
     `nnvmc.RunError` for a run that cannot go on.
     """
-    from nnvmc.config.schema import resolve
     from nnvmc.report.messages import reporting
+    from nnvmc.scan.follow import follow
     from nnvmc.training import start_run
 
     with reporting() as warnings:
-        problem = _problem(resolve(cfg))
+        problem = _problem(cfg, dry=False)
         with problem.activated():
-            return start_run(problem, warnings)
+            result = start_run(problem, warnings)
+        follow(problem.workdir.root)
+    return result
 
 
 def dry_run(cfg: ConfigDict) -> dict[str, Any]:
     """Check `cfg` and describe its molecule and model, without compiling or writing anything."""
-    from nnvmc.config.schema import resolve
     from nnvmc.rehearsal import rehearse
     from nnvmc.report.messages import reporting
 
     with reporting():
-        return rehearse(_problem(resolve(cfg)))
+        return rehearse(_problem(cfg, dry=True))
 
 
-def _problem(settings: Settings) -> Problem:
-    from nnvmc.build import Problem
+def _problem(cfg: ConfigDict, dry: bool) -> Problem:
+    from nnvmc.build import readings_to_train
+    from nnvmc.config.schema import resolve
+    from nnvmc.errors import warn
+    from nnvmc.opening import open_problem
+    from nnvmc.storage.claims import TRAINING
 
+    settings = resolve(cfg)
     if any(value is not None for value in settings.config["scan"].values()):
-        logging.getLogger("nnvmc").warning("Training ignores scan.*. For that, run `nnvmc scan`.")
-    return Problem.to_train(settings)
+        warn("Training ignores scan.*. For that, run `nnvmc scan`.", lasting=False)
+    return open_problem(settings, TRAINING, readings_to_train, dry)
 
 
 if __name__ == "__main__":

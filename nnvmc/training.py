@@ -4,10 +4,11 @@ import dataclasses
 import logging
 from typing import Any
 
-from nnvmc import cluster, evaluation, memory, parallel, resume
+from nnvmc import cluster, conclusion, evaluation, failures, memory, parallel, resume
 from nnvmc.build import Problem
 from nnvmc.burn_in import at_step, burn_in, steps_for_trained
 from nnvmc.checkpointing import advance
+from nnvmc.errors import RunError, Warnings
 from nnvmc.joint.run import JointRun
 from nnvmc.journal import Journal
 from nnvmc.list_growth import with_growing_lists
@@ -15,7 +16,8 @@ from nnvmc.monitors import PretrainingMonitor, TrainingMonitor
 from nnvmc.offload import TrainingLoop, compile_training
 from nnvmc.pretrain import Pretraining
 from nnvmc.pretraining_target import check_baseline_from, pretraining_target
-from nnvmc.report.result import Result
+from nnvmc.report.result import JointResult, Result
+from nnvmc.storage import claims
 from nnvmc.storage.background import BackgroundWriter
 from nnvmc.storage.checkpoint import Checkpoint
 from nnvmc.stored_baseline import with_baseline
@@ -26,8 +28,8 @@ from nnvmc.warm_start import initial_params
 _log = logging.getLogger(__name__)
 
 
-def start_run(problem: Problem, warnings: list[str]) -> Any:
-    """Start or resume the run. `warnings` grows as the log reports them.
+def start_run(problem: Problem, warnings: Warnings) -> Any:
+    """Start or resume the run of `opening.open_problem`. `warnings` is being collected.
 
     Returns a `Result`, or a `JointResult` if there are several molecules.
     """
@@ -37,7 +39,7 @@ def start_run(problem: Problem, warnings: list[str]) -> Any:
     problem = with_baseline(problem)
     problem.check_trainable()
     problem.check_same_programs()
-    with workdir.locked(), BackgroundWriter() as writer:
+    with workdir.claim(claims.TRAINING), BackgroundWriter() as writer:
         checkpoint = resume.find_checkpoint(problem)
         params = None
         if not checkpoint:
@@ -56,23 +58,47 @@ def start_run(problem: Problem, warnings: list[str]) -> Any:
             *(" each" if problem.others else "", problem.mode),
             *(problem.vmc.precision.kernels, parallel.device_name(), workdir.root),
         )
-        if result := resume.finished_result(problem, checkpoint):
+        if result := _finished_result(problem, checkpoint, warnings):
             _log.info("%s is finished; raise train.steps to extend it.", workdir.root)
         else:
             if checkpoint:
                 _log.info("Resuming from %s.", checkpoint.archive.path)
-            run: Any = (JointRun if problem.others else _Run)(problem, checkpoint, writer)
-            result = run.measure(run.train(params), warnings)
+            run: Any = (JointRun if problem.others else _Run)(problem, checkpoint, writer, warnings)
+            result = run.measure(run.train(params))
     _log.info("\n%s", result)
     return result
 
 
+def _finished_result(problem: Problem, checkpoint: Checkpoint | None, warnings: Warnings) -> Any:
+    """The stored result with this command's warnings, if running again would add nothing."""
+    if not checkpoint or not resume.is_trained(problem.settings, checkpoint.header):
+        return None
+    kind: Any = JointResult if problem.others else Result
+    workdir, header = problem.workdir, checkpoint.header
+    folders = map(workdir.of_system, range(len(header.molecules))) if header.others else [workdir]
+
+    def find() -> dict[str, Any] | None:
+        result = kind.read(workdir.result)
+        is_evaluated = all(conclusion.is_evaluated(problem, x, header) for x in folders)
+        return result.as_dict() if result and is_evaluated else None
+
+    if not (stored := cluster.json_from_leader(find)):
+        return None
+    return kind.from_dict(
+        stored | {"warnings": list(dict.fromkeys(stored["warnings"] + warnings.sentences))}
+    )
+
+
 class _Run:
     def __init__(
-        self, problem: Problem, checkpoint: Checkpoint | None, writer: BackgroundWriter
+        self,
+        problem: Problem,
+        checkpoint: Checkpoint | None,
+        writer: BackgroundWriter,
+        warnings: Warnings,
     ) -> None:
-        self.problem, self.checkpoint = problem, checkpoint
-        self.journal = Journal(problem, checkpoint, writer)
+        self.problem, self.checkpoint, self.warnings = problem, checkpoint, warnings
+        self.journal = Journal(problem, checkpoint, writer, warnings)
 
     def train(self, params: Params | None) -> State:
         """All stages before the evaluation. A new run starts from `params`, if there are any."""
@@ -100,16 +126,16 @@ class _Run:
             state = advance(
                 growing, state, settings.train.steps, settings.checkpoint.every, monitor
             )
-        journal.export(int(state.step), state.params)
+            if monitor.has_failed:
+                raise monitor.failure([(problem, state)])
+        journal.export(state.params)
         return state
 
-    def measure(self, state: State, warnings: list[str]) -> Result:
-        problem, workdir = self.problem, self.problem.workdir
-        n_steps = problem.settings.evaluate.steps
-        trained = evaluation.Trained(int(state.step), problem.settings.sampler.walkers)
-        measured = evaluation.measure(problem, state, n_steps, workdir) if n_steps else None
-        evaluation.warn_of_skipped_updates(workdir, trained.steps)
-        return evaluation.conclude_together(problem, workdir, measured, trained, warnings)
+    def measure(self, state: State) -> Result:
+        problem, n_steps = self.problem, self.problem.settings.evaluate.steps
+        measured = evaluation.measure(problem, state, n_steps, problem.workdir) if n_steps else None
+        header = self.journal.header
+        return conclusion.conclude_together(problem, header, measured, None, self.warnings)
 
     def _compile_training(self) -> TrainingLoop | None:
         """The training loop, if any steps remain. It comes first, for its memory estimate."""
@@ -131,7 +157,11 @@ class _Run:
             state = resume.restore_optimizer(self.checkpoint, state)
         stepper = problem.stepper(pretraining.step, state, target)
         every = problem.settings.checkpoint.every
-        return advance(stepper, state, settings.steps, every, PretrainingMonitor(self.journal))
+        monitor = PretrainingMonitor(self.journal)
+        state = advance(stepper, state, settings.steps, every, monitor)
+        if monitor.has_failed:
+            raise RunError(failures.explain_pretraining(problem))
+        return state
 
     def _continue_training(self, checkpoint: Checkpoint, state: State) -> State:
         problem, before = self.problem, checkpoint.header.config

@@ -6,12 +6,19 @@ import signal
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from support import STAGED, contents, newest, on_cpu, python, sabotaged, tiny_arguments, tiny_config
 
 import nnvmc
+from nnvmc import lost_walkers
 from nnvmc.cli import main
+from nnvmc.storage.archive import write_archive
+from nnvmc.storage.claims import TRAINING
 from nnvmc.storage.history import read_history
 from nnvmc.storage.workdir import Workdir
 from nnvmc.train import train
@@ -60,7 +67,7 @@ def test_a_run_survives_a_fault_in_every_stage_and_ends_as_if_it_had_met_none(or
 
 
 def test_a_second_process_is_refused(workdir):
-    with Workdir(workdir).locked():
+    with Workdir(workdir).claim(TRAINING):
         before = contents(workdir)
         done = python("-m", "nnvmc.train", *tiny_arguments(workdir, train__steps=99))
         assert main(["evaluate", f"--workdir={workdir}"]) == 2
@@ -94,22 +101,65 @@ def test_a_run_that_an_update_ruins_stops_and_goes_on_from_the_checkpoint_before
     keys = RECKLESS | {"train__steps": 50, "checkpoint__every": 1, "checkpoint__keep": 2}
     ruin = {"optimizer__at": 5, "optimizer__change": "1e30"}  # finite, but its square is not
     assert main(["train", *tiny_arguments(tmp_path, **keys, **ruin)]) == 1
-    assert "20 updates in a row were not finite, from step 6" in capsys.readouterr().err
+    error = capsys.readouterr().err
+    assert "20 updates in a row were not finite, from step 6" in error
+    assert "Lower optimizer.learning_rate" in error
     assert not (tmp_path / "result.json").exists()
     wf = nnvmc.load(tmp_path)
     assert (wf.steps, wf.params["zeta"]) == (4, 1)
 
-    assert main(["train", *tiny_arguments(tmp_path, **keys)]) == 0
+    assert main(["train", *tiny_arguments(tmp_path, **keys, optimizer__at=0)]) == 0
     assert json.loads((tmp_path / "result.json").read_text())["energy"] == pytest.approx(-0.5)
     assert list(read_history(tmp_path / "train.csv")["step"]) == list(range(1, 51))
 
 
-def test_a_gradient_that_is_never_finite_stops_the_run(tmp_path):
-    model = {"ansatz__name": "user_models:BrokenGradient", "system__molecule": "H"}
-    with pytest.raises(nnvmc.RunError, match="20 updates in a row"):
-        train(tiny_config(tmp_path, **model, train__steps=100, checkpoint__every=5))
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"ansatz__name": "user_models:BrokenGradient"}, "derivative in the parameter a is not"),
+        ({"ansatz__name": "user_models:BrokenSlope"}, "in the electrons' positions are not"),
+        (HYDROGEN | {"optimizer__name": "user_models:Singular"}, "the optimiser's step is not"),
+    ],
+)
+def test_a_run_that_is_never_finite_stops_with_the_real_cause(tmp_path, changes, cause):
+    keys = {"system__molecule": "H", "train__steps": 100, "checkpoint__every": 5} | changes
+    with pytest.raises(nnvmc.RunError, match=f"20 updates in a row.*{cause}") as caught:
+        train(tiny_config(tmp_path, **keys))
+    assert "learning_rate" not in str(caught.value)
     assert read_history(tmp_path / "train.csv")["skipped"].all()
-    assert nnvmc.load(tmp_path).params["a"] == 0
+    assert nnvmc.load(tmp_path).steps == 0
+
+
+def test_pretraining_blames_its_learning_rate_only_if_the_ansatz_is_sound(tmp_path):
+    keys = {"system__molecule": "H", "ansatz__name": "user_models:BrokenGradient"}
+    with pytest.raises(nnvmc.RunError, match=r"Pre-training.*parameter a"):
+        train(tiny_config(tmp_path, **keys, pretrain__steps=5))
+
+
+def with_strays(workdir, distances):
+    """Moves an electron of each of the first walkers so many bohr away."""
+    stored = newest(workdir).archive
+    stored.arrays["walkers/r"][: len(distances), 0] = np.outer(distances, [1, 0, 0])
+    write_archive(stored.path, stored.manifest, stored.arrays)
+
+
+def test_stray_walkers_are_replaced_and_counted(workdir):
+    with_strays(workdir, [90, 500, np.nan])
+    result = train(tiny_config(workdir, **STAGED | {"train__steps": 40}))
+    assert not read_history(workdir / "train.csv")["skipped"].any()
+    assert np.abs(newest(workdir).archive.arrays["walkers/r"]).max() < 30
+    assert result.replaced_walkers == 3
+    assert "were replaced: 3." in " ".join(nnvmc.evaluate(workdir).warnings)
+
+
+@given(arrays(bool, st.tuples(st.integers(1, 9), st.integers(1, 3))))
+@settings(max_examples=10)
+def test_a_lost_walker_becomes_a_sound_one_of_its_own_molecule(is_lost):
+    labels = np.arange(is_lost.size).reshape(is_lost.shape)
+    new = np.asarray(jax.jit(lost_walkers.replaced)(labels[..., None, None], is_lost))[..., 0, 0]
+    assert (new == labels)[~is_lost].all()
+    assert (new % is_lost.shape[1] == labels % is_lost.shape[1]).all()
+    assert (is_lost.ravel()[new] == is_lost.all(0)).all()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from support import ROOT, tiny_config
 
 from nnvmc.config import load_config
 from nnvmc.config.components import BUILTIN
-from nnvmc.config.files import shipped_configs
+from nnvmc.config.files import SHIPPED_CHECKSUMS, checksum, shipped_configs
 from nnvmc.config.schema import known_options, resolve
 from nnvmc.systems.builtin import builtins
 from nnvmc.train import train
@@ -41,6 +41,12 @@ def test_the_manual_names_every_builtin_molecule():
 
 def test_every_shipped_config_is_in_the_table_of_experiments():
     assert set(shipped_configs()) == set(re.findall(r"^\| `(\w+)", page("experiments.md"), re.M))
+
+
+def test_the_checksums_are_those_of_the_shipped_configs():
+    """Otherwise a changed config would count as edited by its user, and alter stored runs."""
+    lines = "".join(f"{checksum(path)} {path.name}\n" for path in shipped_configs().values())
+    assert SHIPPED_CHECKSUMS.read_text() == lines, f"Put this in {SHIPPED_CHECKSUMS}:\n{lines}"
 
 
 def test_the_example_config_is_valid(tmp_path):

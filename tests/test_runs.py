@@ -51,7 +51,7 @@ def test_evaluate_measures_again_from_the_export_alone(original, workdir):
     new, old = json.loads((workdir / "result.json").read_text()), original[1]
     assert (new["samples"], new["steps"]) == (20 * 64, 16)
     assert 0 < abs(new["energy"] - old.energy) < 4 * np.hypot(new["error"], old.error)
-    assert json.loads((workdir / "result.previous.json").read_text())["energy"] == old.energy
+    assert new["evaluations"][0]["figures"]["energy"] == old.energy
 
 
 def test_a_float64_run_finds_exact_hydrogen_and_stays_float64(tmp_path):

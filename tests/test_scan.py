@@ -10,10 +10,12 @@ import pytest
 from support import contents, newest, tiny_arguments, tiny_config
 from test_joint import STEPS, counting_traces
 
+import nnvmc
 from nnvmc import InputError
 from nnvmc.cli import main
 from nnvmc.config import load_config
 from nnvmc.config.schema import resolve
+from nnvmc.report.result import JointResult
 from nnvmc.report.spreadsheet import write_csv
 from nnvmc.scan import report, scan
 from nnvmc.scan.points import scan_points
@@ -84,8 +86,8 @@ def test_differences_and_their_errors_and_a_name_that_stays_text(
 ):
     figures = [{"energy": -7.3, "error": 3e-4}, {"energy": -7.4, "error": 4e-4}]
     results = [dataclasses.replace(original[1], **x) for x in figures]
-    first, second = points(scan__charges="1,0")
-    rows = report.rows_of([first._replace(source="=$\\x$"), second], results, reference, "bohr")
+    labels = [report.Label("=$\\x$", 1, None, "bohr"), report.Label("Li", 0, None, "bohr")]
+    rows = report.rows_of(labels, JointResult.of(results, [], []), reference)
     write_csv(tmp_path / "scan.csv", rows)
     report.save_plot(tmp_path / "scan.png", rows)
     stored = list(csv.DictReader((tmp_path / "scan.csv").read_text().splitlines()))
@@ -108,6 +110,16 @@ def test_points_of_one_shape_share_their_programs_and_start_from_each_other(tmp_
         assert result["nuclear_repulsion"] == pytest.approx(0.529177211 / row["length"])
         assert newest(folder).header.config["init_from"] == (before and str(before))
 
+    again = nnvmc.evaluate(folders[1], steps=20)
+    stored = list(csv.DictReader((tmp_path / "scan.csv").read_text().splitlines()))
+    assert [float(x["energy"]) for x in stored] == [
+        rows[0]["energy"],
+        again.energy,
+        rows[2]["energy"],
+    ]
+    assert [x["length"] for x in stored] == ["0.7", "0.9", "1.1"]
+    assert JointResult.read(tmp_path / "result.json").systems[1] == again
+
     finished = contents(tmp_path / "points")
     longer = tiny_arguments(tmp_path, **changes | {"scan__lengths": "0.7,0.9,1.1,1.3"})
     assert main(["scan", *longer]) == 0
@@ -120,7 +132,7 @@ def test_points_of_one_shape_share_their_programs_and_start_from_each_other(tmp_
 
 
 def test_a_scan_does_not_overwrite_a_run(workdir):
-    with pytest.raises(InputError, match="holds another run"):
+    with pytest.raises(InputError, match="that of `nnvmc train`"):
         scan(tiny_config(workdir, scan__charges="0,1"))
 
 

@@ -18,7 +18,7 @@ def path(tmp_path):
 def test_a_tree_comes_back_and_numpy_alone_can_read_it(path):
     stored = read_archive(path)
     np.testing.assert_equal(stored.restore("params", TREE), TREE)
-    assert stored.manifest == {"format": "nnvmc", "version": 1, "note": "é"}
+    assert stored.manifest == {"format": "nnvmc", "version": 2, "note": "é"}
     with np.load(path) as content:
         np.testing.assert_equal(content["params/layer/kernel"], TREE["layer"]["kernel"])
 

@@ -65,15 +65,14 @@ def test_each_walkers_drift_is_that_of_its_least_squares_line():
     np.testing.assert_allclose(tally_of(series).drifts(), 29 * slopes)
 
 
-def test_heavy_tails_and_long_memory_raise_no_false_alarm_but_a_transient_does(caplog):
+def test_heavy_tails_and_long_memory_raise_no_false_alarm_but_a_transient_does():
     rng = np.random.default_rng(0)
 
     def is_flagged(transient):
-        caplog.clear()
         chains = autoregressive(rng, 0.9, (256, 60))
         energies = np.exp(1.5 * chains) + transient * np.exp(-np.arange(60) / 20)
-        diagnostics.check_equilibrium(tally_of(energies), 5 + chains[:, 0], 5 + chains[:, -1])
-        return bool(caplog.records)
+        sizes = 5 + chains[:, 0], 5 + chains[:, -1]
+        return any(diagnostics.check_equilibrium(tally_of(energies), *sizes))
 
     assert not any(is_flagged(0) for _ in range(300))
     assert all(is_flagged(6) for _ in range(20))

@@ -75,10 +75,33 @@ class NoSign(nn.Module):
 class BrokenGradient(nn.Module):
     """Finite values, but the derivative of sqrt at zero is not."""
 
+    def __call__(self, system, r):
+        return jnp.ones(()), jnp.log(self.orbitals(system, r).sum())
+
+    @nn.compact
+    def orbitals(self, system, r):
+        a = self.param("a", nn.initializers.zeros, ())
+        return jnp.exp(-(1 + jnp.sqrt(a)) * jnp.sum(r**2)).reshape(1, 1, 1)
+
+
+class BrokenSlope(nn.Module):
+    """Finite values, but an electron's distance from itself has no derivative."""
+
     @nn.compact
     def __call__(self, system, r):
-        a = self.param("a", nn.initializers.zeros, ())
-        return jnp.ones(()), -(1 + jnp.sqrt(a)) * jnp.sum(r**2)
+        pairs = jnp.linalg.norm(r[:, None] - r, axis=-1).sum()
+        return jnp.ones(()), pairs - self.param("a", nn.initializers.ones, ()) * jnp.sum(r**2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Singular:
+    """An optimiser whose solve always fails."""
+
+    def init(self, scores):
+        return ()
+
+    def update(self, opt_state, scores, weights, step):
+        return jax.tree.map(lambda x: x * jnp.nan, scores.params), opt_state
 
 
 @dataclasses.dataclass(frozen=True)

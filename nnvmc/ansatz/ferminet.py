@@ -5,10 +5,12 @@ import math
 import flax.linen as nn
 
 from nnvmc import ops
+from nnvmc.ansatz import realignment
 from nnvmc.layers import Dense, OrbitalHead
 from nnvmc.ops import Value
 from nnvmc.stages import Part
-from nnvmc.types import Count, Psi, System
+from nnvmc.systems.alignment import Alignment
+from nnvmc.types import Count, Params, Psi, System
 
 
 class FermiNet(nn.Module):
@@ -39,6 +41,17 @@ class FermiNet(nn.Module):
                 pairs = _layer(f"pair_{layer}", self.pair_width, pairs)
 
         return OrbitalHead(self.determinants, name="head")(system, h, distances)
+
+    @nn.nowrap
+    def realigned(self, params: Params, system: System, alignment: Alignment) -> Params | None:
+        """None where a residual carries the inputs past the first layer."""
+        nuclei, pairs = realignment.of_nuclei(alignment), realignment.of_pairs(alignment)
+        if self.width == len(nuclei) or (self.pair_width == len(pairs) and self.layers > 1):
+            return None
+        spins = len(system.spin_channels)
+        inputs = {"electron_0": [nuclei] + [pairs] * spins + [nuclei] * spins}
+        inputs |= {"pair_0": [pairs]} if self.layers > 1 else {}
+        return realignment.realigned(params, alignment, **inputs)
 
 
 @Part.FEATURES.scope()

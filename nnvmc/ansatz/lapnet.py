@@ -1,12 +1,15 @@
 """LapNet (Li et al., arXiv:2307.08214)."""
 
 import flax.linen as nn
+import numpy as np
 
 from nnvmc import ops
+from nnvmc.ansatz import realignment
 from nnvmc.ansatz.features import log_scaled_features
 from nnvmc.layers import Dense, LayerNorm, OrbitalHead, PadeJastrow
 from nnvmc.ops import Value
-from nnvmc.types import Count, Psi, System
+from nnvmc.systems.alignment import Alignment
+from nnvmc.types import Count, Params, Psi, System
 
 _EPSILON = 1e-6
 _ZEROS = nn.initializers.zeros
@@ -46,6 +49,11 @@ class LapNet(nn.Module):
             for part in range(2 if layer < self.layers - 1 else 0):
                 g = Dense(width, activation=ops.tanh, name=f"own_{layer}_{part}")(g, residual=g)
         return OrbitalHead(self.determinants, name="head")(system, h, distances)
+
+    @nn.nowrap
+    def realigned(self, params: Params, system: System, alignment: Alignment) -> Params:
+        inputs = realignment.of_nuclei(alignment), np.eye(1)  # the last is the spin
+        return realignment.realigned(params, alignment, embedding=inputs)
 
 
 class _Block(nn.Module):

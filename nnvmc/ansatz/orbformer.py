@@ -24,6 +24,7 @@ from nnvmc.layers.generator import (
     scaled_by_each,
 )
 from nnvmc.layers.jastrow import ExponentialJastrow
+from nnvmc.layers.orbitals import hole_shapes
 from nnvmc.ops import Value
 from nnvmc.ops.attention import DistanceBias, gated_attention
 from nnvmc.ops.dense import DenseOp
@@ -35,6 +36,7 @@ from nnvmc.ops.pointwise import for_each_electron
 from nnvmc.stages import Part
 from nnvmc.systems.elements import SYMBOLS
 from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.names import usual_formula
 from nnvmc.types import Bound, Count, Params, Psi, System
 
 Width = Annotated[int, Bound("at least 2", lambda x: x >= 2)]
@@ -132,7 +134,7 @@ class Orbformer(nn.Module):
         if needed > self.elements:
             raise InputError(
                 f"Orbformer has tables up to {SYMBOLS[self.elements - 1]}, and an atom of "
-                f"{molecule.formula} has {needed} protons or electrons. "
+                f"{usual_formula(molecule)} has {needed} protons or electrons. "
                 + (f"Set ansatz.elements={needed}." if needed <= len(SYMBOLS) else "Use another.")
             )
 
@@ -243,8 +245,12 @@ def _features(system: System, made: Generated, r: Array) -> Array:
 
 def _exponentials(system: System, made: Generated, r: Array) -> Array:
     """(electrons, nuclei * EXPONENTIALS), and zero in a row of padding."""
-    distances = length(real_displacements(system, r), system.softening)[..., None]
-    values = jnp.exp(-made.exponents * distances).reshape(len(r), -1)
+    distances = length(real_displacements(system, r), system.softening)
+    exponents = -made.exponents * distances[..., None]
+    if system.has_holes:  # all orbitals share them here, and a helium core has none for p orbitals
+        holes = jnp.asarray(hole_shapes(system, distances))
+        exponents += jnp.where(system.cores.electrons > 2, holes, 0)[..., None]
+    values = jnp.exp(exponents).reshape(len(r), -1)
     return values if system.present is None else values * system.present[:, None]
 
 

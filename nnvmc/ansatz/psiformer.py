@@ -1,12 +1,15 @@
 """Psiformer (von Glehn, Spencer and Pfau, arXiv:2211.13672)."""
 
 import flax.linen as nn
+import numpy as np
 
 from nnvmc import ops
+from nnvmc.ansatz import realignment
 from nnvmc.ansatz.features import log_scaled_features
 from nnvmc.layers import Dense, LayerNorm, OrbitalHead, PadeJastrow
 from nnvmc.ops import Value
-from nnvmc.types import Count, Psi, System
+from nnvmc.systems.alignment import Alignment
+from nnvmc.types import Count, Params, Psi, System
 
 
 class Psiformer(nn.Module):
@@ -34,6 +37,11 @@ class Psiformer(nn.Module):
         for layer in range(self.layers):
             h = _Block(self.heads, self.mlp_width, self.layer_norm, name=f"layer_{layer}")(h)
         return OrbitalHead(self.determinants, name="head")(system, h, distances)
+
+    @nn.nowrap
+    def realigned(self, params: Params, system: System, alignment: Alignment) -> Params:
+        inputs = realignment.of_nuclei(alignment), np.eye(1)  # the last is the spin
+        return realignment.realigned(params, alignment, embedding=inputs)
 
 
 class _Block(nn.Module):

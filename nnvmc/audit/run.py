@@ -20,6 +20,7 @@ from nnvmc.loop import Stepper
 from nnvmc.precision import MODES, Precision
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import package_versions
+from nnvmc.storage import claims
 from nnvmc.storage.checkpoint import Checkpoint
 from nnvmc.storage.files import write_json
 from nnvmc.storage.workdir import Workdir
@@ -54,7 +55,7 @@ def audit(
         n_walkers = problem.settings.sampler.walkers
         if n_walkers < _FEWEST_WALKERS or steps < 1:
             raise InputError(f"An audit needs at least {_FEWEST_WALKERS} walkers and one step.")
-        with problem.activated(), folder.locked():
+        with problem.activated(), folder.claim(claims.TRAINING):
             parallel.check_walkers_divide(n_walkers)
             bench = _Bench.prepare(problem, checkpoint, steps)
             report = {

@@ -14,6 +14,7 @@ _STANDARD_STEP = {
     "sampler.moves": "10",
     "laplacian.name": "forward",
     "optimizer.name": "kfac",
+    "train.spin_penalty": "0",
     "xla.cache": "false",
 }
 _FERMINET = {"name": "ferminet", "layers": 4, "width": 256, "pair_width": 32, "determinants": 16}

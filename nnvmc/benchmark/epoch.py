@@ -9,13 +9,14 @@ import jax
 import numpy as np
 
 from nnvmc import memory, parallel
-from nnvmc.build import Problem
+from nnvmc.build import Problem, readings_to_train
 from nnvmc.config.schema import resolve
 from nnvmc.errors import InputError
 from nnvmc.joint.epochs import EpochLoop, joint_state
 from nnvmc.joint.plan import Plan
 from nnvmc.offload import compile_training
 from nnvmc.profiling.exchange import exchange
+from nnvmc.spin_choice import with_ground_spins
 from nnvmc.step import Metrics
 from nnvmc.timing import check_mostly_finite
 
@@ -60,7 +61,8 @@ def count_largest_exchange(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plan(config: dict[str, Any]) -> Plan:
-    problem = Problem.to_train(resolve(config))
+    settings = resolve(config)
+    problem = Problem.of(settings, with_ground_spins(readings_to_train(settings)))
     if not problem.others:
         raise InputError("This config has one molecule, so there is nothing to pack. Add more.")
     return Plan(problem)

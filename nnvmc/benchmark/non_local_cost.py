@@ -12,7 +12,7 @@ from nnvmc.build import Problem
 from nnvmc.errors import InputError
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.stored_baseline import with_baseline
-from nnvmc.systems.molecule import set_conflicts
+from nnvmc.systems.conflicts import set_conflicts
 from nnvmc.timing import Rig
 from nnvmc.types import System
 

@@ -1,7 +1,8 @@
-"""Measure a trained wave function, and rewrite its result.json."""
+"""Measure a trained wave function, and add that to its result.json."""
 
 import argparse
 
+import nnvmc
 from nnvmc.cli import distributed
 from nnvmc.cli.arguments import add_stored_run, at_least
 from nnvmc.errors import InputError
@@ -22,8 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
     if overrides:
         raise InputError("evaluate reads the run's own config. See nnvmc evaluate --help.")
-    from nnvmc.stored_run import evaluate_run
-
     a = arguments
     with distributed.joined(arguments):
-        evaluate_run(a.workdir, a.steps, a.walkers, a.seed, a.allow_import, a.observables)
+        nnvmc.evaluate(a.workdir, a.observables, a.steps, a.walkers, a.seed, a.allow_import)

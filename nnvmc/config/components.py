@@ -1,17 +1,13 @@
 """Components by name: the built-in aliases, and `package.module:Class` for anyone's own."""
 
 import importlib
-import logging
 import re
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from nnvmc import types
 from nnvmc.config.options import defaults
-from nnvmc.errors import InputError, suggestion
-
-_log = logging.getLogger(__name__)
+from nnvmc.config.statements import Section, assigned_by
+from nnvmc.errors import InputError, suggestion, warn
 
 # The first of each kind is the default.
 BUILTIN = {
@@ -43,7 +39,7 @@ BUILTIN = {
 _PROTOCOLS = {"sampler": types.Sampler, "laplacian": types.Laplacian, "optimizer": types.Optimizer}
 
 # The size of the batch is a property of the run, so it outlives a change of sampler.
-_KEPT_ON_RENAME = {"sampler": ("walkers",)}
+KEPT_ON_RENAME = {"sampler": ("walkers",)}
 
 
 def default_name(kind: str) -> str:
@@ -87,7 +83,7 @@ def _check_contract(kind: str, name: str, cls: type) -> None:
             raise InputError(f"{kind}.name: {name} is no {kind}, because it lacks {method}().")
 
 
-class ComponentConfig(ConfigDict):
+class ComponentConfig(Section):
     """A `name` with its options beside it. Another name brings that component's own defaults."""
 
     kind = ""
@@ -97,22 +93,24 @@ class ComponentConfig(ConfigDict):
             super().__setitem__(key, value)
             return
         fresh = defaults(component_class(self.kind, value))
+        kept = [k for k in KEPT_ON_RENAME.get(self.kind, ()) if k in self]
         if "name" in self:
-            fresh |= {k: self[k] for k in _KEPT_ON_RENAME.get(self.kind, ()) if k in self}
-            self._announce_dropped_options(value, fresh)
+            self._announce_dropped_options(value, fresh | {k: self[k] for k in kept})
         with self.unlocked():
-            for old in list(self):
+            for old in set(self).difference(kept):
                 del self[old]
-            for name, option in ({"name": value} | fresh).items():
-                super().__setitem__(name, option)
+            super().__setitem__("name", value)
+            with assigned_by("default"):
+                self.update({k: option for k, option in fresh.items() if k not in kept})
 
     def _announce_dropped_options(self, new_name: str, fresh: dict[str, Any]) -> None:
         stock = defaults(component_class(self.kind, self.name)) | {"name": self.name}
         dropped = [f"{k}={v}" for k, v in self.items() if v not in (stock.get(k), fresh.get(k))]
         if dropped:
-            _log.warning(
-                "%s.name=%s starts from its own defaults, so these settings of %s are dropped: %s.",
-                *(self.kind, new_name, self.name, ", ".join(dropped)),
+            warn(
+                f"{self.kind}.name={new_name} starts from its own defaults, so these settings of "
+                f"{self.name} are dropped: {', '.join(dropped)}.",
+                lasting=False,
             )
 
 
@@ -122,5 +120,6 @@ _CONFIG_CLASSES = {k: type(f"{k.title()}Config", (ComponentConfig,), {"kind": k}
 
 def component_config(kind: str, name: str | None = None) -> ComponentConfig:
     config = _CONFIG_CLASSES[kind](type_safe=False)
-    config.name = name or default_name(kind)
+    with assigned_by("user" if name else "default"):
+        config.name = name or default_name(kind)
     return config

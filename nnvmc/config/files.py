@@ -3,12 +3,19 @@
 import inspect
 import re
 import runpy
+import shlex
 import traceback
+import zlib
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from nnvmc.config.statements import assigned_by
 from nnvmc.errors import InputError, suggestion
+from nnvmc.systems.builtin import builtins
+from nnvmc.systems.formats.sources import is_molecule_file
+
+SHIPPED_CHECKSUMS = Path(__file__).with_name("shipped.txt")
 
 
 def load_config(spec: str | Path) -> ConfigDict:
@@ -20,12 +27,8 @@ def load_config(spec: str | Path) -> ConfigDict:
     name, _, argument = str(spec).partition(":")
     path = _find(name)
     try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        if not callable(get_config):
-            raise InputError(f"{path} defines no get_config(). Add one that returns the config.")
-        if argument and not inspect.signature(get_config).parameters:
-            raise InputError(f"{path} takes no argument. Remove ':{argument}'.")
-        config = get_config(argument) if argument else get_config()
+        with assigned_by("shipped" if _is_as_shipped(path) else "user"):
+            config = _run(path, argument)
     except InputError:
         raise
     except Exception as error:
@@ -49,8 +52,32 @@ def shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
+def checksum(path: Path) -> str:
+    return f"{zlib.crc32(path.read_bytes()):08x}"
+
+
+def _is_as_shipped(path: Path) -> bool:
+    """Once a user has copied or edited a shipped config, its values are that user's."""
+    is_ours = path.resolve() in shipped_configs().values()
+    return is_ours and checksum(path) in SHIPPED_CHECKSUMS.read_text().split()
+
+
+def _run(path: Path, argument: str) -> object:
+    get_config = runpy.run_path(str(path)).get("get_config")
+    if not callable(get_config):
+        raise InputError(f"{path} defines no get_config(). Add one that returns the config.")
+    if argument and not inspect.signature(get_config).parameters:
+        raise InputError(f"{path} takes no argument. Remove ':{argument}'.")
+    return get_config(argument) if argument else get_config()
+
+
 def _find(name: str) -> Path:
     path, shipped = Path(name).expanduser(), shipped_configs()
+    if name not in shipped and (is_molecule_file(path) or name in builtins()):
+        raise InputError(
+            f"--config takes a Python file of settings, and {name} is a molecule. Give it as "
+            f"system.molecule: --config=lih_ferminet --config.system.molecule={shlex.quote(name)}"
+        )
     if path.is_file():
         return path
     if path.parent in (Path(), Path("experiments")) and path.stem in shipped:

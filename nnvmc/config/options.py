@@ -87,7 +87,23 @@ def instantiate(cls: type[T], values: Mapping[str, Any], prefix: str) -> T:
 
 
 def unknown_key(key: str, known: Sequence[str]) -> InputError:
-    hint = suggestion(key, known) if known else "That component has no options."
+    """Points to the key that was meant, or else to the few names that may stand in its place."""
+    section, _, name = key.rpartition(".")
+    siblings = [k for k in known if section and k.startswith(f"{section}.")]
+    namesakes = [k for k in known if k.rpartition(".")[2] == name]
+    if name.lower() in ("mult", "multiplicity", "multiplicities"):
+        plural = "scan.spins" if section == "scan" else "system.spin"
+        hint = f"Set {plural}, which is N_up - N_down: the multiplicity less 1, so 2 for a triplet."
+    elif f"{key}.name" in known:
+        hint = f"Did you mean '{key}.name'?"
+    elif namesakes:
+        hint = f"Did you mean {' or '.join(map(repr, namesakes))}?"
+    elif siblings:
+        hint = suggestion(name, [k.rpartition(".")[2] for k in siblings], f"{section}.")
+    elif known:
+        hint = suggestion(section or name, [k.partition(".")[0] for k in known])
+    else:
+        hint = "That component has no options."
     return InputError(f"{key} is not a config key. {hint}")
 
 

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from nnvmc.config import components
 from nnvmc.config.options import Option, defaults, instantiate, options, unknown_key
+from nnvmc.config.statements import default_section, stated_keys
 from nnvmc.errors import InputError
 from nnvmc.observables import read_names
 from nnvmc.precision import Mode
@@ -48,7 +49,7 @@ class PretrainSettings:
 class TrainSettings:
     steps: Natural = 10_000
     clip: Positive = 5.0
-    spin_penalty: Annotated[float, Bound("at least 0", lambda x: x >= 0)] = 0.0
+    spin_penalty: Annotated[float, Bound("at least 0", lambda x: x >= 0)] | None = None
     molecules: Count = 8
     shapes: Annotated[int, Bound("between 1 and 4", lambda x: 1 <= x <= 4)] = 4
 
@@ -149,14 +150,14 @@ class Settings:
     sampler: Any
     laplacian: Any
     optimizer: Any
+    stated: frozenset[str]  # the dotted keys that are the user's, and not defaults
 
 
 def default_config() -> ConfigDict:
     """A config with every key at its default. Only `system.molecule` must be set."""
-    # `resolve` checks types, with messages that name the whole key.
-    config = ConfigDict(defaults(RunSettings), type_safe=False)
+    config = default_section(defaults(RunSettings))
     for name, cls in SECTIONS.items():
-        config[name] = ConfigDict(defaults(cls), type_safe=False)
+        config[name] = default_section(defaults(cls))
     for kind in components.BUILTIN:
         config[kind] = components.component_config(kind)
     return config
@@ -174,17 +175,17 @@ def known_options(config: Mapping[str, Any]) -> dict[str, Option]:
 
 def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
     """Check every key, type and range. A missing key takes its default."""
-    if isinstance(config, ConfigDict):
-        config = config.to_dict()
-    if not isinstance(config, Mapping):
+    if not isinstance(config, ConfigDict | Mapping):
         raise InputError(
             f"A config must be a ConfigDict, not {type(config).__name__}. Start from "
             "nnvmc.config.default_config() or nnvmc.config.load_config(FILE)."
         )
+    stated = stated_keys(config)
+    config = config.to_dict() if isinstance(config, ConfigDict) else config
     classes = SECTIONS | _component_classes(config)
     loose = {key: value for key, value in config.items() if key not in classes}
     for key in loose.keys() - options(RunSettings).keys():
-        raise unknown_key(key, [*classes, *known_options(config)])
+        raise unknown_key(key, list(known_options(config)))
 
     run = instantiate(RunSettings, loose, "")
     parts: dict[str, Any] = {}
@@ -203,7 +204,11 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
             resolved[section]["name"] = values.pop("name", components.default_name(section))
         parts[section] = instantiate(cls, values, f"{section}.")
         resolved[section] |= {name: getattr(parts[section], name) for name in options(cls)}
-    return Settings(resolved, run, **parts)
+    # An object in place of the molecule states keys of its own.
+    stated |= {
+        f"system.{key}" for key in changed_keys(_section(config, "system"), resolved["system"])
+    }
+    return Settings(resolved, run, **parts, stated=frozenset(stated))
 
 
 def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

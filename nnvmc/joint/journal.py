@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnvmc import cluster
+from nnvmc.errors import Warnings
 from nnvmc.joint.plan import Plan
 from nnvmc.journal import Journal
 from nnvmc.monitors import TrainingMonitor
@@ -21,14 +22,19 @@ _RECENT_VISITS = 32
 
 
 class JointJournal(Journal):
-    def __init__(self, plan: Plan, checkpoint: Checkpoint | None, writer: BackgroundWriter) -> None:
-        super().__init__(plan.problem, checkpoint, writer)
+    def __init__(
+        self,
+        plan: Plan,
+        checkpoint: Checkpoint | None,
+        writer: BackgroundWriter,
+        warnings: Warnings,
+    ) -> None:
+        super().__init__(plan.problem, checkpoint, writer, warnings)
         self._plan = plan
         self._members = [self._workdir.of_system(i) for i in range(len(plan.names))]
 
-    @cluster.leader_only
-    def open(self) -> None:
-        super().open()
+    def _retire_results(self) -> None:
+        super()._retire_results()
         for workdir in self._members:
             workdir.retire_result()
 
@@ -71,7 +77,8 @@ class JointMonitor(TrainingMonitor):
         for step, output in enumerate(outputs, first_step):
             members = self._plan.batches[self._plan.batch_at(step - 1)].members
             with np.errstate(invalid="ignore"):  # of a step that was skipped
-                means.append(output[:, : len(members)].mean(1))
+                mean = Metrics(*output[:, : len(members)].mean(1))
+            means.append(np.array(mean._replace(replaced=mean.replaced * len(members))))
             for index, column in zip(members, output.T, strict=False):
                 row = visits[index][step] = Metrics(*column.tolist())
                 if not row.skipped:

@@ -1,15 +1,17 @@
 """A joint run in its work directory: burn each molecule in, train on all, evaluate each."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from nnvmc import cluster, evaluation, memory, parallel, resume
+from nnvmc import cluster, memory, parallel, resume
 from nnvmc.build import Problem, new_state
 from nnvmc.burn_in import burn_in, steps_for_trained
 from nnvmc.checkpointing import advance
+from nnvmc.errors import Warnings
 from nnvmc.joint.epochs import EpochLoop, joint_state
 from nnvmc.joint.evaluation import evaluate_all
 from nnvmc.joint.journal import JointJournal, JointMonitor
@@ -25,10 +27,17 @@ _log = logging.getLogger(__name__)
 
 class JointRun:
     def __init__(
-        self, problem: Problem, checkpoint: Checkpoint | None, writer: BackgroundWriter
+        self,
+        problem: Problem,
+        checkpoint: Checkpoint | None,
+        writer: BackgroundWriter,
+        warnings: Warnings,
     ) -> None:
         self._problem, self._checkpoint, self._plan = problem, checkpoint, Plan(problem)
-        self._journal = JointJournal(self._plan, checkpoint, writer)
+        self._journal, self._warnings = (
+            JointJournal(self._plan, checkpoint, writer, warnings),
+            warnings,
+        )
 
     def train(self, params: Params | None) -> State:
         """All stages before the evaluation. A new run starts from `params`, if there are any."""
@@ -46,20 +55,22 @@ class JointRun:
             monitor = JointMonitor(self._plan, journal, n_steps)
             every = problem.settings.checkpoint.every
             state = advance(loop, loop.park(state), n_steps, every, monitor)
-        journal.export(int(state.step), state.params)
+            if monitor.has_failed:
+                members, state_of = range(len(problem.molecules)), self._member_states(state)
+                raise monitor.failure((self._plan.member(i), state_of(i)) for i in members)
+        journal.export(state.params)
         return state
 
-    def measure(self, state: State, warnings: list[str]) -> JointResult:
-        settings, params = self._problem.settings, jax.device_get(state.params)
+    def measure(self, state: State) -> JointResult:
+        n_steps, state_of = self._problem.settings.evaluate.steps, self._member_states(state)
+        return evaluate_all(
+            self._plan, self._journal.header, state_of, n_steps, None, self._warnings
+        )
+
+    def _member_states(self, state: State) -> Callable[[int], State]:
+        params = jax.device_get(state.params)
         walkers = self._plan.unstack(parallel.whole(state.walkers))
-        trained = evaluation.Trained(int(state.step), settings.sampler.walkers)
-        workdir, n_steps = self._problem.workdir, settings.evaluate.steps
-        evaluation.warn_of_skipped_updates(workdir, trained.steps)
-
-        def state_of(index: int) -> State:
-            return self._member_state(index, params, walkers[index])
-
-        return evaluate_all(self._plan, workdir, state_of, n_steps, trained, warnings)
+        return lambda index: self._member_state(index, params, walkers[index])
 
     def _started(self, params: Params | None) -> State:
         problem, sampler = self._problem, self._problem.settings.sampler

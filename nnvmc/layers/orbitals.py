@@ -25,7 +25,7 @@ class Envelope(nn.Module):
 
 
 def hole_shapes(system: System, distances: Value) -> Value:
-    """-A_I exp(-b_I r_iI^2) of `systems.core_holes`, from softened distances (electrons, nuclei)."""
+    """-A_I exp(-b_I r_iI^2) of `systems.core_holes`, at softened distances (electrons, nuclei)."""
     depths, exponents = system.cores.holes.T
     return ops.exp((ops.square(distances) - system.softening**2) * -exponents) * -depths
 

@@ -1,6 +1,6 @@
 """The host's part: the observables' running sums, and the figures and files that they give."""
 
-import logging
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,6 @@ from nnvmc.storage.cube import write_cube
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.molecule import Molecule
 
-_log = logging.getLogger(__name__)
-
 _LEAST_ENCLOSED = 0.995
 
 
@@ -26,6 +24,10 @@ class Observations:
         self._sums: dict[str, Any] = {
             name: Density(molecule) if name == "density" else Means() for name in ("virial", *names)
         }
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._sums)
 
     def add(self, local: dict[str, np.ndarray]) -> None:
         """One output of `Observer.step`, with any padding taken out of its positions."""
@@ -51,32 +53,33 @@ class Observations:
             for ending, x in zip(("", "_error"), pair, strict=True)
         }
 
-    def check(self, samples: int) -> None:
-        """Warn of whatever makes a figure doubtful."""
+    def check(self, samples: int) -> Iterator[str]:
+        """Whatever makes a figure doubtful."""
         for name in ("spin", "forces"):
             if name in self._sums:
-                diagnostics.check_dropped(
+                yield from diagnostics.check_dropped(
                     self._sums[name].dropped, samples, f"values of the {name}"
                 )
         if "spin" in self._sums:
-            diagnostics.check_spin(self._molecule.spin, *self._sums["spin"].estimate())
+            yield from diagnostics.check_spin(self._molecule.spin, *self._sums["spin"].estimate())
         n_electrons = self._molecule.n_up + self._molecule.n_down
         density = self._sums.get("density")
         if density and density.electrons < _LEAST_ENCLOSED * n_electrons:
-            _log.warning(
-                "The cube files hold only %.3f of the %d electrons. Their box is fitted to the "
-                "first walkers, so evaluate with more of those.",
-                *(density.electrons, n_electrons),
+            yield (
+                f"The cube files hold only {density.electrons:.3f} of the {n_electrons} electrons. "
+                "Their box is fitted to the first walkers, so evaluate with more of those."
             )
 
-    def write(self, workdir: Workdir, name: str) -> None:
+    def write(self, workdir: Workdir, name: str, observables: Collection[str]) -> None:
+        """The files of some of its observables."""
         molecule = self._molecule
-        if density := self._sums.get("density"):
+        if "density" in observables:
+            density = self._sums["density"]
             for kind, down in {"density": 1, "spin_density": -1}.items():
                 for stem, x in zip((kind, f"{kind}_error"), density.estimate(down), strict=True):
                     title = f"{name}: {stem.replace('_', ' ')} per bohr^3, as means over the voxels"
                     write_cube(workdir.cubes[stem], title, molecule, density.grid, x)
-        if "pairs" in self._sums:
+        if "pairs" in observables:
             title = f"{name}: radial pair distribution"
             pairs.write_pairs(workdir, title, molecule, *self._sums["pairs"].estimate())
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nnvmc import isolation
-from nnvmc.errors import InputError
+from nnvmc.errors import InputError, warn
 from nnvmc.profiling.worker import run_one_step
 
 _log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def add_counters(
     """Add `COUNTERS` to `kernels`, from `run_one_step(**step)`. A failure is only a warning."""
     kernels = [kernel for kernel in kernels if kernel["longest"]["grid"]]
     if not kernels:
-        _log.warning("Nsight Compute was not run, because the step has no CUDA kernels.")
+        warn("Nsight Compute was not run, because the step has no CUDA kernels.")
         return
     names = "|".join(sorted({_identifier(x["longest"]["device_kernel"]) for x in kernels}))
     metrics = ",".join([_DURATION, *COUNTERS.values()])
@@ -62,7 +62,7 @@ def add_counters(
     match_counters(kernels, text)
     if missing := sum("sm_percent" not in kernel for kernel in kernels):
         causes = re.findall(r"==ERROR== (.*)", text)[:1] or problems
-        _log.warning("Nsight Compute gave no counters for %d kernels. %s", missing, *causes or [""])
+        warn(" ".join([f"Nsight Compute gave no counters for {missing} kernels.", *causes]))
 
 
 def match_counters(kernels: list[dict], report: str) -> None:

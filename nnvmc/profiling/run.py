@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from nnvmc import isolation
 from nnvmc.build import Problem
-from nnvmc.errors import InputError, RunError
+from nnvmc.errors import InputError, RunError, warn
 from nnvmc.profiling import hlo, nsight, tables, trace, worker
 from nnvmc.profiling.flows import flows
 from nnvmc.profiling.kernels import kernel_table
@@ -18,6 +18,7 @@ from nnvmc.profiling.pallas import Estimate, declared_flops
 from nnvmc.profiling.projection import what_if
 from nnvmc.profiling.summary import summarise
 from nnvmc.report.messages import reporting
+from nnvmc.storage import claims
 from nnvmc.storage.files import atomic_write, write_json
 
 _log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def profile(cfg: ConfigDict, steps: int = 20, ncu: bool = False) -> dict[str, An
         problem = Problem.from_config(cfg)
         isolation.check_importable(problem.settings.config)
         ncu_program, workdir = nsight.find_ncu() if ncu else None, problem.workdir
-        with workdir.locked(), tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
+        with workdir.claim(claims.PROFILE), tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
             _log.info("Compiling, timing and tracing the training step.")
             try:
                 report = measure_profile(problem.settings.config, steps, ncu_program, Path(folder))
@@ -45,11 +46,11 @@ def profile(cfg: ConfigDict, steps: int = 20, ncu: bool = False) -> dict[str, An
                     raise InputError(str(error)) from None
                 raise
             for doubt in doubts(report):
-                _log.warning("%s", doubt)
-            report |= {"what_if": what_if(report), "warnings": list(warnings)}
-            write_json(workdir.profile, report)
+                warn(doubt)
+            report |= {"what_if": what_if(report), "warnings": warnings.sentences}
             with atomic_write(workdir.profile_trace) as file:
                 file.write(Path(folder, "trace").read_bytes())
+            write_json(workdir.profile, report)
             with atomic_write(workdir.profile_page) as file:
                 file.write(render_page(report).encode())
         print(tables.as_text(report), flush=True)

@@ -6,6 +6,7 @@ import importlib.metadata
 import json
 import math
 import platform
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,11 +20,14 @@ from nnvmc.storage.files import write_json
 class _Stored:
     """A dataclass that `result.json` holds."""
 
-    def write(self: Any, path: Path) -> None:
+    def as_dict(self: Any) -> dict[str, Any]:
         def without_unset(fields: list[tuple[str, Any]]) -> dict[str, Any]:
             return {name: x for name, x in fields if x is not None or name not in _OPTIONAL}
 
-        write_json(path, dataclasses.asdict(self, dict_factory=without_unset))
+        return dataclasses.asdict(self, dict_factory=without_unset)
+
+    def write(self, path: Path) -> None:
+        write_json(path, self.as_dict())
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -75,11 +79,16 @@ class Result(_Stored):
     forces: list[list[float]] | None = None  # (nuclei, 3), Ha/bohr
     forces_error: list[list[float]] | None = None
     symbols: list[str] | None = None  # of the forces' nuclei
+    changes: list[dict[str, Any]] | None = None  # of settings, in the course of the run
+    replaced_walkers: int | None = None  # in the training
+    run_warnings: list[str] | None = None  # those of `warnings` that no evaluation can lift
+    evaluations: list[dict[str, Any]] | None = None  # see `report.evaluations`
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         figures = ["energy", "error", "variance"]
         figures += [k for k in stored if k.endswith("_error") and stored[k[:-6]] is not None]
+        figures += [k[:-6] for k in figures[3:]]
         return super().from_dict(stored | {k: np.array(stored[k], float).tolist() for k in figures})
 
     def observables_as_text(self) -> list[str]:
@@ -96,7 +105,7 @@ class Result(_Stored):
             lines += [f"dipole {figure('dipole', 'e bohr')}"]
         forces = zip(self.symbols or (), self.forces or (), self.forces_error or (), strict=True)
         for i, (symbol, force, error) in enumerate(forces, 1):
-            lines += [f"force on {symbol}{i} {_with_errors(force, error, 'Ha/bohr')}"]
+            lines += [f"force on atom {i} ({symbol}) {_with_errors(force, error, 'Ha/bohr')}"]
         return lines
 
     def __str__(self) -> str:
@@ -129,12 +138,24 @@ class JointResult(_Stored):
     warnings: list[str]  # the whole run's, and then each molecule's after its number and name
     device: str
     versions: dict[str, str]
+    run_warnings: list[str] | None = None
 
     @classmethod
-    def of(cls, systems: list[Result], warnings: list[str]) -> Self:
+    def of(cls, systems: list[Result], lasting: Sequence[str], passing: Sequence[str]) -> Self:
         own = [f"{i} {x.name}: {text}" for i, x in enumerate(systems) for text in x.warnings]
-        last = systems[-1]
-        return cls(systems, last.steps, warnings + own, last.device, last.versions)
+        last, lasting = systems[-1], list(dict.fromkeys(lasting))
+        warnings = list(dict.fromkeys([*lasting, *passing, *own]))
+        return cls(systems, last.steps, warnings, last.device, last.versions, lasting)
+
+    @property
+    def shared_warnings(self) -> list[str]:
+        """Those of the whole run."""
+        prefixes = tuple(f"{i} {x.name}: " for i, x in enumerate(self.systems))
+        return [text for text in self.warnings if not text.startswith(prefixes)]
+
+    @property
+    def lasting_warnings(self) -> list[str]:
+        return self.shared_warnings if self.run_warnings is None else self.run_warnings
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:

@@ -1,6 +1,7 @@
 """From the `scan` section of a config to its molecules."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from nnvmc.errors import InputError
 from nnvmc.systems.bond_lengths import bonds
 from nnvmc.systems.formats.reading import check_molecule_count
 from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
+from nnvmc.systems.names import usual_formula
 from nnvmc.types import Count, Positive
 
 
@@ -18,10 +20,11 @@ class Point(NamedTuple):
     source: str
     molecule: Molecule
     length: float | None  # of the bond that is stretched, in `system.unit`
+    is_spin_stated: bool
 
 
 def scan_points(settings: Settings) -> list[Point]:
-    """For each charge and spin, each source at each length."""
+    """For each charge and spin, each source at each length. An unstated spin is provisional."""
     scan, system = settings.scan, settings.system
     lengths, bond = _values(scan.lengths, Positive, "lengths"), _values(scan.bond, Count, "bond")
     if bond and not lengths:
@@ -29,13 +32,11 @@ def scan_points(settings: Settings) -> list[Point]:
     in_bohr = 1 / ANGSTROM_PER_BOHR if system.length_unit == "angstrom" else 1
     points: list[Point] = []
     for charge, spin in _states(settings):
-        for source, molecule, *_ in dataclasses.replace(
-            system, charge=charge, spin=spin
-        ).read_all():
+        for reading in dataclasses.replace(system, charge=charge, spin=spin).read_all():
             check_molecule_count("The scan", len(points) + max(len(lengths), 1))
-            stretched = [Point(source, _stretched(molecule, bond, x * in_bohr), x) for x in lengths]
-            points += stretched or [Point(source, molecule, None)]
-    _check(points, scan.reference)
+            stretched = [(_stretched(reading.molecule, bond, x * in_bohr), x) for x in lengths]
+            for molecule, length in stretched or [(reading.molecule, None)]:
+                points.append(Point(reading.label, molecule, length, reading.is_spin_stated))
     return points
 
 
@@ -63,8 +64,8 @@ def _stretched(molecule: Molecule, bond: list[int], length: float) -> Molecule:
     bond = bond or [1, 2] * (n_atoms == 2)
     if len(bond) != 2 or bond[0] == bond[1] or max(bond) > n_atoms:
         raise InputError(
-            f"scan.lengths needs a bond, and {molecule.formula} has atoms 1 to {n_atoms}. Set "
-            "scan.bond to two different ones, as in [1, 2]."
+            f"scan.lengths needs a bond, and {usual_formula(molecule)} has atoms 1 to {n_atoms}. "
+            "Set scan.bond to two different ones, as in [1, 2]."
         )
     fixed, moved = bond[0] - 1, bond[1] - 1
     bonded = bonds(molecule)
@@ -74,9 +75,9 @@ def _stretched(molecule: Molecule, bond: list[int], length: float) -> Molecule:
         moves = grown
     if moves[fixed]:
         raise InputError(
-            f"Other bonds join atoms {bond[0]} and {bond[1]} of {molecule.formula} too, as in a "
-            "ring, so it is unclear what should move. Give system.molecule a file with a frame "
-            "for each point."
+            f"Other bonds join atoms {bond[0]} and {bond[1]} of {usual_formula(molecule)} too, "
+            "as in a ring, so it is unclear what should move. Give system.molecule a file with a "
+            "frame for each point."
         )
     coords = np.array(molecule.coords)
     axis = coords[moved] - coords[fixed]
@@ -88,7 +89,7 @@ def _stretched(molecule: Molecule, bond: list[int], length: float) -> Molecule:
         raise InputError(f"scan.lengths, at {length:.6g} bohr: {error}") from None
 
 
-def _check(points: list[Point], reference: int | None) -> None:
+def check_points(points: Sequence[Molecule], reference: int | None) -> None:
     if len(points) < 2:
         raise InputError(
             "A scan needs at least two points. Set scan.lengths, scan.charges or scan.spins, or "
@@ -96,9 +97,9 @@ def _check(points: list[Point], reference: int | None) -> None:
         )
     first: dict[Molecule, int] = {}
     for i, point in enumerate(points):
-        if first.setdefault(point.molecule, i) != i:
+        if first.setdefault(point, i) != i:
             raise InputError(
-                f"Points {first[point.molecule]} and {i} of the scan have the same geometry, "
+                f"Points {first[point]} and {i} of the scan have the same geometry, "
                 "charge and spin. Remove one."
             )
     if reference is not None and reference >= len(points):

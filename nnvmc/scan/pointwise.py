@@ -2,57 +2,73 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 
 from nnvmc import cluster
-from nnvmc.build import Problem
-from nnvmc.config.schema import Settings, resolve
-from nnvmc.errors import InputError
+from nnvmc.build import Problem, readings_to_train
+from nnvmc.config.effects import Effect, overlaid, replaced
+from nnvmc.config.schema import resolve
+from nnvmc.errors import Warnings
 from nnvmc.joint.plan import member_seed
+from nnvmc.opening import open_problem
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import JointResult
+from nnvmc.scan.follow import gathered
+from nnvmc.storage import claims
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
-from nnvmc.storage.files import write_json
 from nnvmc.storage.workdir import Workdir
 from nnvmc.stored_baseline import with_baseline
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
-from nnvmc.systems.padding import Shape
 from nnvmc.training import start_run
-from nnvmc.warm_start import initial_params
+from nnvmc.warm_start import initial_params, mismatch
 
 
-def run_points(whole: Problem, warnings: list[str]) -> JointResult:
-    problems = check_points(whole, _checked)
-    with whole.workdir.locked():
-        cluster.from_leader(lambda: _claim(whole.workdir))
+def run_points(whole: Problem, warnings: Warnings) -> JointResult:
+    problems: list[Problem] = []
+    workdir, own = whole.workdir, []
+    for problem, its_warnings in open_points(whole):
+        with reporting(_subject(len(problems), problem.molecule), its_warnings):
+            problems.append(_checked(problem))
+        own.append(its_warnings)
+    with workdir.claim(claims.SCAN):
+        cluster.from_leader(lambda: _begin(whole))
         results = []
         for i, problem in enumerate(problems):
-            # A point that has begun keeps its own start, wherever the directory has moved since.
-            if cluster.from_leader(functools.partial(_has_begun, problem.workdir)):
-                problem = _starting_from(None, problem)
-            elif source := _last_fitting(problem, problems[:i]):
-                problem = _starting_from(source, problem)
-            with reporting(f"{i} {display_name(problem.molecule)}") as own:
-                results.append(start_run(problem, own))
-        result = JointResult.of(results, warnings)
-        cluster.from_leader(lambda: _write(whole.workdir, whole.settings, result))
-    return result
+            is_new = not cluster.from_leader(functools.partial(_has_begun, problem.workdir))
+            if is_new and (source := _last_fitting(problem, problems[:i])):
+                settings = replaced(
+                    problem.settings, problem.settings.config | {"init_from": source}
+                )
+                problem = dataclasses.replace(problem, settings=settings)
+            with reporting(_subject(i, problem.molecule), own[i]):
+                results.append(start_run(problem, own[i]))
+        result = JointResult.of(results, warnings.lasting, warnings.passing)
+        finish = functools.partial(_finish, whole, problems[-1], result)
+        return JointResult.from_dict(cluster.json_from_leader(finish))
 
 
-def check_points(whole: Problem, check: Callable[[Problem], Any]) -> list[Any]:
-    """`check` of each point, which has a directory of its own but shares what it compiles."""
-    checked = []
+def open_points(whole: Problem, dry: bool = False) -> Iterator[tuple[Problem, Warnings]]:
+    """Each has a directory and warnings of its own, but shares what it compiles."""
+    # A point that has begun keeps its own start, wherever the directory has moved since.
+    stated = {key for key in whole.settings.stated if key != "init_from"} | {"seed", "core_holes"}
+    stated |= {f"system.{key}" for key in whole.settings.config["system"]}
     for i, molecule in enumerate(whole.molecules):
         own: dict[str, Any] = {"system": _inline(molecule), "scan": {}}
-        own["workdir"] = str(whole.workdir.points / str(i))
+        own["workdir"] = str(whole.workdir.of_point(i).root)
         own["seed"] = member_seed(whole.settings.run.seed, i)
         settings = resolve(whole.settings.config | own)
-        checked.append(check(Problem(settings, molecule, programs=whole.programs)))
-    return checked
+        settings = dataclasses.replace(settings, stated=frozenset(stated))
+        with reporting(_subject(i, molecule)) as warnings:
+            problem = open_problem(settings, claims.TRAINING, readings_to_train, dry)
+        yield dataclasses.replace(problem, programs=whole.programs), warnings
+
+
+def _subject(index: int, molecule: Molecule) -> str:
+    return f"{index} {display_name(molecule)}"
 
 
 def _checked(problem: Problem) -> Problem:
@@ -67,19 +83,16 @@ def _has_begun(workdir: Workdir) -> bool:
     return bool(CheckpointFolder(workdir).paths())
 
 
-def _starting_from(source: str | None, problem: Problem) -> Problem:
-    settings = resolve(problem.settings.config | {"init_from": source})
-    return dataclasses.replace(problem, settings=settings)
-
-
 def _last_fitting(problem: Problem, done: Sequence[Problem]) -> str | None:
     """The directory of the last point so far whose parameters fit."""
 
     def shapes(problem: Problem) -> Any:
-        return Shape.of(problem.molecule), jax.tree.map(lambda x: x.shape, problem.param_shapes)
+        return jax.tree.map(lambda x: x.shape, problem.param_shapes)
 
-    fitting = (earlier for earlier in reversed(done) if shapes(earlier) == shapes(problem))
-    return next((str(earlier.workdir.root) for earlier in fitting), None)
+    for earlier in reversed(done):
+        if shapes(earlier) == shapes(problem) and not mismatch(earlier.molecule, problem):
+            return str(earlier.workdir.root)
+    return None
 
 
 def _inline(molecule: Molecule) -> dict[str, Any]:
@@ -91,15 +104,16 @@ def _inline(molecule: Molecule) -> dict[str, Any]:
     return keys
 
 
-def _claim(workdir: Workdir) -> None:
-    others = workdir.checkpoints, workdir.solver_checkpoint, workdir.export, workdir.result
-    if not workdir.points.exists() and any(path.exists() for path in others):
-        raise InputError(
-            f"{workdir.root} holds another run, which this scan would overwrite. Choose a new "
-            "directory with --config.workdir."
-        )
+def _begin(whole: Problem) -> None:
+    whole.workdir.of_point(0).create()
+    whole.workdir.write_config(whole.settings.config)
 
 
-def _write(workdir: Workdir, settings: Settings, result: JointResult) -> None:
-    write_json(workdir.config, settings.config)
-    result.write(workdir.result)
+def _finish(whole: Problem, last: Problem, result: JointResult) -> dict[str, Any]:
+    """The scan's record has the settings that its last point used, but for its own penalty."""
+    config, used = whole.settings.config, last.workdir.read_config() or {}
+    record = overlaid(config, used, Effect.PRETRAINING, Effect.TRAINING, Effect.SAMPLING)
+    if whole.settings.train.spin_penalty is None:
+        record["train"] = record["train"] | {"spin_penalty": None}
+    whole.workdir.write_config(record)
+    return gathered(whole.workdir, result).as_dict()

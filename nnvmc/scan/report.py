@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from nnvmc.report.result import Result, format_energy
+from nnvmc.report.result import JointResult, format_energy
 from nnvmc.report.table import Table
-from nnvmc.scan.points import Point
 from nnvmc.storage.files import atomic_write
 
 Row = dict[str, Any]
@@ -17,14 +16,22 @@ _LONGEST_LABEL = 32
 _MOST_LABELS = 40
 
 
-def rows_of(
-    points: Sequence[Point], results: Sequence[Result], reference: int | None, unit: str
-) -> list[Row]:
+class Label(NamedTuple):
+    """What a point's result does not say of it."""
+
+    source: str
+    charge: int
+    length: float | None
+    unit: str
+
+
+def rows_of(labels: Sequence[Label], whole: JointResult, reference: int | None) -> list[Row]:
     """Relative to point `reference`, or to the lowest. The points' errors are independent."""
+    results = whole.systems
     if reference is None:
         reference = min(range(len(results)), key=lambda i: results[i].energy)
     zero, rows = results[reference], []
-    for i, (point, result) in enumerate(zip(points, results, strict=True)):
+    for i, (point, result) in enumerate(zip(labels, results, strict=True)):
         relative = result.energy - zero.energy
         error = 0.0 if i == reference else math.hypot(result.error, zero.error)
         rows.append(
@@ -32,10 +39,10 @@ def rows_of(
                 "point": i,
                 "source": point.source,
                 "formula": result.formula,
-                "charge": point.molecule.charge,
-                "spin": point.molecule.spin,
+                "charge": point.charge,
+                "spin": result.n_up - result.n_down,
                 "length": point.length,
-                "unit": point.length and unit,
+                "unit": point.length and point.unit,
                 "energy": result.energy,
                 "error": result.error,
                 "variance": result.variance,
@@ -43,7 +50,10 @@ def rows_of(
                 "relative_error": error,
                 "relative_kcal_mol": KCAL_MOL_PER_HARTREE * relative,
                 "relative_error_kcal_mol": KCAL_MOL_PER_HARTREE * error,
-                "warnings": " ".join(result.warnings),
+                "warnings": " ".join(dict.fromkeys(whole.shared_warnings + result.warnings)),
+                "name": result.name,
+                "spin_squared": result.spin_squared,
+                "spin_squared_error": result.spin_squared_error,
             }
         )
     return rows
@@ -58,10 +68,11 @@ def as_text(rows: Sequence[Row]) -> str:
     for row in rows:
         label = ", ".join(filter(None, [_series(row, rows), _length(row)]))
         figures = relative(row, "", "Ha"), relative(row, "_kcal_mol", "kcal/mol")
-        lines.append(
-            [str(row["point"]), label, format_energy(row["energy"], row["error"]), *figures]
-        )
-    table = Table(["point", "", "energy", "relative", "relative"], lines, 2).as_text()
+        energy = format_energy(row["energy"], row["error"])
+        spin = "" if row["spin_squared"] is None else f"{row['spin_squared']:.3f}"
+        lines.append([str(row["point"]), label, energy, *figures, spin])
+    spin = "<S²>" * any(line[-1] for line in lines)
+    table = Table(["point", "", "energy", "relative", "relative", spin], lines, 2).as_text()
     flagged = ", ".join(str(row["point"]) for row in rows if row["warnings"])
     return table + (
         f"\nThese points have warnings, which scan.csv lists: {flagged}." * bool(flagged)
@@ -102,7 +113,7 @@ def save_plot(path: Path, rows: Sequence[Row]) -> None:
     total = axes.secondary_yaxis("right", conversions)
     total.set_ylabel("total energy (Ha)")
     total.ticklabel_format(useOffset=False)
-    axes.set_title(", ".join(list(dict.fromkeys(row["formula"] for row in rows))[:8]))
+    axes.set_title(", ".join(list(dict.fromkeys(row["name"] for row in rows))[:8]))
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=120)
 

@@ -1,61 +1,56 @@
 """The `scan` command."""
 
-import logging
 from typing import Any
 
-from nnvmc import cluster
 from nnvmc.build import Problem, is_transferable
-from nnvmc.config.schema import resolve
-from nnvmc.errors import InputError
+from nnvmc.config.schema import Settings, resolve
+from nnvmc.errors import InputError, warn
+from nnvmc.opening import open_problem
 from nnvmc.rehearsal import rehearse
 from nnvmc.report.messages import reporting
-from nnvmc.report.spreadsheet import write_csv
-from nnvmc.scan import report
-from nnvmc.scan.points import Point, scan_points
-from nnvmc.scan.pointwise import check_points, run_points
+from nnvmc.scan.follow import write_scan
+from nnvmc.scan.points import check_points, scan_points
+from nnvmc.scan.pointwise import open_points, run_points
+from nnvmc.scan.report import Label
+from nnvmc.storage import claims
 from nnvmc.training import start_run
-
-_log = logging.getLogger(__name__)
 
 
 def scan(cfg: Any) -> list[dict[str, Any]]:
     """Train and measure every point, resuming whatever is there; the rows of `scan.csv`."""
     with reporting() as warnings:
-        problem, points = _prepared(cfg)
+        problem, labels = _prepared(cfg, dry=False)
         settings, workdir = problem.settings, problem.workdir
         with problem.activated():
             run: Any = start_run if is_transferable(settings.ansatz) else run_points
             result = run(problem, warnings)
-        unit = settings.system.length_unit
-        rows = report.rows_of(points, result.systems, settings.scan.reference, unit)
-
-        def write() -> None:
-            write_csv(workdir.scan, rows)
-            report.save_plot(workdir.scan_plot, rows)
-
-        with workdir.locked():
-            cluster.from_leader(write)
-        _log.info("\n%s", report.as_text(rows))
-    return rows
+        with workdir.claim(_kind(settings)):
+            return write_scan(workdir, labels, result, settings.scan.reference)
 
 
 def dry_run(cfg: Any) -> dict[str, Any]:
     """Check `cfg` and describe its points, without writing anything."""
     with reporting():
-        problem, _ = _prepared(cfg)
+        problem, _ = _prepared(cfg, dry=True)
         if is_transferable(problem.settings.ansatz):
             return rehearse(problem)
-        return {"systems": check_points(problem, rehearse)}
+        return {"systems": [rehearse(point) for point, _ in open_points(problem, dry=True)]}
 
 
-def _prepared(cfg: Any) -> tuple[Problem, list[Point]]:
+def _kind(settings: Settings) -> claims.Kind:
+    return claims.JOINT_SCAN if is_transferable(settings.ansatz) else claims.SCAN
+
+
+def _prepared(cfg: Any, dry: bool) -> tuple[Problem, list[Label]]:
     settings = resolve(cfg)
-    points = scan_points(settings)
+    problem = open_problem(settings, _kind(settings), scan_points, dry)
+    settings, molecules = problem.settings, problem.molecules
+    check_points(molecules, settings.scan.reference)
     if settings.run.baseline_from is not None:
         raise InputError("baseline_from is a start for one molecule, not for a scan. Unset it.")
     if not settings.evaluate.steps:
         raise InputError("A scan compares measured energies. Set evaluate.steps above 0.")
-    first, *others = (point.molecule for point in points)
-    if any(other.formula != first.formula for other in others):
-        _log.warning("The points differ in their atoms, so their relative energies mean little.")
-    return Problem(settings, first, others=tuple(others)), points
+    if len({molecule.formula for molecule in molecules}) > 1:
+        warn("The points differ in their atoms, so their relative energies mean little.")
+    unit, points = settings.system.length_unit, scan_points(settings)
+    return problem, [Label(x.source, x.molecule.charge, x.length, unit) for x in points]

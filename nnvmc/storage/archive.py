@@ -12,7 +12,7 @@ from nnvmc.errors import InputError
 from nnvmc.storage.files import atomic_write
 
 FORMAT = "nnvmc"
-VERSION = 1
+VERSION = 2
 
 
 class DamagedArchiveError(InputError):

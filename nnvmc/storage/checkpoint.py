@@ -1,8 +1,9 @@
 """Checkpoints, and the parameters-only export that shares their format."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,6 +11,7 @@ from numpy.typing import DTypeLike
 from nnvmc.chemistry.baseline import Baseline
 from nnvmc.errors import InputError
 from nnvmc.storage.archive import Archive, DamagedArchiveError, read_archive, write_archive
+from nnvmc.storage.upgrade import upgraded_config
 from nnvmc.systems.molecule import Molecule
 from nnvmc.types import Walkers
 
@@ -27,6 +29,17 @@ class Header:
     molecule: Molecule
     versions: dict[str, str]
     others: tuple[Molecule, ...] = ()  # that a joint run has after the first
+    warnings: Sequence[str] = ()  # the lasting ones so far
+    changes: Sequence[dict[str, Any]] = ()  # of settings on the way: stage, step, key, was and now
+    replaced_walkers: int = 0
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        fields = {f.name: stored[f.name] for f in dataclasses.fields(cls) if f.name in stored}
+        fields["others"] = tuple(Molecule.create(**other) for other in stored.get("others", ()))
+        fields["molecule"] = Molecule.create(**stored["molecule"])
+        fields["config"] = upgraded_config(stored["config"], fields["molecule"])
+        return cls(**fields)
 
     @property
     def molecules(self) -> tuple[Molecule, ...]:
@@ -78,11 +91,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def as_checkpoint(archive: Archive) -> Checkpoint:
     try:
-        stored = {"others": ()} | archive.manifest
-        fields: dict[str, Any] = {f.name: stored[f.name] for f in dataclasses.fields(Header)}
-        fields["others"] = tuple(Molecule.create(**other) for other in fields["others"])
-        fields["molecule"] = Molecule.create(**fields["molecule"])
-        header = Header(**fields)
+        header = Header.from_dict(archive.manifest)
     except (KeyError, TypeError, ValueError):
         raise DamagedArchiveError(f"{archive.path} does not hold a wave function.") from None
     return Checkpoint(header, archive)

@@ -2,18 +2,16 @@
 
 import contextlib
 import itertools
-import logging
 import re
 from pathlib import Path
 
 from nnvmc.chemistry.baseline import Baseline
+from nnvmc.errors import warn
 from nnvmc.storage.archive import DamagedArchiveError
 from nnvmc.storage.checkpoint import Checkpoint, Header, read_checkpoint, write_checkpoint
 from nnvmc.storage.files import atomic_write, explain_write_failure
 from nnvmc.storage.workdir import Workdir
 from nnvmc.types import State
-
-_log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"(pretrain|train)_([0-9]+)\.npz")
 
@@ -36,7 +34,7 @@ class CheckpointFolder:
             try:
                 return self._read(path)
             except DamagedArchiveError as error:
-                _log.warning("%s Falling back to the checkpoint before it, if any.", error)
+                warn(f"{error} Falling back to the checkpoint before it, if any.")
         return None
 
     def owns(self, header: Header) -> bool:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from nnvmc.chemistry.baseline import Baseline
-from nnvmc.errors import InputError
+from nnvmc.errors import InputError, warn
 from nnvmc.storage.archive import read_archive, write_archive
 from nnvmc.storage.workdir import Workdir
-from nnvmc.systems.molecule import Molecule, molecule_conflicts
+from nnvmc.systems.conflicts import molecule_conflicts
+from nnvmc.systems.molecule import Molecule
 
 _log = logging.getLogger(__name__)
 
@@ -46,8 +47,7 @@ def report_weight(source: str, weights: Any) -> None:
     share = weights @ weights
     _log.info("Determinants from %s: %d, of weight %.4f.", source, len(weights), share)
     if share < _LEAST_WEIGHT:
-        _log.warning(
-            "The determinants from baseline_from hold only %.2g%% of their state, and may be a "
-            "worse start than Hartree-Fock. Use more of them, or other contract.orbitals.",
-            100 * share,
+        warn(
+            f"The determinants from baseline_from hold only {100 * share:.2g}% of their state, and "
+            "may be a worse start than Hartree-Fock. Use more of them, or other contract.orbitals."
         )

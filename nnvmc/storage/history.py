@@ -1,22 +1,20 @@
 """`train.csv`: one row for each training step."""
 
-import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from nnvmc.errors import warn
 from nnvmc.step import Metrics
 from nnvmc.storage.files import atomic_write, explain_write_failure
 from nnvmc.storage.workdir import Workdir
 
-_log = logging.getLogger(__name__)
-
-COLUMNS = ("step", *Metrics._fields)
+COLUMNS = "step", "energy", "variance", "acceptance", "step_size", "skipped"
 
 _NUMBER = r"-?(?:[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|inf|nan)"
-_ROW = re.compile(rf"^([0-9]{{1,18}})(?:,{_NUMBER}){{{len(Metrics._fields)}}}\n", re.MULTILINE)
+_ROW = re.compile(rf"^([0-9]{{1,18}})(?:,{_NUMBER}){{{len(COLUMNS) - 1}}}\n", re.MULTILINE)
 
 
 def start_history(workdir: Workdir, n_steps: int, has_gaps: bool = False) -> None:
@@ -31,17 +29,18 @@ def start_history(workdir: Workdir, n_steps: int, has_gaps: bool = False) -> Non
     if has_gaps:
         missing = max(0, len(_text(path).splitlines()) - 2 - len(stored))  # the last may be cut
     if missing:
-        _log.warning("%s lacks %d of the %d steps so far.", path, missing, n_steps)
+        warn(f"{path} lacks {missing} of the {n_steps} steps so far.")
         if path.exists():  # it may hold them in a form that we cannot read
             workdir.set_aside(path)
     with atomic_write(path) as file:
         file.write("".join([",".join(COLUMNS), "\n", *rows.values()]).encode())
 
 
-def append_history(path: Path, rows: Mapping[int, Sequence[float]]) -> None:
+def append_history(path: Path, rows: Mapping[int, Metrics]) -> None:
     """`rows` goes by step."""
     # Nine significant digits give back a float32 exactly.
-    lines = (f"{step},{','.join(f'{x:.9g}' for x in row)}\n" for step, row in rows.items())
+    cells = {step: [f"{getattr(row, x):.9g}" for x in COLUMNS[1:]] for step, row in rows.items()}
+    lines = (f"{step},{','.join(row)}\n" for step, row in cells.items())
     with explain_write_failure(path), path.open("a") as file:
         file.writelines(lines)
 

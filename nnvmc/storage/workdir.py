@@ -2,15 +2,19 @@
 
 import contextlib
 import fcntl
+import functools
 import itertools
+import json
 import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from nnvmc import cluster
 from nnvmc.errors import InputError
-from nnvmc.storage.files import explain_write_failure
+from nnvmc.storage.claims import Kind, objection
+from nnvmc.storage.files import explain_write_failure, write_json
 
 _log = logging.getLogger(__name__)
 
@@ -49,21 +53,33 @@ class Workdir:
         self.cells = self.root / "cells"
         self.scan = self.root / "scan.csv"
         self.scan_plot = self.root / "scan.png"
-        self.points = self.root / "points"
 
     def of_system(self, index: int) -> "Workdir":
         """Where a joint run keeps one molecule's history, evaluation and result."""
         return Workdir(self.root / "systems" / str(index))
 
+    def of_point(self, index: int) -> "Workdir":
+        """The ordinary run of a scan's point."""
+        return Workdir(self.root / "points" / str(index))
+
     def create(self) -> None:
         with explain_write_failure(self.root):
             self.root.mkdir(parents=True, exist_ok=True)
 
+    def check(self, kind: Kind) -> None:
+        """Refuse a directory in which a command of this kind would overwrite another's files."""
+        if found := objection(self.root, kind):
+            raise InputError(f"{self.root} holds {found}. Choose another with --config.workdir.")
+
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Create the directory, with the leader as its only writer, at most until that ends."""
+    def claim(self, kind: Kind, alone: bool = False) -> Iterator[None]:
+        """Check and create the directory, with the leader as its only writer within the block.
+
+        Every process must call this, unless the leader does so `alone`.
+        """
         with contextlib.ExitStack() as held:
-            cluster.from_leader(lambda: self._lock(held))
+            lock = functools.partial(self._lock, held, kind)
+            lock() if alone else cluster.from_leader(lock)
             yield
 
     def another_calculation(self, conflict: str) -> InputError:
@@ -72,8 +88,21 @@ class Workdir:
             "--config.workdir, or delete this one to start again."
         )
 
+    def read_config(self) -> dict[str, Any] | None:
+        """The content of `config.json`, if that is whole and nnvmc's."""
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+            config = json.loads(self.config.read_bytes())
+            if config["ansatz"]["name"] and config["checkpoint"]["every"]:
+                return config
+        return None
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        if self.config.exists() and not self.read_config():
+            self.set_aside(self.config)
+        write_json(self.config, config)
+
     def retire_result(self) -> None:
-        """Move a result aside that no longer describes the run, with its observables' files."""
+        """Move a result aside that is of earlier parameters, with its observables' files."""
         for path in (self.result, *self.cubes.values(), self.pairs, self.pairs_plot):
             with explain_write_failure(path), contextlib.suppress(FileNotFoundError):
                 path.replace(path.with_suffix(f".previous{path.suffix}"))
@@ -87,8 +116,9 @@ class Workdir:
             target = path.rename(next(folder / x for x in names if not (folder / x).exists()))
         _log.info("Moved %s to %s.", path.name, target)
 
-    def _lock(self, held: contextlib.ExitStack) -> None:
+    def _lock(self, held: contextlib.ExitStack, kind: Kind) -> None:
         try:
+            self.check(kind)
             self.root.mkdir(parents=True, exist_ok=True)
             for folder in (self.root, self.checkpoints):
                 if folder.exists() and not os.access(folder, os.W_OK):

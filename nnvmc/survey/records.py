@@ -68,6 +68,8 @@ class Records:
     def _admitted(self, record: Record, source: Path | str) -> Cell:
         cell, profile = Cell(*record["cell"]), record["profile"]
         changes = changed_keys(profile["config"], cell.config(self._base))
+        if changes.get("system.unit") == ("angstrom", None):  # as format 1 spelt the default
+            del changes["system.unit"]
         for key in (key for key in changes if not key.startswith(_NEUTRAL)):
             raise InputError(
                 f"{source} is of another survey: {was_and_is(key, *changes[key])}. Give all parts "

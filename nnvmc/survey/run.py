@@ -15,11 +15,12 @@ from ml_collections import ConfigDict
 
 from nnvmc import isolation
 from nnvmc.build import Problem
-from nnvmc.errors import InputError, RunError
+from nnvmc.errors import InputError, RunError, warn
 from nnvmc.profiling import nsight
 from nnvmc.profiling.run import doubts, measure_profile
 from nnvmc.report.messages import reporting
 from nnvmc.report.spreadsheet import write_csv
+from nnvmc.storage import claims
 from nnvmc.storage.digest import digest
 from nnvmc.storage.workdir import Workdir
 from nnvmc.survey import efficiency, page, tables
@@ -59,7 +60,7 @@ def survey(
         Cell(ansatze[0], detail, paths[0]).config(cfg)
         workdir, assumptions = problem.workdir, problem.settings.config["what_if"]
         bench = _Bench(workdir, detail, nsight.find_ncu() if ncu else None, steps, seconds, jobs)
-        with workdir.locked():
+        with workdir.claim(claims.SURVEY):
             records = Records(workdir, cfg, lambda record: row_of(record, assumptions))
             for other in merge:
                 records.merge(Workdir(other))
@@ -106,13 +107,13 @@ class _Bench:
                 try:
                     records.add(record := future.result())
                 except RunError as error:
-                    _log.warning("%s: %s", cells[future], error)
+                    warn(f"{cells[future]}: {error}")
                     failed.append(cells[future])
                     continue
                 step_ms = record["profile"]["step_ms"]
                 _log.info("[%d/%d] %s: %.1f ms", number, len(cells), cells[future], step_ms)
                 for text in record["profile"]["warnings"]:
-                    _log.warning("%s: %s", cells[future], text)
+                    warn(f"{cells[future]}: {text}")
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             shared.cleanup()

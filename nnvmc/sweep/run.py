@@ -13,10 +13,11 @@ from ml_collections import ConfigDict
 
 from nnvmc import isolation, xla
 from nnvmc.build import Problem
-from nnvmc.errors import InputError, RunError
+from nnvmc.errors import InputError, RunError, warn
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import package_versions
 from nnvmc.report.spreadsheet import write_csv
+from nnvmc.storage import claims
 from nnvmc.storage.digest import digest
 from nnvmc.storage.files import write_json
 from nnvmc.storage.workdir import Workdir
@@ -50,9 +51,9 @@ def sweep(
     with reporting():
         grid = combinations(cfg, presets, vary or {}, flags or {})
         if own := xla.users_environment().get("XLA_FLAGS"):
-            _log.warning("Your XLA_FLAGS apply to every row, and win over the presets: %s", own)
+            warn(f"Your XLA_FLAGS apply to every row, and win over the presets: {own}")
         workdir = Problem.from_config(cfg).workdir
-        with workdir.locked(), tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
+        with workdir.claim(claims.SWEEP), tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
             rows = _Sweep(workdir, Path(folder), steps, timeout).run(grid, redo)
             best = verdict.recommend(grid, rows)
             if best is not None:
@@ -99,7 +100,8 @@ class _Sweep:
         except FileNotFoundError:
             return {}
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            _log.warning("%s is damaged, so every row is measured again.", path)
+            warn(f"{path} is damaged, so every row is measured again.")
+            self._workdir.set_aside(path)
             return {}
 
     def _fingerprint(self, combination: Combination) -> str:

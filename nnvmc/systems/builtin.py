@@ -8,6 +8,7 @@ import json
 import numpy as np
 
 from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.names import usual_formula
 
 # Bond lengths this close change an energy near equilibrium by far less than any error bar.
 _SAME_DISTANCE = 1e-3  # bohr
@@ -50,12 +51,14 @@ def recognise(molecule: Molecule) -> Builtin | None:
     return next((b for b in builtins().values() if _congruent(b.molecule, molecule)), None)
 
 
-def display_name(molecule: Molecule) -> str:
+def display_name(molecule: Molecule, formula: str | None = None) -> str:
+    """A built-in's name, or else `formula` or the usual one, with any charge."""
     if molecule.ecp_elements:
-        return f"{display_name(molecule.all_electron)} ({molecule.ecp})"
+        return f"{display_name(molecule.all_electron, formula)} ({molecule.ecp})"
     if known := recognise(molecule):
         return known.name
-    return molecule.formula + (f" (charge {molecule.charge:+d})" if molecule.charge else "")
+    charge = f" (charge {molecule.charge:+d})" if molecule.charge else ""
+    return (formula or usual_formula(molecule)) + charge
 
 
 def _congruent(a: Molecule, b: Molecule) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnvmc.errors import InputError, was_and_is
+from nnvmc.errors import InputError
 from nnvmc.systems import pseudopotentials
 from nnvmc.systems.elements import atomic_number, ground_state_spin
 from nnvmc.types import System
@@ -151,23 +151,3 @@ class Molecule:
         charges: Any = self.charges.astype(dtype)
         cores = pseudopotentials.cores(self._tables, dtype) if self.ecp else None
         return System(coords, charges, self.n_up, self.n_down, cores=cores)
-
-
-def set_conflicts(old: Sequence[Molecule], new: Sequence[Molecule]) -> list[str]:
-    if len(old) != len(new):
-        return [was_and_is("the number of molecules", len(old), len(new))]
-    return [
-        f"for molecule {i}, {conflict}" if len(old) > 1 else conflict
-        for i, pair in enumerate(zip(old, new, strict=True))
-        for conflict in molecule_conflicts(*pair)
-    ]
-
-
-def molecule_conflicts(old: Molecule, new: Molecule) -> list[str]:
-    if old.formula != new.formula:
-        return [was_and_is("system.molecule", old.formula, new.formula)]
-    if old.symbols != new.symbols or not np.allclose(old.coords, new.coords, rtol=0, atol=1e-8):
-        return ["system.molecule had another geometry"]
-    names = "charge", "spin", "ecp", "ecp_elements"
-    pairs = {name: (getattr(old, name), getattr(new, name)) for name in names}
-    return [was_and_is(f"system.{name}", a, b) for name, (a, b) in pairs.items() if a != b]

@@ -1,7 +1,6 @@
 """Semi-local pseudopotentials from PySCF's tables, and the basis sets that go with them."""
 
 import functools
-import logging
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,12 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnvmc.errors import InputError, suggestion
+from nnvmc.errors import InputError, suggestion, warn
 from nnvmc.systems.core_holes import fit_hole
 from nnvmc.systems.elements import atomic_number, read_element
 from nnvmc.types import Cores
-
-_log = logging.getLogger(__name__)
 
 # These are finite at the nucleus. PySCF's others diverge there, and so would the local energy.
 NAMES = "ccecp", "ccecp-he", "ccecp-reg", "ccecp28", "ccecp36", "bfd"
@@ -54,7 +51,7 @@ def covered(name: str, symbols: Sequence[str], chosen: str | None) -> tuple[str,
     if chosen is None:
         lacking = {symbol for symbol in symbols if not table(name, symbol)}
         for symbol in sorted(x for x in lacking if atomic_number(x) > atomic_number("Ne")):
-            _log.warning("PySCF has no %s for %s, which keeps all its electrons.", name, symbol)
+            warn(f"PySCF has no {name} for {symbol}, which keeps all its electrons.")
         return tuple(sorted(set(symbols) - lacking))
     try:
         wanted = {read_element(token) for token in re.split(r"[\s,]+", chosen.strip())}

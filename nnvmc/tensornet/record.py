@@ -8,7 +8,8 @@ from nnvmc.config.schema import changed_keys
 from nnvmc.errors import InputError, was_and_is
 from nnvmc.storage.archive import Archive, DamagedArchiveError, read_archive, write_archive
 from nnvmc.storage.files import atomic_write
-from nnvmc.systems.molecule import Molecule, molecule_conflicts
+from nnvmc.systems.conflicts import molecule_conflicts
+from nnvmc.systems.molecule import Molecule
 from nnvmc.tensornet.active_space import Orbitals
 
 # These do not change what is optimised.
@@ -30,11 +31,6 @@ class Record:
         """The run to continue, None for a new one, or an error if the directory has another."""
         workdir = problem.workdir
         if not workdir.solver_checkpoint.exists():
-            if any(path.exists() for path in (workdir.run_id, workdir.result, workdir.export)):
-                raise InputError(
-                    f"{workdir.root} holds another run, which contract would overwrite. Choose a "
-                    "new directory with --config.workdir."
-                )
             return None
         try:
             archive = read_archive(workdir.solver_checkpoint)

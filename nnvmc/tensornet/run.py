@@ -11,13 +11,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from nnvmc import memory, parallel
-from nnvmc.build import Problem
 from nnvmc.chemistry.hartree_fock import basis_name
-from nnvmc.errors import RunError
+from nnvmc.config.schema import resolve
+from nnvmc.errors import RunError, Warnings, warn
+from nnvmc.opening import open_problem
 from nnvmc.report.messages import reporting
 from nnvmc.report.progress import Progress
 from nnvmc.report.result import package_versions
 from nnvmc.signals import deferred_signals
+from nnvmc.storage import claims
 from nnvmc.storage.determinants import write_determinants
 from nnvmc.storage.files import write_json
 from nnvmc.systems.builtin import display_name
@@ -39,8 +41,9 @@ def contract(cfg: ConfigDict) -> SolverResult:
     """
     started = time.monotonic()
     with reporting() as warnings:
-        task = Task.of(problem := Problem.from_config(cfg))
-        with activated(problem), problem.workdir.locked():
+        problem = open_problem(resolve(cfg), claims.SOLVER, lambda x: [x.system.read_one()])
+        task = Task.of(problem)
+        with activated(problem), problem.workdir.claim(claims.SOLVER):
             record = Record.find(problem) or Record(problem, task.orbitals())
             solver = task.solver(record.orbitals)
             _log.info(
@@ -75,7 +78,8 @@ class _Run:
         _log.info("Compiling the contractions.")
         programs = task.compile(self.solver, self.paths)
         problem.workdir.retire_result()
-        write_json(problem.workdir.config, problem.settings.config)
+        self._save(state)  # which marks the directory as the solver's
+        problem.workdir.write_config(problem.settings.config)
 
         progress = Progress(
             "contract", len(energies), most_steps(task.settings), lambda: f"{energies[-1]:.6f} Ha"
@@ -94,7 +98,7 @@ class _Run:
             self._save(state)
         return state
 
-    def conclude(self, state: Any, warnings: list[str]) -> SolverResult:
+    def conclude(self, state: Any, warnings: Warnings) -> SolverResult:
         task, record, mpo = self.task, self.record, self.solver.mpo
         molecule, workdir = task.problem.molecule, task.problem.workdir
         leading = determinants.leading_configurations(
@@ -118,18 +122,18 @@ class _Run:
             determinants=len(baseline.weights),
             kept_weight=float(baseline.weights @ baseline.weights),
             expansion_energy=determinants.expansion_energy(*leading, mpo),
-            warnings=list(warnings),
+            warnings=warnings.sentences,
             **record.costs,
         )
-        write_json(workdir.config, task.problem.settings.config)
+        workdir.write_config(task.problem.settings.config)
         write_json(workdir.result, dataclasses.asdict(result))
         return result
 
     def _warn(self) -> None:
         if not self._has_converged:
-            _log.warning("The energy had not settled when the steps ran out. Raise contract.steps.")
+            warn("The energy had not settled when the steps ran out. Raise contract.steps.")
         if self.record.energies[-1] > self.record.orbitals.hartree_fock + 1e-4:
-            _log.warning(
+            warn(
                 "The energy is above Hartree-Fock's, so this state is too small for these "
                 "orbitals. Raise contract.bond or contract.layers, or change contract.orbitals."
             )

@@ -1,0 +1,92 @@
+"""Keeping a scan's files in step with its points, whichever command measures one again."""
+
+import csv
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nnvmc import cluster
+from nnvmc.errors import InputError, warn
+from nnvmc.report.messages import reporting
+from nnvmc.report.result import JointResult, Result
+from nnvmc.report.spreadsheet import write_csv
+from nnvmc.scan import report
+from nnvmc.storage import claims
+from nnvmc.storage.workdir import Workdir
+from nnvmc.stored_run import evaluate_run
+
+_log = logging.getLogger(__name__)
+
+
+def write_scan(
+    workdir: Workdir, labels: Sequence[report.Label], result: JointResult, reference: int | None
+) -> list[report.Row]:
+    rows = report.rows_of(labels, result, reference)
+    if cluster.is_leader():
+        write_csv(workdir.scan, rows)
+        report.save_plot(workdir.scan_plot, rows)
+    _log.info("\n%s", report.as_text(rows))
+    return rows
+
+
+def evaluate_and_follow(path: str | os.PathLike, *options: Any) -> Any:
+    """`evaluate_run`, which for a scan by points takes each in turn."""
+    workdir = Workdir(path)
+    result = JointResult.read(workdir.result) if claims.SCAN.is_in(workdir.root) else None
+    folders = [workdir.of_point(i) for i in range(len(result.systems))] if result else [workdir]
+    results = []
+    try:
+        for folder in folders:
+            results.append(evaluate_run(folder.root, *options))
+    finally:
+        with reporting():
+            follow(path)
+    return JointResult.of(results, result.lasting_warnings, ()) if result else results[0]
+
+
+@cluster.leader_only
+def follow(path: str | os.PathLike) -> None:
+    """After the result in `path` has changed: redo the scan that it is, or is a point of."""
+    root = Workdir(path).root.resolve()
+    workdir = Workdir(root.parents[1] if root.parent.name == "points" else root)
+    result, config = JointResult.read(workdir.result), workdir.read_config()
+    if not (result and config and workdir.scan.exists()):
+        return
+    try:
+        labels = _labels(workdir.scan)
+        if len(labels) != len(result.systems):
+            raise ValueError
+    except (OSError, ValueError, KeyError, TypeError, csv.Error):
+        warn(f"{workdir.scan} has been edited, so it is not updated. Run the scan again.", False)
+        return
+    is_pointwise = claims.SCAN.is_in(workdir.root)
+    try:
+        with workdir.claim(claims.SCAN if is_pointwise else claims.JOINT_SCAN, alone=True):
+            if is_pointwise:
+                result = gathered(workdir, result)
+            write_scan(workdir, labels, result, config["scan"]["reference"])
+    except InputError:
+        _log.info("A command is running in %s, and will update the scan's files.", workdir.root)
+
+
+def gathered(workdir: Workdir, result: JointResult) -> JointResult:
+    """Rewrite the result of a scan by points, with each point's as its directory now has it."""
+    systems = [Result.read(workdir.of_point(i).result) or x for i, x in enumerate(result.systems)]
+    result = JointResult.of(systems, result.lasting_warnings, result.shared_warnings)
+    result.write(workdir.result)
+    return result
+
+
+def _labels(path: Path) -> list[report.Label]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return [
+            report.Label(
+                x["source"],
+                int(x["charge"]),
+                float(x["length"]) if x["length"] else None,
+                x["unit"],
+            )
+            for x in csv.DictReader(file)
+        ]

@@ -1,0 +1,67 @@
+"""Whose files a directory holds: the one guard against writing over somebody else's."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    """What a command keeps in its work directory. It writes a mark before any other file."""
+
+    wording: str
+    marks: Mapping[str, bytes]  # for each pattern of names, one for how such a file begins
+    writes: tuple[str, ...]  # patterns of names
+
+    def is_in(self, root: Path) -> bool:
+        found = ((path, start) for name, start in self.marks.items() for path in root.glob(name))
+        return any(not start or _begins_with(path, start) for path, start in found)
+
+    def files_in(self, root: Path) -> list[Path]:
+        return [path for name in self.writes for path in root.glob(name)]
+
+
+_OF_ANY_RUN = "config.json", "result.json", "result.previous.json"
+_OF_A_SCAN = "scan.csv", "scan.png"
+
+TRAINING = Kind(
+    "that of `nnvmc train`",
+    {"run_id": rb"[0-9a-f]{16}\s*$", "checkpoints/*train_[0-9]*.npz": b"", "params.npz": b""},
+    (
+        *(*_OF_ANY_RUN, "run_id", "train.csv", "energy.png", "evaluation*.npz", "systems/[0-9]*"),
+        *("hartree_fock.npz", "determinants.npz", "*density*.cube", "pairs.csv", "pairs.png"),
+    ),
+)
+JOINT_SCAN = TRAINING._replace(writes=TRAINING.writes + _OF_A_SCAN)
+SCAN = Kind("a scan, point by point", {"points/0": b""}, _OF_ANY_RUN + _OF_A_SCAN)
+SOLVER = Kind(
+    "that of `nnvmc contract`",
+    {"contract.npz": b""},
+    (*_OF_ANY_RUN, "contract.csv", "determinants.npz"),
+)
+# These may share a directory with a run, and with each other.
+PROFILE = Kind("", {"profile.trace.json.gz": b""}, ("profile.json", "profile.html"))
+SWEEP = Kind(
+    "",
+    {"sweep.json": rb'\{\s*"version": 1,\s*"rows"', "sweep.csv": rb"preset,.*,recommended"},
+    ("sweep.json", "sweep.csv", "sweep.png"),
+)
+SURVEY = Kind("", {"cells/*.json": b""}, ("survey.csv", "survey.html", "survey_*.png"))
+
+
+def objection(root: Path, kind: Kind) -> str | None:
+    """What `root` holds that a command of this kind would overwrite, if anything."""
+    for other in (SCAN, SOLVER, TRAINING) if kind.wording else ():
+        if other.wording != kind.wording and other.is_in(root):
+            return f"another calculation: {other.wording}"
+    if (files := kind.files_in(root)) and not kind.is_in(root):
+        return f"{files[0].relative_to(root)}, which is not this command's and would be overwritten"
+    return None
+
+
+def _begins_with(path: Path, pattern: bytes) -> bool:
+    try:
+        with path.open("rb") as file:
+            return bool(re.match(pattern, file.read(4096)))
+    except OSError:
+        return False

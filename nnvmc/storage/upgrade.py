@@ -1,0 +1,37 @@
+"""Reading what format 1 stored as today's records."""
+
+from typing import Any
+
+from nnvmc.systems.molecule import Molecule
+
+# How format 1's warnings begin if they are about one evaluation, or about the command that made it.
+_TRAINING_MEAN = "evaluate.steps is 0"
+_OF_AN_EVALUATION = (
+    *("The evaluation ", "The walkers ", "The energy lies ", "<S^2> is ", "The cube files "),
+    *(_TRAINING_MEAN, "Training stopped ", "A changed setting ", "The run already has "),
+)
+_FIGURES = {"kinetic": "virial", "spin_squared": "spin", "dipole": "dipole", "forces": "forces"}
+
+
+def upgraded_config(config: dict[str, Any], molecule: Molecule) -> dict[str, Any]:
+    """With the keys that it lacks set to what its run did, where that is not their default."""
+    train = {"spin_penalty": 0.0} | config["train"]
+    return {"core_holes": molecule.ecp is None} | config | {"train": train}
+
+
+def upgraded_result(stored: dict[str, Any], with_files: list[str]) -> dict[str, Any]:
+    """With its figures as its one evaluation. `with_files` names that one's other observables."""
+    if "evaluations" in stored:
+        return stored
+    own = [x for x in stored["warnings"] if x.startswith(_OF_AN_EVALUATION) or "left out" in x]
+    is_measured = not any(x.startswith(_TRAINING_MEAN) for x in own)
+    evaluation = {
+        "size": stored["samples"] * is_measured,
+        "seed": None,
+        "settings": {},
+        "observables": [name for key, name in _FIGURES.items() if key in stored] + with_files,
+        "warnings": own,
+        "figures": stored,
+    }
+    lasting = [x for x in stored["warnings"] if x not in own]
+    return stored | {"evaluations": [evaluation], "run_warnings": lasting}
