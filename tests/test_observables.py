@@ -265,8 +265,7 @@ def test_evaluate_adds_observables_to_the_same_energy_and_keeps_earlier_files(wo
 
     cube = (workdir / "density.cube").read_bytes()
     nnvmc.evaluate(workdir, steps=16)
-    assert not (workdir / "density.cube").exists()
-    assert (workdir / "density.previous.cube").read_bytes() == cube
+    assert (workdir / "density.cube").read_bytes() == cube
 
 
 def test_the_error_of_a_covariance_in_correlated_chains_covers_the_scatter_of_repeats():

@@ -9,6 +9,7 @@ from support import ORBFORMER, PAULINET, TINY, positions, random_params, tiny_co
 
 import nnvmc
 from nnvmc import InputError, hamiltonian, non_local
+from nnvmc.build import Problem
 from nnvmc.chemistry import bases, hartree_fock
 from nnvmc.chemistry.orbital_homes import orbital_homes
 from nnvmc.chunking import Chunking
@@ -16,6 +17,7 @@ from nnvmc.config import load_config
 from nnvmc.config.schema import resolve
 from nnvmc.sampling.start import initial_positions
 from nnvmc.scan.points import scan_points
+from nnvmc.storage.checkpoint import Header, write_checkpoint
 from nnvmc.systems import pseudopotentials
 from nnvmc.systems.elements import SYMBOLS
 from nnvmc.systems.formats.reading import SystemSettings
@@ -214,3 +216,45 @@ def test_a_bare_determinant_has_pyscfs_energy(atoms, spin, name, tmp_path):
     expected = scf.RHF(gto.M(atom=atoms, ecp=name, basis=basis, spin=spin)).kernel()
     assert result.error < 0.003
     assert result.energy == pytest.approx(expected, abs=3 * result.error)
+
+
+@pytest.mark.parametrize("symbol", ["Na", "Mg", "Al", "K"])
+def test_a_cores_hole_is_that_of_the_hartree_fock_orbital(symbol):
+    from pyscf import gto
+
+    molecule = SystemSettings(symbol, ecp="ccecp").read()
+    mole = gto.M(atom=symbol, ecp="ccecp", basis="ccecp-cc-pvtz", spin=molecule.spin, verbose=0)
+    radii = np.linspace(0, 3, 61)
+    orbital = np.abs(
+        mole.eval_gto("GTOval", np.outer(radii, [1, 0, 0])) @ mole.RHF().run().mo_coeff
+    )
+    depth, exponent = molecule.system(float).cores.holes[0]
+    rest = (orbital[:, 0] / np.exp(-depth * np.exp(-exponent * radii**2)))[: orbital[:, 0].argmax()]
+    assert orbital[:, 0].max() / orbital[0, 0] > 2.5
+    assert rest.max() / rest.min() < 1.8
+
+
+def test_a_format_1_run_keeps_its_network_without_holes(tmp_path):
+    keys = {"system__molecule": "Na", "system__ecp": "ccecp"}
+    old = Problem.from_config(tiny_config(tmp_path, **keys, core_holes=False))
+    params = random_params(old.settings.ansatz, old.system)
+    assert set(params["head"]) == {"up", "envelope_up"}
+    config = {key: x for key, x in old.settings.config.items() if key != "core_holes"}
+    header = Header("", "train", 0, config, old.molecule, {})
+    write_checkpoint(tmp_path / "params.npz", header, {"params": params})
+    n_params = sum(x.size for x in jax.tree.leaves(nnvmc.load(tmp_path).params))
+    assert (
+        dry_run(tiny_config(tmp_path / "new", **keys, init_from=tmp_path))["n_params"] == n_params
+    )
+    assert dry_run(tiny_config(tmp_path / "new", **keys))["n_params"] > n_params
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_sodium_has_no_node_in_its_core(tmp_path, seed):
+    config = load_config("h2o_ccecp:laptop")
+    config.workdir, config.seed, config.system.molecule = tmp_path, seed, "Na"
+    result = train(config)
+    r = np.outer(np.linspace(0, 3, 31), [0.6, 0, 0.8])[:, None]
+    assert len(set(nnvmc.load(tmp_path).log_psi(r).sign)) == 1
+    assert result.energy == pytest.approx(sodiums_exact_energy(), abs=3e-4)
