@@ -18,7 +18,7 @@ ATOMS = "O 0 0 0.12\nH 0 0.76 -0.47\nH 0 -0.76 -0.47\n"
 WATER = f"3\nwater\n{ATOMS}"
 
 
-YAML = "coords: [[0, 0, .12], [0, 76e-2, -0.47], [0, -0.76, -0.47]]\ncharges: [8, 1, 1]\n"
+YAML = "coords: [[0, 0, .2], [0, 14e-1, -0.9], [0, -1.4, -0.9]]\ncharges: [8, 1, 1]\n"
 
 
 def read_file(tmp_path, content, name="molecule.xyz", **options):
@@ -160,7 +160,6 @@ def test_bad_files_are_refused_with_the_cause(tmp_path, content, cause):
         (SystemSettings("H", charge=1), "no electrons"),
         (SystemSettings("H", charge=-(10**9)), "limit is 1,000"),
         (SystemSettings("LiH", frame=2), "ends at frame 1"),
-        (SystemSettings("Fe", charge=2), "Set system.spin"),
     ],
 )
 def test_bad_systems_are_refused_with_the_cause(settings, cause):
@@ -195,7 +194,13 @@ def test_a_spin_taken_from_loose_words_is_announced_unless_the_config_settles_it
 def test_deepqmc_yaml_is_in_bohr_unless_it_says_otherwise(tmp_path, extra, unit, charge, spin):
     molecule = read_file(tmp_path, (YAML + extra).encode("utf-16"), "water.yaml")
     assert (molecule.formula, molecule.charge, molecule.spin) == ("H2O", charge, spin)
-    np.testing.assert_allclose(molecule.coords, gto.M(atom=ATOMS, unit=unit).atom_coords())
+    atoms = "O 0 0 0.2; H 0 1.4 -0.9; H 0 -1.4 -0.9"
+    np.testing.assert_allclose(molecule.coords, gto.M(atom=atoms, unit=unit).atom_coords())
+
+
+@pytest.mark.parametrize("extra", ["multiplicity: 3", "mult: triplet", "spin: 2\nmultiplicity: 3"])
+def test_yaml_may_state_a_multiplicity(tmp_path, extra):
+    assert read_file(tmp_path, YAML + extra, "water.yaml").spin == 2
 
 
 def test_a_misspelt_yaml_key_is_pointed_out(tmp_path, caplog):
@@ -210,10 +215,12 @@ def test_a_misspelt_yaml_key_is_pointed_out(tmp_path, caplog):
         (YAML + "spin: [", "not valid YAML"),
         ("[" * 5000, "not valid YAML"),
         (YAML.replace("8, 1", "8"), "2 charges but 3 coords"),
-        (YAML.replace("0, .12", ".12"), "coords must be"),
-        (YAML.replace(".12", "nan"), "not finite"),
+        (YAML.replace("0, .2", ".2"), "coords must be"),
+        (YAML.replace(".2", "nan"), "not finite"),
         (YAML + "unit: nm", "bohr or angstrom"),
-        (YAML + "charge: !!python/object/apply:os.getpid []", "charge must be an integer"),
+        (YAML + "charge: !!python/object/apply:os.getpid []", "cannot be read as a charge"),
+        (YAML + "multiplicity: 3\nspin: 0", "disagree on the spin"),
+        (YAML + "chrage: 1", "cannot be read as a charge"),
     ],
     ids=lambda x: x[-20:],
 )
@@ -222,25 +229,66 @@ def test_bad_yaml_is_refused_with_the_cause(tmp_path, content, cause):
         read_file(tmp_path, content, "molecule.yml")
 
 
-@pytest.mark.parametrize("name", ["H2", "LiH", "H2O", "N2", "CO", "C2H4", "benzene"])
-def test_bonds_in_the_wrong_unit_give_a_warning_that_names_the_right_one(name, caplog):
+def scaled(name, scale):
     molecule = builtins()[name].molecule
-
-    def warning(scale, unit):
-        caplog.clear()
-        points = 1.01 * scale * np.array(molecule.coords)  # so that it is not the built-in
-        atoms = (f"{s} {x} {y} {z}" for s, (x, y, z) in zip(molecule.symbols, points, strict=True))
-        SystemSettings(";".join(atoms), unit).read()
-        return caplog.text
-
-    assert warning(1, "bohr") == warning(0.529, "angstrom") == ""
-    assert "system.unit=bohr" in warning(1, "angstrom")
-    assert "system.unit=angstrom" in warning(0.529, "bohr")
-    assert "nanometres" in warning(0.0529, "angstrom")
+    points = 1.01 * scale * np.array(molecule.coords)  # so that it is not the built-in
+    return [f"{s} {x} {y} {z}" for s, (x, y, z) in zip(molecule.symbols, points, strict=True)]
 
 
-def test_the_long_bond_of_h2_cation_gives_no_warning(caplog):
-    SystemSettings("H 0 0 0; H 0 0 1.058", charge=1).read()
+@pytest.mark.parametrize("name", ["H2O", "NH3", "C2H4", "benzene"])
+def test_a_molecule_that_falls_apart_is_refused_until_its_unit_is_stated(name, caplog):
+    in_bohr = ";".join(scaled(name, 1))
+    with pytest.raises(InputError, match=r"in bohr they are ordinary.*system\.unit=bohr"):
+        SystemSettings(in_bohr).read()
+    in_both = [SystemSettings(in_bohr, unit).read() for unit in ("bohr", "angstrom")]
+    assert in_both[0].nuclear_repulsion == pytest.approx(
+        1.8897 * in_both[1].nuclear_repulsion, 1e-4
+    )
+    SystemSettings(";".join(scaled(name, 0.529))).read()
+    assert not caplog.text
+    SystemSettings(";".join(scaled(name, 0.529)), "bohr").read()
+    assert "If the coordinates are in angstrom" in caplog.text
+    SystemSettings(";".join(scaled(name, 0.0529))).read()
+    assert "nanometres" in caplog.text
+
+
+def test_a_molecule_that_collapses_in_its_formats_unit_is_refused_until_one_is_stated(tmp_path):
+    text = "coords: [[0, 0, 0], [0, 0, 1.1]]\ncharges: [7, 7]\n"
+    with pytest.raises(InputError, match=r"system\.unit=angstrom"):
+        read_file(tmp_path, text, "n2.yaml")
+    assert read_file(tmp_path, text, "n2.yaml", unit="angstrom").coords[1][2] > 2
+    assert read_file(tmp_path, text, "n2.yaml", unit="bohr").coords[1][2] == 1.1
+    assert read_file(tmp_path, YAML, "water.yaml", unit="angstrom").coords[0][2] == 0.2
+
+
+@pytest.mark.parametrize(
+    "atoms",
+    [
+        "Ar 0 0 0; Ar 0 0 3.76; Ar 0 3.26 1.88",
+        "Ne 0 0 0; Ne 0 0 2.4; Ne 0 2.1 1.2; Ne 2 0.7 1.2",
+        "He 0 0 0; He 0 0 1.2",
+        "Zn 0 0 0; Zn 0 0 3.8; Zn 0 3.3 1.9",
+        "N 0 0 0; N 0 0 2.07",
+        "H 0 0 0; H 0 0 1.4",
+        "H 0 0 0; H 0 0 1.058",
+        "Na 0 0 0; Cl 0 0 4.5",
+        "Ar 0 0 -3.4; F 0 0 0; H 0 0 1.75",
+        "O 0 0 0; H 0.96 0 0; H -0.45 1.75 0",
+        "O 0 0 0; H 1.14 0.88 0; H -1.14 0.88 0",
+        "; ".join(f"H 0 0 {1.5 * i}" for i in range(6)),
+        "H 0 0 0; H 0 0 1.4; H 0 1.4 0; H 0 1.4 1.4",
+    ],
+    ids=lambda x: x[:24],
+)
+def test_clusters_and_stretched_bonds_are_no_sign_of_a_wrong_unit(atoms, caplog):
+    SystemSettings(atoms).read()
+    assert not caplog.text
+
+
+def test_the_points_of_a_curve_are_judged_together(tmp_path, caplog):
+    curve = "".join("3\n\n" + "\n".join(scaled("H2O", x)) + "\n" for x in (0.529, 1, 2))
+    assert read_file(tmp_path, curve, frame=2).separations[0, 1] > 3
+    assert len(SystemSettings(str(tmp_path)).read_all()) == 3
     assert not caplog.text
 
 
@@ -281,6 +329,70 @@ def test_a_mole_that_would_be_misread_is_refused():
     with pytest.raises(InputError, match="ignore_cell"):
         from_mole(cell)
     assert from_mole(cell, ignore_cell=True).formula == "He"
+
+
+def test_a_mole_has_a_pseudopotential_on_all_atoms_of_an_element_or_on_none():
+    atoms = "Cl1 0 0 0; Cl2 0 0 2; ghost-Cl 0 0 5"
+    with pytest.raises(InputError, match="on some Cl atoms, but not on atom 2"):
+        from_mole(gto.M(atom=atoms, ecp={"Cl1": "ccecp"}))
+    for ecp in ("ccecp", {"Cl": "ccecp"}, {"Cl1": "ccecp", "Cl2": "ccecp"}):
+        molecule = from_mole(gto.M(atom=atoms, ecp=ecp))
+        assert (molecule.ecp_elements, molecule.n_up, molecule.n_down) == (("Cl",), 7, 7)
+
+
+def test_a_mole_with_other_nuclei_or_an_unstated_wrong_unit_is_refused():
+    changed = gto.M(atom=ATOMS)
+    changed._atm[0, gto.CHARGE_OF] = 6
+    for mole in (changed, gto.M(atom=ATOMS, nucmod="G")):
+        with pytest.raises(InputError, match="point charges only"):
+            from_mole(mole)
+    with pytest.raises(InputError, match="State the unit"):
+        from_mole(gto.M(atom=";".join(scaled("H2O", 1))))
+
+
+@pytest.mark.parametrize(
+    ("options", "keys", "expected"),
+    [
+        ({}, {}, (0, 1, False)),
+        ({"charges": [0, 0], "magmoms": [0, 0]}, {}, (0, 1, False)),
+        ({"charges": [-1.2, 0.2]}, {}, (-1, 0, False)),
+        ({"charges": [1, 0], "magmoms": [1.5, 0.5]}, {}, (1, 2, True)),
+        ({"info": {"charge": 1, "spin": 3, "name": "x"}}, {}, (1, 2, True)),
+        ({"info": {"multiplicity": np.int64(4)}}, {}, (0, 3, True)),
+        ({"info": {"charge": 1}, "charges": [-1, 0]}, {"charge": -1, "spin": 2}, (-1, 2, True)),
+        ({"pbc": True}, {"ignore_cell": True}, (0, 1, False)),
+    ],
+)
+def test_ase_atoms_state_what_they_hold_and_not_their_defaults(options, keys, expected):
+    from ase import Atoms
+
+    atoms = Atoms("OH", [(0, 0, 0), (0, 0, 1)], **options)
+    for value in (atoms, [atoms]) if not keys else (atoms,):
+        stored = json.dumps(resolve({"system": {"molecule": value} | keys}).config)
+        reading = resolve(json.loads(stored)).system.read_one()
+        assert (reading.molecule.charge, reading.molecule.spin, reading.is_spin_stated) == expected
+        assert reading.molecule.coords[1][2] == pytest.approx(1.8897261)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"pbc": True}, "ignore_cell"),
+        ({"magmoms": [0.6, 0]}, "cannot be read as a spin"),
+        ({"info": {"charge": 1}, "charges": [-1, 0]}, "disagree on the charge"),
+    ],
+)
+def test_ase_atoms_that_would_be_misread_are_refused(options, cause):
+    from ase import Atoms
+
+    with pytest.raises(InputError, match=cause):
+        from_mole(Atoms("OH", [(0, 0, 0), (0, 0, 1)], **options))
+
+
+@pytest.mark.parametrize("keys", ['"charge": "1"', '"unit": "nm"', '"frame": 0', '"spin": true'])
+def test_the_keys_of_a_lists_entry_are_checked(keys):
+    with pytest.raises(InputError, match="in the list, but must be"):
+        SystemSettings(f'[{{"molecule": "H2", "ecp": null, {keys}}}]').read_all()
 
 
 @given(st.lists(st.sampled_from([*WATER.splitlines(), "", "0", "1", "#", "1 2", "spin=9", "H"])))

@@ -12,7 +12,7 @@ from nnvmc.config.statements import default_section, stated_keys
 from nnvmc.errors import InputError
 from nnvmc.observables import read_names
 from nnvmc.precision import Mode
-from nnvmc.systems.formats import mole, sources
+from nnvmc.systems.formats import sources
 from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.types import Bound, Count, Natural, Positive
 from nnvmc.xla import XlaSettings
@@ -192,10 +192,8 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
     resolved = dataclasses.asdict(run)
     for section, cls in classes.items():
         values = dict(_section(config, section))
-        if section == "system" and mole.is_mole(values.get("molecule")):
-            values = mole.spelt_out(values)
-        if section == "system" and isinstance(values.get("molecule"), list | tuple):
-            values["molecule"] = sources.as_text(values["molecule"])
+        if section == "system":
+            values = sources.spelt_out(values)
         for key in (key for key in values if f"{section}.{key}" in _NAMES_WITH_COMMAS):
             if isinstance(values[key], list | tuple):
                 values[key] = ",".join(map(str, values[key]))

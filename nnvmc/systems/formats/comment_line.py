@@ -1,12 +1,34 @@
 """What the comment line of an xyz file says about its atoms. White space is single blanks."""
 
+import collections
 import re
 
 from nnvmc.errors import InputError
-from nnvmc.systems.formats.geometry import SpinHint
+from nnvmc.systems.formats import statements
+from nnvmc.systems.formats.geometry import Statements
 
-BARE_NUMBERS = re.compile(r"([+-]?[0-9])[\s,]+([1-9])")  # charge and multiplicity
-_MULTIPLETS = ("singlet", "doublet", "triplet", "quartet", "quintet", "sextet", "septet")
+BARE_NUMBERS = re.compile(r"([+-]?[0-9])[\s,]+([1-9][0-9]?)")  # charge and multiplicity
+_PROPERTIES = re.compile(r'\bproperties ?= ?"?(\S+)', re.IGNORECASE)
+_KINDS = "|".join(f"(?P<{kind}>{names})" for kind, names in statements.KEYS.items())
+_KEYED = re.compile(
+    rf"(?<![a-z0-9])(?:(?P<whole>{statements.OF_THE_WHOLE})[ _-]?)?(?:{_KINDS})(?![a-z])"
+    r"""(?: ?\([^()]{1,8}\))?["']?(?P<link> ?[=:]+ ?| (?:is |of )?|_|)["'(]?"""
+    r"""(?P<value>(?:[+-] (?=[0-9]))?(?:[^\s,;|"'()}\]_]|,[0-9](?![0-9]*[a-z])){0,40})""",
+    re.IGNORECASE,
+)
+_BOTH = re.compile(
+    r"charge(?:\W{1,3}| and )(?:spin )?mult[a-z]*[ =:)]{1,4}([+-]?[0-9])[ ,/]+([0-9]+)\b",
+    re.IGNORECASE,
+)
+# What stands before or after the charge or spin of something else than the whole molecule.
+_OF_A_PART = re.compile(
+    r"(?:mulliken|l(?:o|oe|ö)wdin|hirshfeld|bader|natural|n[bp][oa]|r?esp|cm5|chelpg|partial|atom"
+    r"|atomic|nuclear|point|effective|core|image|test|local|fragment|max|min|mean)[ _-]$",
+    re.IGNORECASE,
+)
+_ON_A_PART = re.compile(r" (?:e )?(?:on|per|at atom|at each)\b", re.IGNORECASE)
+_IONS = {"cation": (1, 2, 3, 4), "anion": (-1, -2, -3, -4), "dication": (2,), "dianion": (-2,)}
+_LONGEST_NAME = 3  # words; a longer comment is a sentence
 
 
 def is_periodic(comment: str) -> bool:
@@ -16,46 +38,138 @@ def is_periodic(comment: str) -> bool:
 
 
 def unit(comment: str) -> str | None:
-    """From `unit=bohr`, `in bohr` or `(bohr)`. A bare `bohr` may be about something else."""
-    pattern = r'(?:\bunits? ?[=:] ?"?|\bin |\()(bohr|angstrom)s?\b(?![/^*])'
-    found = re.search(pattern, comment, re.IGNORECASE)
-    return found[1].lower() if found else None
+    """From `unit=bohr`, `in bohr` or `(bohr)`. Other mentions may be about something else."""
+    lead = r"""(?:^(?=\w+$)|\bunits?["']? ?[=:]? ?["']?|\bin |[(\[]|positions\{)"""
+    if found := re.search(lead + r"(bohr|[aå]ngstr[oö]m)s?\b(?![/^*])", comment, re.IGNORECASE):
+        return "bohr" if found[1].lower() == "bohr" else "angstrom"
+    # Energies are in atomic units far more often than lengths are.
+    atomic = r"(?:coord[a-z]*|geometry|positions)(?: in | ?[({])(?:a\.?u\b|atomic.unit)"
+    return "bohr" if re.search(atomic, comment, re.IGNORECASE) else None
 
 
-def position_column(source: str, comment: str) -> int | None:
-    """Where an extended xyz file says that x stands."""
-    properties = re.search(r'\bproperties ?= ?"?(\S+)', comment, re.IGNORECASE)
+def columns(source: str, comment: str) -> dict[str, range]:
+    """Where an extended xyz file says that each property stands."""
+    properties = _PROPERTIES.search(comment)
     if not properties:
-        return None
-    column = 0
+        return {}
+    found, column = {}, 0
     for name, width in re.findall(r"\b(\w+):[SRIL]:([0-9]{1,3})", properties[1]):
-        if name == "pos":
-            return column
-        column += int(width)
-    raise InputError(f"{source} lists Properties without pos. Add pos:R:3 to its comment line.")
+        found[name] = range(column, column := column + int(width))
+    if "pos" not in found:
+        raise InputError(f"{source} lists Properties without pos. Add pos:R:3 to its comment line.")
+    return found
 
 
-def charge_and_spin(comment: str) -> tuple[int | None, int | None]:
-    """From `charge=1 multiplicity=2`, or a comment that is those two numbers alone."""
+def charge_and_spin(comment: str, symbols: list[str]) -> Statements:
+    comment = _PROPERTIES.sub("", comment).strip("#! ")
+    found, prose = keyed(comment)
+    if not found.charges:
+        found += _numbers(comment) + _formula(comment, symbols)
+    return found + _letters(comment, bool(found.charges)) + _words(prose)
+
+
+def keyed(comment: str) -> tuple[Statements, str]:
+    """From the likes of `charge=1` and `mult 2`; and the rest of the comment."""
+    parts = [statements.pair(_quoted(x[0]), x[1], x[2]) for x in _BOTH.finditer(comment)]
+
+    def take(found: re.Match[str]) -> str:
+        parts.append(_entry(found))
+        return found[0] if parts[-1] == Statements() else ""
+
+    prose = _KEYED.sub(take, _BOTH.sub("", comment)[:10_000])
+    for x in re.finditer(r"(?<!\S)([+-][0-9]) (?:net |total )?charge(?=$|[,;)])", prose):
+        parts.append(statements.of_kind("charge", x[1], _quoted(x[0])))
+    for x in re.finditer(r"(?<!\S)([0-9]) unpaired\b(?! electrons? (?:on|per)\b)", prose):
+        parts.append(statements.of_kind("unpaired", x[1], _quoted(x[0])))
+    return statements.joined(parts), prose
+
+
+def _quoted(words: str) -> str:
+    return f"{words[:60]!r} in the comment line"
+
+
+def _entry(found: re.Match[str]) -> Statements:
+    kind = next(kind for kind in statements.KEYS if found[kind])
+    before, after = found.string[: found.start()][-20:], found.string[found.end() :][:20]
+    value, link = found["value"].replace(" ", "").rstrip(".:"), found["link"].strip()
+    if _OF_A_PART.search(before) or _ON_A_PART.match(after):
+        return Statements()
+    if re.fullmatch(r"[+-]?[0-9],[0-9]", value) and kind == "charge" and value[-1] != "5":
+        return statements.pair(_quoted(found[0]), *value.split(","))
+    is_in_a_name = "_" in (before[-1:], link, after[:1])
+    stated = statements.of_kind(kind, value, _quoted(found[0]), is_in_a_name and link != "=")
+    is_read = any(x.readings for x in stated.charges + stated.spins)
+    if is_read and before.endswith("_") and link in ("=", ":"):  # whose, as in dimer_charge=1?
+        words = _quoted(before.split()[-1] + found[0])
+        return statements.of_kind(kind, "", words) if value.strip("0.") else Statements()
+    # Without an equals sign, what is no number is prose. UHF is also a method, with an energy.
+    is_number = re.fullmatch(r"[+-]?[0-9.,/]+|[+-]+|one|two|three|minus|plus", value)
+    is_meant = link == "=" or (link == ":" and kind != "spin") or (is_number and link != "_")
+    is_method = found[kind] in ("UHF", "2s") or before.endswith("_")
+    return stated if is_read or (is_meant and not is_method) else Statements()
+
+
+def _numbers(comment: str) -> Statements:
+    """From `-1 1`, alone or beside a name. Frames and substituents are numbered too."""
+    words = _quoted(comment)
     if bare := BARE_NUMBERS.fullmatch(comment):
-        return int(bare[1]), int(bare[2]) - 1
-    multiplicity = _stated("(?:spin_)?multiplicity|mult", comment)
-    charge = _stated("(?:total_|net_)?charge|chrg", comment)
-    return charge, None if multiplicity is None else multiplicity - 1
+        # Two digits are as likely a frame and a step.
+        is_pair = len(bare[2]) == 1 or bare[1][0] in "0+-"
+        return statements.pair(words, bare[1], bare[2]) if is_pair else Statements()
+    if re.fullmatch(r"[+-][1-4]|[1-4][+-]|[+-]?[1-4][ ,]+0", comment):
+        return statements.charge(words)
+    first = re.match(r"([+-]?[0-4])([ ,]+)([1-9])(?:[ ,;:]+(.+))", comment)
+    last = re.search(r"[^0-9.][ (]([+-]?[0-4])([ ,]+)([1-9])\)?()$", comment)
+    if not (found := first or last):
+        return Statements()
+    net, gap, multiplicity, name = found.groups()
+    if net[0] not in "0+-":
+        if gap == "," or re.search(r"(?<![a-z])di(?!cat|mer)|di(?:en|ol|yn)", name.lower()):
+            return Statements()
+        if not re.match(r"[#!(]? ?[A-Za-z]", name):
+            return statements.charge(words, is_loose=True)
+    return statements.pair(words, net, multiplicity)
 
 
-def spin_hint(comment: str) -> SpinHint | None:
-    """From `triplet`, or from `spin=N`, which is 2S to some programs and 2S + 1 to others."""
-    if (number := _stated("spin", comment)) is not None:
-        return SpinHint(f"spin={number}", (number, number - 1))
-    words = set(re.findall(r"[a-z]+", comment.lower())).intersection(_MULTIPLETS)
-    return SpinHint(min(words), (_MULTIPLETS.index(min(words)),)) if len(words) == 1 else None
+def _formula(comment: str, symbols: list[str]) -> Statements:
+    """From `OH-`, `[NH4+]` or `SO4^2-`, if that is the formula of the atoms."""
+    pattern = r"\[?((?:[A-Z][a-z]?[0-9]{0,3})+)(?:[\]^(]([1-4]?))?([+-])[\])]?(?:$|[ ,;])"
+    if not (found := re.match(pattern, comment)):
+        return Statements()
+    counts: collections.Counter[str] = collections.Counter()
+    for symbol, count in re.findall(r"([A-Z][a-z]?)([0-9]*)", found[1]):
+        counts[symbol] += int(count or 1)
+    words = _quoted(found[0].strip())
+    if counts == collections.Counter(symbols):
+        return statements.charge(words, int(found[3] + (found[2] or "1")), is_loose=True)
+    is_own = counts.keys() == set(symbols) and found[0] == comment  # as in Fe2+ and SO42-
+    return statements.charge(words) if is_own else Statements()
 
 
-def _stated(name: str, comment: str) -> int | None:
-    """The integer after a name. `2+` is a charge, but `0.5` and `74-85-1` are something else."""
-    number = r"([+-]?[0-9]{1,3}|[0-9][+-])(?:\.0*)?(?![0-9+-]|\.[0-9])"
-    found = re.search(rf'\b(?:{name})"? ?[=:]? ?"?{number}', comment, re.IGNORECASE)
-    if not found:
-        return None
-    return int(found[1][::-1] if found[1][-1] in "+-" else found[1])
+def _letters(comment: str, has_charge: bool) -> Statements:
+    """From `q = -1`, `S = 1/2` and `m = 2`, which other quantities are called too."""
+    parts = []
+    pattern = r"(?<![^ ,;|(])([qQSmM]) ?= ?([+-]?[0-9](?:\.[05]|/2)?)(?![^ ,;|)])"
+    for found in re.finditer(pattern, comment):
+        words, letter, value = _quoted(found[0]), found[1].upper(), found[2]
+        if letter == "Q" and "." not in value:
+            parts.append(statements.of_kind("charge", value, words, is_loose=True))
+        elif letter == "S":
+            doubled = value[:-2] if "/" in value else str(2 * float(value))
+            parts.append(statements.of_kind("unpaired", doubled, words, is_loose=True))
+        elif letter == "M" and (has_charge or parts):
+            parts.append(statements.of_kind("multiplicity", value, words, is_loose=True))
+    return statements.joined(parts)
+
+
+def _words(prose: str) -> Statements:
+    """From `triplet` and `anion`: firm in a name, and loose in a sentence."""
+    words = re.findall(r"[a-z]{2,}", prose.lower())
+    is_loose = len(words) > _LONGEST_NAME or bool({"geometry", "from", "at", "of"} & set(words))
+    found = Statements()
+    if len(names := set(words).intersection(statements.MULTIPLETS)) == 1:
+        found += statements.of_kind("spin", min(names), _quoted(min(names)), is_loose)
+    if len(names := set(words).intersection(_IONS)) == 1 and not is_loose:
+        is_last = words[-1] in _IONS or words[-1] in (*statements.MULTIPLETS, "radical")
+        found += statements.charge(_quoted(min(names)), *_IONS[min(names)], is_loose=not is_last)
+    return found

@@ -1,21 +1,20 @@
 """Molecules in the YAML form of DeepQMC and OneQMC."""
 
-import logging
+import difflib
 from typing import Any
 
 import yaml
 
-from nnvmc.errors import InputError, suggestion
+from nnvmc.errors import InputError, suggestion, warn
 from nnvmc.systems.elements import read_element
-from nnvmc.systems.formats.geometry import Geometry, check_atom_count
+from nnvmc.systems.formats import statements
+from nnvmc.systems.formats.geometry import Geometry, Statements, check_atom_count
 
-_log = logging.getLogger(__name__)
-
-_KEYS = {"coords", "charges", "charge", "spin", "unit", "extras"}
+_KEYS = {"coords", "charges", "charge", "spin", "multiplicity", "unit", "extras"}
 
 
 def parse_yaml(text: str, source: str) -> Geometry:
-    """Read `coords` and `charges`, and any `charge`, `spin` and `unit`. The default is bohr."""
+    """Read `coords` and `charges`, and any `charge`, `spin`, `multiplicity` and `unit`."""
     try:
         # This loader makes only text, lists and mappings, so no tag can build an object.
         entries = yaml.load(text, yaml.BaseLoader)
@@ -39,11 +38,24 @@ def parse_yaml(text: str, source: str) -> Geometry:
             "every atom."
         )
     unit = field("unit", "bohr or angstrom", _unit)
-    charge, spin = (field(name, "an integer", _integer) for name in ("charge", "spin"))
-    if unknown := entries.keys() - _KEYS:
-        key = min(unknown)[:40]
-        _log.warning("%s: the key %r is ignored. %s", source, key, suggestion(key, sorted(_KEYS)))
-    return Geometry(symbols, coords, unit, charge, spin)
+    stated = statements.joined(_entry(source, key, value) for key, value in entries.items())
+    return Geometry(symbols, coords, stated, unit, "bohr")
+
+
+def _entry(source: str, key: str, value: Any) -> Statements:
+    if key in ("coords", "charges", "unit", "extras") or value in ("", "null", "~"):
+        return Statements()
+    # Aliases can make a list of any size, so none is printed.
+    text = value if isinstance(value, str) else "[...]"
+    words = f"{f'{key}: {text}'[:60]!r}"
+    if key == "spin" and text.removeprefix("-").isdecimal():  # in this format, it is 2S
+        return statements.spin(words, int(text[:9]))
+    if (stated := statements.named(key, text, "the file")) != Statements():
+        return stated
+    for meant in difflib.get_close_matches(key[:40], ["charge", "spin", "multiplicity"], 1, 0.75):
+        return statements.of_kind(meant, "", words)
+    warn(f"{source}: the key {key[:40]!r} is ignored. {suggestion(key[:40], sorted(_KEYS))}")
+    return Statements()
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -60,12 +72,7 @@ def _points(value: Any) -> list[list[float]]:
     return [[float(x), float(y), float(z)] for x, y, z in map(_as_list, _as_list(value))]
 
 
-def _unit(value: Any) -> str:
-    unit = "bohr" if value is None else value.lower()
-    if unit not in ("bohr", "angstrom"):
+def _unit(value: Any) -> str | None:
+    if value is not None and value.lower() not in ("bohr", "angstrom"):
         raise ValueError
-    return unit
-
-
-def _integer(value: Any) -> int | None:
-    return None if value is None else int(value)
+    return value and value.lower()

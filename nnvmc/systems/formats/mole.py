@@ -25,6 +25,7 @@ def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
             "system.molecule is a periodic Cell, and nnvmc treats isolated molecules only. To run "
             "its atoms in isolation, set system.ignore_cell=True."
         )
+    _check_nuclei(system["molecule"], mole)
     if mole.has_ecp():
         system = system | _ecp_keys(mole, system)
 
@@ -37,20 +38,39 @@ def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
     atoms = (" ".join([mole.atom_pure_symbol(i), *map(repr, coords[i])]) for i in real)
     own_charge = int(mole.atom_charges().sum() - mole.nelectron)
     charge, spin = system.get("charge"), system.get("spin")
-    if spin is None and charge in (None, own_charge):
+    if spin is None and charge in (None, own_charge) and system["molecule"].spin is not None:
         spin = mole.nelec[0] - mole.nelec[1]
     charge = own_charge if charge is None else charge
-    return system | {"molecule": "; ".join(atoms), "unit": unit, "charge": charge, "spin": spin}
+    # PySCF's default unit is no more a statement than nnvmc's.
+    stated = unit if "unit" in vars(system["molecule"]) else system.get("unit")
+    return system | {"molecule": "; ".join(atoms), "unit": stated, "charge": charge, "spin": spin}
+
+
+def _check_nuclei(given: Any, rebuilt: Any) -> None:
+    is_current = given._atom == rebuilt._atom and given._ecp.keys() == rebuilt._ecp.keys()
+    if rebuilt.nucmod or (is_current and any(given.atom_charges() != rebuilt.atom_charges())):
+        raise InputError(
+            "The Mole in system.molecule has finite nuclei or nuclear charges of its own, and "
+            "nnvmc has the elements' point charges only. Build it without them."
+        )
 
 
 def _ecp_keys(mole: Any, system: dict[str, Any]) -> dict[str, str]:
     names = list(mole.ecp.values()) if isinstance(mole.ecp, dict) else [mole.ecp]
-    elements = sorted(mole._ecp)
     if mole.pseudo or not all(isinstance(x, str) and x == names[0] for x in names):
         raise InputError(
             "The Mole in system.molecule has several pseudopotentials, or one without a name. "
             'Build it with one, as in ecp="ccecp" or ecp={"Cl": "ccecp"}.'
         )
+    covered = set(mole._ecpbas[:, 0])  # the atoms' numbers
+    elements = sorted({mole.atom_pure_symbol(i) for i in covered if mole.atom_charge(i)})
+    for i in sorted(set(range(mole.natm)) - covered):
+        if (symbol := mole.atom_pure_symbol(i)) in elements:
+            raise InputError(
+                f"The Mole in system.molecule has a pseudopotential on some {symbol} atoms, but "
+                f"not on atom {i + 1}. nnvmc gives it to all atoms of an element or to none: "
+                f'build the Mole with ecp={{"{symbol}": "{names[0]}"}}, or without.'
+            )
     if system.get("ecp") or system.get("ecp_elements"):
         raise InputError("This Mole has its own pseudopotential. Unset system.ecp.")
     return {"ecp": names[0], "ecp_elements": ",".join(elements)}

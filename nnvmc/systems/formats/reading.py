@@ -1,33 +1,26 @@
 """From the `system` section of a config to its molecules."""
 
 import dataclasses
-import json
-import logging
+import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from nnvmc.errors import InputError, suggestion
-from nnvmc.systems import pseudopotentials
-from nnvmc.systems.bond_lengths import warn_of_wrong_unit
-from nnvmc.systems.builtin import builtins, recognise
+from nnvmc.systems import bond_lengths, pseudopotentials
+from nnvmc.systems.builtin import builtins, display_name, recognise
 from nnvmc.systems.elements import SYMBOLS
-from nnvmc.systems.formats import sources
-from nnvmc.systems.formats.deepqmc_yaml import parse_yaml
-from nnvmc.systems.formats.geometry import Geometry, SpinHint
-from nnvmc.systems.formats.xyz import parse_inline, split_frames
+from nnvmc.systems.formats import files, hydrogens, sources, statements
+from nnvmc.systems.formats.geometry import Geometry, Parser
+from nnvmc.systems.formats.sidecars import with_sidecars
+from nnvmc.systems.formats.xyz import parse_inline
 from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
 from nnvmc.types import Count
 
-_log = logging.getLogger(__name__)
-
-# Either is read in a few seconds. An xyz file may hold a trajectory.
-MAX_XYZ_KIB = 32 * 1024
-MAX_YAML_KIB = 256
 MAX_MOLECULES = 1000
 
 _FOR_SEVERAL = (
@@ -40,8 +33,8 @@ class Reading(NamedTuple):
     label: str  # its source, as the user knows it
     molecule: Molecule
     unit: str
-    is_unit_stated: bool  # by the source
-    is_known: bool
+    is_unit_stated: bool  # by the source or by `system.unit`
+    is_known: bool  # to be in the right unit
     is_spin_stated: bool  # if not, the molecule's spin is provisional
 
 
@@ -71,51 +64,71 @@ class SystemSettings:
                 f"system.molecule names {1 + len(others)} molecules or files, and this run takes "
                 f"one. {_FOR_SEVERAL}"
             )
-        frames = _frames(source.molecule, source.frame)
-        if len(frames) > 1:
+        frames = _frames(source.molecule)
+        if len(frames) > 1 and source.frame is None:
             raise InputError(
                 f"{source.molecule} holds {len(frames)} frames, and this run takes one. Choose "
                 f"it with system.frame, from 1 to {len(frames)}. {_FOR_SEVERAL}"
             )
-        return _checked([source._reading(*frames[0])])[0]
+        return _checked(list(source._readings(frames)))[0]
 
     def read_all(self) -> list[Reading]:
         """Every molecule of a list, a folder or a file, in order."""
         readings: list[Reading] = []
         for source in self._sources():
-            frames = _frames(source.molecule, source.frame)
-            check_molecule_count("system.molecule", len(readings) + len(frames))
-            readings += [source._reading(*frame) for frame in frames]
+            frames = _frames(source.molecule)
+            count = 1 if source.frame else len(frames)
+            check_molecule_count("system.molecule", len(readings) + count)
+            readings += source._readings(frames)
         return _checked(readings)
 
     def _sources(self) -> list["SystemSettings"]:
-        from nnvmc.config.options import instantiate  # that package imports this module
+        entries = sources.entries(self.molecule.strip())
+        for entry in entries:
+            _check_entry(entry)
+        return [dataclasses.replace(self, **entry) for entry in entries]
 
-        own, found = dataclasses.asdict(self), sources.entries(self.molecule.strip())
-        return [instantiate(SystemSettings, own | entry, "system.") for entry in found]
+    def _readings(self, frames: list[Parser]) -> Iterator[Reading]:
+        """Of the chosen frame, or else of each."""
+        if self.frame is not None and self.frame > len(frames):
+            raise InputError(
+                f"system.frame is {self.frame}, but {_short(self.molecule)} ends at frame "
+                f"{len(frames)}. Lower it."
+            )
+        for i in [self.frame - 1] if self.frame else range(len(frames)):
+            label = f"{self.molecule}, frame {i + 1}" if len(frames) > 1 else self.molecule
+            geometry = frames[i]()
+            try:
+                reading = self._reading(label, geometry)
+            except InputError as error:
+                raise InputError(f"{_short(label)}: {error}") from None
+            if self.frame and frames[1:] and _is_on_a_curve(reading, frames):
+                reading = reading._replace(is_known=True)
+            yield reading._replace(molecule=self._with_ecp(reading.molecule))
 
-    def _reading(self, label: str, parse: Callable[[], Geometry]) -> Reading:
-        geometry = parse()
+    def _reading(self, label: str, geometry: Geometry) -> Reading:
         if geometry.periodic and not self.ignore_cell:
             raise InputError(
-                f"{self.molecule} declares a periodic cell, and nnvmc treats isolated molecules "
-                "only. To run its atoms in isolation, set system.ignore_cell=True."
+                "It declares a periodic cell, and nnvmc treats isolated molecules only. To run its "
+                "atoms in isolation, set system.ignore_cell=True."
             )
-        unit = geometry.unit or self.length_unit
-        coords = np.array(geometry.coords) / (ANGSTROM_PER_BOHR if unit == "angstrom" else 1)
-        charge = geometry.charge if self.charge is None else self.charge
-        # A source's spin belongs to the source's charge.
-        follows_source = self.spin is None and (charge or 0) == (geometry.charge or 0)
-        spin = geometry.spin if follows_source else self.spin
-        try:
-            molecule = Molecule.create(geometry.symbols, coords, charge, spin)
-        except InputError as error:
-            raise InputError(f"{label[:80]}: {error}") from None
-        if follows_source and spin is None and geometry.spin_hint:
-            molecule = _with_hinted_spin(molecule, geometry.spin_hint)
-            spin = molecule.spin
+        charge, spin = statements.settle(geometry, self.charge, self.spin)
+        hydrogens.check(geometry.valences, charge, spin)
+
+        def read_in(unit: str) -> Molecule:
+            return Molecule.create(geometry.symbols, _in_bohr(geometry, unit), charge, spin)
+
+        unit = geometry.unit or geometry.usual_unit or self.length_unit
+        molecule = read_in(unit)
+        # One `system.unit` serves a whole list, so it overrules a format only where that misfits.
+        if (
+            self.unit
+            and not geometry.unit
+            and bond_lengths.better_unit(molecule, unit) == self.unit
+        ):
+            unit, molecule = self.unit, read_in(self.unit)
         is_known = self.molecule in builtins() or bool(recognise(molecule))
-        molecule, is_unit_stated = self._with_ecp(molecule), geometry.unit is not None
+        is_unit_stated = bool(geometry.unit or self.unit)
         return Reading(label, molecule, unit, is_unit_stated, is_known, spin is not None)
 
     def _with_ecp(self, molecule: Molecule) -> Molecule:
@@ -141,7 +154,8 @@ def _checked(readings: list[Reading]) -> list[Reading]:
         curves.setdefault((x.unit, x.is_unit_stated, x.molecule.formula), []).append(x)
     for (unit, is_stated, _), curve in curves.items():
         if not any(x.is_known for x in curve):
-            warn_of_wrong_unit([x.molecule for x in curve], unit, is_stated)
+            molecules = [x.molecule for x in curve]
+            bond_lengths.check_unit(_short(curve[0].label), molecules, unit, is_stated)
     return readings
 
 
@@ -156,66 +170,68 @@ def _check_one_ecp(molecules: list[Molecule]) -> None:
         )
     if molecules[0].ecp and not covered:
         raise InputError(
-            f"system.ecp is {molecules[0].ecp}, but no atom of {molecules[0].formula} gets it. "
-            "Choose another or other system.ecp_elements, or unset it."
+            f"system.ecp is {molecules[0].ecp}, but no atom of {display_name(molecules[0])} "
+            "gets it. Choose another or other system.ecp_elements, or unset it."
         )
 
 
-def _with_hinted_spin(molecule: Molecule, hint: SpinHint) -> Molecule:
-    n_electrons = molecule.n_up + molecule.n_down
-    fitting = [s for s in hint.readings if 0 <= s <= n_electrons and (n_electrons - s) % 2 == 0]
-    spin = fitting[0] if fitting else molecule.spin
-    if fitting != [molecule.spin]:
-        _log.warning(
-            "The comment line says %r; the run has charge %d and N_up - N_down = %d. Set "
-            "system.spin to confirm or change that.",
-            *(hint.words, molecule.charge, spin),
+def _check_entry(entry: dict[str, Any]) -> None:
+    """The keys that an entry of a list sets."""
+    kinds = {"molecule": str, "unit": str, "charge": int, "spin": int, "frame": int}
+    kinds |= {"ignore_cell": bool, "ecp": str, "ecp_elements": str}
+    for key, value in entry.items():
+        if key not in kinds:
+            raise InputError(f"system.{key} is not a config key. {suggestion(str(key), kinds)}")
+        if value is not None and (
+            type(value) is not kinds[key]
+            or (key == "unit" and value not in ("angstrom", "bohr"))
+            or (key == "frame" and entry[key] < 1)
+        ):
+            wanted = {int: "an integer", str: "text", bool: "true or false"}[kinds[key]]
+            wanted = {"unit": "angstrom or bohr", "frame": "at least 1"}.get(key, wanted)
+            raise InputError(f"system.{key} is {value!r} in the list, but must be {wanted}.")
+
+
+def _short(label: str) -> str:
+    """Inline atoms may be many, and on several lines."""
+    return label if os.path.sep in label else " ".join(label[:80].split())
+
+
+def _in_bohr(geometry: Geometry, unit: str) -> np.ndarray:
+    return np.array(geometry.coords) / (ANGSTROM_PER_BOHR if unit == "angstrom" else 1)
+
+
+def _is_on_a_curve(reading: Reading, frames: list[Parser]) -> bool:
+    """Whether other frames show that a stretched one is in the right unit."""
+    if not bond_lengths.better_unit(reading.molecule, reading.unit):
+        return False
+    others = (parse() for parse in frames[:: len(frames) // 100 + 1])
+    return any(
+        bond_lengths.is_ordinary(
+            dataclasses.replace(reading.molecule, coords=tuple(_in_bohr(x, reading.unit)))
         )
-    return dataclasses.replace(molecule, spin=spin)
+        for x in others
+        if tuple(x.symbols) == reading.molecule.symbols
+    )
 
 
-def _frames(text: str, frame: int | None) -> list[tuple[str, Callable[[], Geometry]]]:
-    """The label and the parser of the chosen frame, or else of each."""
+def _frames(text: str) -> list[Parser]:
     path = os.path.expanduser(text)
     if known := builtins().get(text):
         m = known.molecule
-        only = Geometry(list(m.symbols), [list(x) for x in m.coords], "bohr", m.charge, m.spin)
-    elif text in SYMBOLS:
-        only = Geometry([text], [[0.0, 0.0, 0.0]])
-    elif re.fullmatch(r".*\.ya?ml", text, re.IGNORECASE):
-        only = parse_yaml(_read_text(Path(path), MAX_YAML_KIB), path)
-    elif os.path.exists(path) or re.fullmatch(r".*(\.[A-Za-z]{2,}|/.*)", text):
-        frames = split_frames(_read_text(Path(path), MAX_XYZ_KIB), path)
-        labels = [f"{text}, frame {i + 1}" for i in range(len(frames))] if frames[1:] else [text]
-        return _chosen(path, [(x, f.parse) for x, f in zip(labels, frames, strict=True)], frame)
-    elif re.search(r"[\s,;]", text):
-        only = parse_inline(text)
-    else:
-        raise InputError(
-            f"system.molecule is {text!r}, which is not a built-in molecule, a file or inline "
-            f"atoms such as 'H 0 0 0; H 0 0 0.74'. {suggestion(text, builtins())}"
-        )
-    return _chosen("system.molecule", [(text, lambda: only)], frame)
+        stated = statements.charge(text, m.charge) + statements.spin(text, m.spin)
+        return [lambda: Geometry(list(m.symbols), [list(x) for x in m.coords], stated, "bohr")]
+    if text in SYMBOLS:
+        return [lambda: Geometry([text], [[0.0, 0.0, 0.0]])]
+    if os.path.exists(path) or re.fullmatch(r".*(\.[A-Za-z]{2,}2?|/.*)|coord", text):
+        return [functools.partial(_from_file, x, Path(path)) for x in files.frames(path)]
+    if re.search(r"[\s,;]", text):
+        return [functools.partial(parse_inline, text)]
+    raise InputError(
+        f"system.molecule is {text!r}, which is not a built-in molecule, a file or inline "
+        f"atoms such as 'H 0 0 0; H 0 0 0.74'. {suggestion(text, builtins())}"
+    )
 
 
-def _chosen(source: str, frames: list[Any], frame: int | None) -> list[Any]:
-    if frame is not None and frame > len(frames):
-        raise InputError(
-            f"system.frame is {frame}, but {source} ends at frame {len(frames)}. Lower it."
-        )
-    return frames if frame is None else [frames[frame - 1]]
-
-
-def _read_text(path: Path, max_kib: int) -> str:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(1024 * max_kib + 1)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise InputError(f"Cannot read {path}: {cause}. Check system.molecule.") from None
-    if len(raw) > 1024 * max_kib:
-        raise InputError(
-            f"{path} is larger than {max_kib:,} KiB. Save the one geometry to its own file."
-        )
-    # The JSON module's sniffer tells UTF-8, -16 and -32 apart, with or without a mark.
-    return raw.decode(json.detect_encoding(raw), errors="replace")
+def _from_file(parse: Parser, path: Path) -> Geometry:
+    return with_sidecars(parse(), path)

@@ -11,15 +11,18 @@ from typing import Any
 from nnvmc.errors import InputError
 from nnvmc.systems.builtin import builtins
 from nnvmc.systems.elements import SYMBOLS
-from nnvmc.systems.formats import mole
+from nnvmc.systems.formats import ase_atoms, mole
+from nnvmc.systems.formats.files import is_molecule_file
+from nnvmc.systems.formats.text import FORMATS
 
-_SUFFIXES = ".xyz", ".extxyz", ".yaml", ".yml"
 _LONGEST_LIST = 10**7  # characters
 
 
-def is_molecule_file(path: str | os.PathLike[str]) -> bool:
-    """Whether its name is that of a supported format."""
-    return Path(path).suffix.lower() in _SUFFIXES
+class _JsonNames(ast.NodeTransformer):
+    """But for three names, a list in JSON is a Python literal."""
+
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant({"null": None, "true": True, "false": False}.get(node.id, node.id))
 
 
 def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
@@ -27,6 +30,8 @@ def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
     value = system.get("molecule")
     if mole.is_mole(value):
         return mole.spelt_out(system)
+    if ase_atoms.is_atoms(value):
+        return ase_atoms.spelt_out(system)
     if isinstance(value, os.PathLike):
         return system | {"molecule": os.fspath(value)}
     if not isinstance(value, list | tuple):
@@ -59,12 +64,11 @@ def _listed(text: str) -> list[Any]:
     if os.path.exists(os.path.expanduser(text)):
         return [text]
     is_bracketed = text[:1] + text[-1:] == "[]"
-    if is_bracketed and len(text) < _LONGEST_LIST:
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                return list(parse(text))
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
+    if is_bracketed and re.search("['\"]", text) and len(text) < _LONGEST_LIST:
+        try:
+            return list(ast.literal_eval(_JsonNames().visit(ast.parse(text, mode="eval"))))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            raise _not_a_list(text) from None
     # A shell removes the quotes. Names then differ from inline atoms by having no numbers.
     names = [name.strip() for name in (text[1:-1] if is_bracketed else text).split(",")]
     if all(re.fullmatch(r"(?![-+.\deEdD]+$)[^\s;'\"\[\]{}]+", name) for name in names):
@@ -82,10 +86,10 @@ def _in_folder(text: str) -> list[str]:
         paths = [path for path in Path(text).expanduser().iterdir() if path.name[0] != "."]
     except OSError as error:
         raise InputError(f"Cannot read {text}: {error.strerror}. Check system.molecule.") from None
-    files = [path for path in paths if path.suffix.lower() in _SUFFIXES and not path.is_dir()]
+    files = [path for path in paths if not path.is_dir() and is_molecule_file(path)]
     if not files:
         raise InputError(
-            f"The folder {text} holds no file that ends in {', '.join(_SUFFIXES)}. Check "
+            f"The folder {text} holds no file that is named as one of {FORMATS}. Check "
             "system.molecule."
         )
     return [str(path) for path in sorted(files, key=_numbers_by_value)]
@@ -101,7 +105,3 @@ def _not_a_list(text: str) -> InputError:
         f"system.molecule is {text[:80]}, which is not a list of molecules. Write it as in "
         "['H2', 'water.xyz', {'molecule': 'Li', 'charge': 1}]."
     )
-
-
-def as_text(entries: list[Any] | tuple[Any, ...]) -> str:
-    return spelt_out({"molecule": entries})["molecule"]

@@ -1,0 +1,59 @@
+"""An `ase.Atoms` as the value of `system.molecule`."""
+
+import math
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnvmc.errors import InputError
+from nnvmc.systems.elements import read_element
+from nnvmc.systems.formats import statements
+from nnvmc.systems.formats.geometry import Geometry, Statements, check_atom_count
+
+if TYPE_CHECKING:
+    from ase import Atoms
+
+
+def is_atoms(value: object) -> bool:
+    ase = sys.modules.get("ase")  # whoever made one has imported it
+    return ase is not None and isinstance(value, ase.Atoms)
+
+
+def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
+    """The `system` section with inline atoms in place of its `Atoms`, so that JSON can hold it."""
+    atoms = system["molecule"]
+    if atoms.pbc.any() and not system.get("ignore_cell"):
+        raise InputError(
+            "The Atoms in system.molecule are periodic, and nnvmc treats isolated molecules only. "
+            "To run them in isolation, set system.ignore_cell=True."
+        )
+    if system.get("unit") == "bohr":
+        raise InputError("system.unit is bohr, but ASE's Atoms are in angstrom. Unset it.")
+    real = [atom for atom in atoms if atom.number]  # X is a dummy
+    check_atom_count("system.molecule", len(real))
+    symbols, coords = [read_element(x.symbol) for x in real], [x.position.tolist() for x in real]
+    rows = (" ".join([x, *map(repr, point)]) for x, point in zip(symbols, coords, strict=True))
+    keys: dict[str, Any] = {"molecule": "; ".join(rows), "unit": "angstrom"}
+    own = system.get("charge"), system.get("spin")
+    if all(x is None or isinstance(x, int | np.integer) for x in own):  # else they are refused
+        stated = _stated(atoms)
+        charge, spin = statements.settle(Geometry(symbols, coords, stated), *own)
+        keys |= {"charge": charge} if stated.charges else {}
+        keys |= {} if spin is None else {"spin": spin}
+    return system | keys
+
+
+def _stated(atoms: "Atoms") -> Statements:
+    from ase.calculators.singlepoint import SinglePointCalculator
+
+    # Reading a file moves some of its columns and keys to such a calculator.
+    results = atoms.calc.results if isinstance(atoms.calc, SinglePointCalculator) else {}
+    parts = []
+    for key, value in [*atoms.info.items(), *atoms.arrays.items(), *results.items()]:
+        if np.isscalar(value):
+            parts.append(statements.named(str(key), value, "the Atoms"))
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "if":
+            values = value.ravel().tolist() + [math.nan] * bool(value.ndim > 1 and value.any())
+            parts.append(statements.summed(str(key), values, "the Atoms"))
+    return statements.joined(parts)
