@@ -35,7 +35,7 @@ pytestmark = pytest.mark.usefixtures("float64")
 def test_orbitals_equal_pyscfs(settings, basis):
     molecule = settings.read()
     system = molecule.system(float)
-    orbitals, energy = hartree_fock.solve(molecule, basis)
+    orbitals, energy, _ = hartree_fock.solve(molecule, basis)
     solution = scf.RHF(hartree_fock.pyscf_molecule(molecule, basis)).run()
     r = positions(system, 1)[0]
     values = solution.mol.eval_gto("GTOval", r) @ solution.mo_coeff
@@ -49,7 +49,7 @@ def test_orbitals_equal_pyscfs(settings, basis):
 def test_sampling_a_bare_determinant_reproduces_pyscfs_energy(name, pyscf_energy):
     molecule = SystemSettings(name).read()
     system, sampler = molecule.system(float), Metropolis(moves=20)
-    orbitals, energy = hartree_fock.solve(molecule, "cc-pvdz")
+    orbitals, energy, _ = hartree_fock.solve(molecule, "cc-pvdz")
     assert energy == pytest.approx(pyscf_energy, abs=1e-7)
     target = Target(orbitals, np.arange(system.n_electrons)[None], 1.0)
 

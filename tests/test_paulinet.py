@@ -342,7 +342,7 @@ def paulinet_config(workdir, **changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"basis": "nonesuch"}, "Set ansatz.basis to another, such as def2-svp.$"),
+        ({"basis": "nonesuch"}, "Set ansatz.basis to another, such as cc-pvtz.$"),
         ({"active_orbitals": 4}, "needs both"),
         ({"active_orbitals": 4, "active_electrons": 2}, "Choose from: 1, 3."),
         ({"active_orbitals": 1, "active_electrons": 3}, "Choose from 2 to 9."),
@@ -353,11 +353,6 @@ def test_an_impossible_baseline_is_refused(tmp_path, changes, message):
     with pytest.raises(nnvmc.InputError, match=message):
         train(paulinet_config(tmp_path / "run", **options))
     assert not (tmp_path / "run").exists()
-
-
-def test_a_basis_without_core_functions_is_refused():
-    with pytest.raises(nnvmc.InputError, match="no functions for the core of Xe"):
-        Recipe("def2-svp").solve(SystemSettings("Xe").read())
 
 
 def test_a_run_keeps_its_baseline_and_grows_its_lists(tmp_path, monkeypatch, caplog):

@@ -10,7 +10,7 @@ from support import ORBFORMER, PAULINET, TINY, positions, random_params, tiny_co
 import nnvmc
 from nnvmc import InputError, hamiltonian, non_local
 from nnvmc.build import Problem
-from nnvmc.chemistry import bases, hartree_fock
+from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.orbital_homes import orbital_homes
 from nnvmc.chunking import Chunking
 from nnvmc.config import load_config
@@ -131,21 +131,6 @@ def test_a_mole_and_a_scan_keep_their_pseudopotential(tmp_path):
     config.system.molecule = gto.M(atom=HCL, basis="bfd-vdz", ecp={"Cl": "BFD_pp"})
     for point in scan_points(resolve(config)):
         assert (point.molecule.ecp, point.molecule.ecp_elements) == ("bfd", ("Cl",))
-
-
-@pytest.mark.parametrize(
-    ("given", "name", "is_covered", "expected"),
-    [
-        ("cc-pVTZ", "ccecp", True, "ccecp-cc-pvtz"),
-        ("aug-cc-pvqz", "ccecp-he", True, "ccecp-he-aug-cc-pvqz"),
-        ("6-311g", "bfd", True, "bfd-vdz"),
-        ("bfd-vtz", "bfd", False, "cc-pvtz"),
-        ("ccECP_cc-pVDZ", "ccecp", True, "ccECP_cc-pVDZ"),
-        ("6-31g", "ccecp", False, "6-31g"),
-    ],
-)
-def test_each_atom_gets_a_basis_of_its_kind(given, name, is_covered, expected):
-    assert bases.fitting_basis(given, name, is_covered) == expected
 
 
 @pytest.mark.parametrize(

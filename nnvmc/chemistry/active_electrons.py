@@ -18,6 +18,6 @@ def active_by_spin(mole: Any, electrons: int, orbitals: int, section: str) -> tu
     if not active[0] <= orbitals <= mole.nao - core:
         raise InputError(
             f"{section}.active_orbitals={orbitals} does not fit {electrons} active electrons in "
-            f"the basis {mole.basis}. Choose from {active[0]} to {mole.nao - core}."
+            f"this basis. Choose from {active[0]} to {mole.nao - core}."
         )
     return active

@@ -1,16 +1,19 @@
-"""The part of a geometry that carries its spin, and that part with its broken bonds mended."""
+"""What the bonds say of the spin: which part carries it, and whether it is in any doubt."""
 
 import dataclasses
 
 import numpy as np
 from scipy.sparse import csgraph
 
-from nnvmc.chemistry import huckel
+from nnvmc.chemistry import huckel, lewis
 from nnvmc.systems.molecule import Molecule
 
 # Distances over the sum of covalent radii.
 _COLLIDING, _SHORTEST, _RELAXED, _BONDED, _APART = 0.6, 0.75, 1.1, 1.27, 1.7
 _HYDROGEN_RADIUS = 0.7  # bohr, as in H2
+# Hückel gaps in eV: one that suffices after exchange, and a bare one that suffices with octets.
+_WIDE_GAP, _OCTET_GAP = 1.5, 0.6
+_UNIVALENT = {"H", "Li", "Na", "K", "Rb"}
 _NOBLE_GASES = "He", "Ne", "Ar", "Kr", "Xe"
 
 
@@ -20,8 +23,28 @@ def strain(molecule: Molecule) -> float:
     return float(np.abs(shortest - np.clip(shortest, _SHORTEST, _RELAXED)).sum())
 
 
-def is_whole(molecule: Molecule) -> bool:
-    return len(_pieces(_lengths(molecule))) == 1
+def is_plain(molecule: Molecule, spin: int, octet_gap: float = _OCTET_GAP) -> bool:
+    """Whether it is in one piece, and every spin above `spin` is beyond doubt higher in energy.
+
+    In pieces it is never so: Hückel theory takes a broken polar bond for two ions.
+    """
+    lengths = _lengths(molecule)
+    if len(_pieces(lengths)) > 1:
+        return False
+    is_metal = huckel.has_open_d_shell(molecule)
+    # Hückel theory overrates the gap of a polar diatomic, and calculating one costs little.
+    if huckel.gap(molecule, spin) > _WIDE_GAP * (2 if len(lengths) == 2 and not is_metal else 1):
+        return True
+    if is_metal or huckel.gap(molecule, spin, exchange=0) < octet_gap:
+        return False
+    electrons = huckel.valence_electrons(molecule)
+    return lewis.has_octets(lengths <= _BONDED, molecule.numbers == 1, electrons)
+
+
+def is_loose_cluster(molecule: Molecule) -> bool:
+    """Whether it is unbonded atoms with one valence electron each, which couple antiparallel."""
+    is_univalent = not molecule.charge and set(molecule.symbols) <= _UNIVALENT
+    return is_univalent and bool(_lengths(molecule).min() > _BONDED)
 
 
 def without_spectators(molecule: Molecule) -> Molecule | None:
@@ -74,7 +97,7 @@ def _is_closed(piece: Molecule) -> bool:
         return False
     if len(piece.symbols) == 1 and not piece.charge:
         return piece.symbols[0] in _NOBLE_GASES
-    return huckel.is_plain(piece, 0)
+    return is_plain(piece, 0)
 
 
 def _part(molecule: Molecule, atoms: np.ndarray, charge: int) -> Molecule:

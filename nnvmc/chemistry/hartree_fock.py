@@ -1,18 +1,22 @@
 """Restricted (open-shell) Hartree-Fock through PySCF, which is imported on first use."""
 
-import contextlib
-import logging
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnvmc.chemistry.bases import fitting_basis
+from nnvmc.chemistry.bases import element_bases, pyscf_bases
 from nnvmc.chemistry.gaussians import GaussianOrbitals
+from nnvmc.chemistry.stable_scf import converge
 from nnvmc.errors import InputError
+from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
 
-_log = logging.getLogger(__name__)
+
+class Solution(NamedTuple):
+    orbitals: GaussianOrbitals  # of each electron, spin-up first, in float64
+    energy: float  # Ha
+    converged: bool
 
 
 def pyscf_molecule(molecule: Molecule, basis: str, key: str = "pretrain.basis") -> Any:
@@ -21,49 +25,31 @@ def pyscf_molecule(molecule: Molecule, basis: str, key: str = "pretrain.basis") 
 
     atoms = list(zip(molecule.symbols, molecule.coords, strict=True))
     options: dict[str, Any] = {"charge": molecule.charge, "spin": abs(molecule.spin)}
-    options["basis"] = _bases(molecule, basis)
+    options["basis"] = pyscf_bases(molecule, basis)
     options["ecp"] = dict.fromkeys(molecule.ecp_elements, molecule.ecp)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # advice to install a package, repeated by the error
             mole = gto.M(atom=atoms, unit="bohr", verbose=0, **options)
-    except (RuntimeError, KeyError, ValueError, OSError):
+    except (RuntimeError, KeyError, ValueError, OSError, AssertionError):
         mole = None
     if mole is None or mole.nao < max(molecule.n_up, molecule.n_down):
         raise InputError(
             f"PySCF has no basis {basis!r} that covers the elements and electrons of "
-            f"{molecule.formula}. Set {key} to another, such as def2-svp"
+            f"{display_name(molecule)}. Set {key} to another, such as cc-pvtz"
             + (", or set pretrain.steps=0." if key == "pretrain.basis" else ".")
         )
     return mole
 
 
 def basis_name(molecule: Molecule, basis: str) -> str:
-    """What `basis` stands for under the molecule's pseudopotential."""
-    return " and ".join(sorted(set(_bases(molecule, basis).values())))
-
-
-def _bases(molecule: Molecule, basis: str) -> dict[str, str]:
-    if not molecule.ecp:
-        return dict.fromkeys(molecule.symbols, basis)
-    covered = molecule.ecp_elements
-    return {x: fitting_basis(basis, molecule.ecp, x in covered) for x in molecule.symbols}
-
-
-def check_all_electron(molecule: Molecule, basis: str, key: str) -> None:
-    """A basis that leaves the core to a pseudopotential would give hopeless orbitals."""
-    from pyscf import gto
-
-    for symbol in sorted(set(molecule.symbols) - set(molecule.ecp_elements)):
-        has_no_core = False
-        # PySCF fails in several ways on a name that it knows only as a basis.
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            has_no_core = bool(gto.basis.load_ecp(_bases(molecule, basis)[symbol], symbol))
-        if has_no_core:
-            raise InputError(
-                f"The basis {basis} has no functions for the core of {symbol}. Set {key} to an "
-                "all-electron one, such as 3-21g, or set system.ecp."
-            )
+    """What `basis` stands for in this molecule, such as "cc-pvdz (H) and dzp (I)"."""
+    elements: dict[str, list[str]] = {}
+    for symbol, name in element_bases(molecule, basis).items():
+        elements.setdefault(name, []).append(symbol)
+    if len(elements) == 1:
+        return next(iter(elements))
+    return " and ".join(f"{name} ({', '.join(own)})" for name, own in elements.items())
 
 
 def majority_first(molecule: Molecule) -> tuple[str, str]:
@@ -71,30 +57,13 @@ def majority_first(molecule: Molecule) -> tuple[str, str]:
     return ("up", "down") if molecule.spin >= 0 else ("down", "up")
 
 
-def converge(mole: Any) -> Any:
-    """PySCF's solution, after a second-order solver has had its try if need be."""
-    from pyscf import lib, scf
-
-    # Threaded sums vary from run to run, and would rotate degenerate orbitals differently.
-    with lib.with_omp_threads(1):
-        solution = scf.RHF(mole)
-        solution.chkfile = None
-        solution.run()
-        if not solution.converged:
-            solution = solution.newton().run(solution.make_rdm1()).undo_soscf()
-    return solution
-
-
-def solve(molecule: Molecule, basis: str) -> tuple[GaussianOrbitals, float]:
-    """Each electron's orbital, spin-up first, in float64; and the total energy in hartree."""
+def solve(molecule: Molecule, basis: str) -> Solution:
     mole = pyscf_molecule(molecule, basis)
     solution = converge(mole)
-    if not solution.converged:
-        _log.info("Hartree-Fock did not converge; pre-training uses its last orbitals.")
-
     occupied = [solution.mo_coeff[:, solution.mo_occ > n] for n in (0, 1)]
     coefficients = np.hstack(occupied if molecule.spin >= 0 else occupied[::-1])
-    return cartesian_orbitals(mole, coefficients), float(solution.e_tot)
+    orbitals = cartesian_orbitals(mole, coefficients)
+    return Solution(orbitals, float(solution.e_tot), bool(solution.converged))
 
 
 def cartesian_orbitals(mole: Any, coefficients: np.ndarray) -> GaussianOrbitals:

@@ -12,8 +12,6 @@ import scipy.linalg
 from nnvmc.systems.elements import SYMBOLS, atomic_number
 from nnvmc.systems.molecule import Molecule
 
-EV_PER_HARTREE = 27.211386
-
 # Rounded ionisation energies of the valence s and p orbitals, eV. Filled d shells count as core.
 _TABLE = """
 H 13.6, He 24.6, Li 5.4 3.5, Be 10 6, B 15.2 8.5, C 21.4 11.4, N 26 13.4, O 32.3 14.8, F 40 18.1,
@@ -27,23 +25,20 @@ _CORES = 0, 2, 10, 18, 28, 36, 46
 # A metal with an open d shell is nine equal levels, so only d0 and d1 compounds show a gap.
 _METAL_LEVELS, _METAL_IONISATION = 9, 8.0
 _EXCHANGE = 1.5  # W in eV; about twice that of a p shell, so that the screen errs towards high spin
-_PLAIN = 1.0  # eV
 
 
 def has_open_d_shell(molecule: Molecule) -> bool:
     return not set(molecule.symbols) <= _IONISATION.keys()
 
 
-def is_plain(molecule: Molecule, spin: int) -> bool:
-    """Whether every spin above `spin` is beyond doubt higher in energy."""
-    return gap(molecule, spin) * EV_PER_HARTREE > _PLAIN
+def valence_electrons(molecule: Molecule) -> int:
+    return sum(int(z) - max(n for n in _CORES if n < z) for z in molecule.numbers) - molecule.charge
 
 
-def gap(molecule: Molecule, spin: int) -> float:
-    """The least E(higher spin) - E(`spin`) in Ha. It is 0 where the valence shell cannot say."""
+def gap(molecule: Molecule, spin: int, exchange: float = _EXCHANGE) -> float:
+    """The least E(higher spin) - E(`spin`) in eV. It is 0 where the valence shell cannot say."""
     levels, weights = _orbitals(molecule.symbols, molecule.coords)
-    cores = sum(max(n for n in _CORES if n < z) for z in molecule.numbers)
-    paired = (int(molecule.numbers.sum()) - molecule.charge - cores - spin) // 2
+    paired = (valence_electrons(molecule) - spin) // 2
     if paired + spin > len(levels):
         return 0.0
     flips = min(paired, len(levels) - paired - spin, 3)
@@ -52,10 +47,10 @@ def gap(molecule: Molecule, spin: int) -> float:
 
     def energy(down: int, up: int) -> float:
         density = weights[:, down:up].sum(1)
-        return levels[:down].sum() + levels[:up].sum() - _EXCHANGE * density @ density / 2
+        return levels[:down].sum() + levels[:up].sum() - exchange * density @ density / 2
 
     own, *higher = (energy(paired - n, paired + spin + n) for n in range(flips + 1))
-    return float(min(higher) - own) / EV_PER_HARTREE
+    return float(min(higher) - own)
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,13 +1,15 @@
-"""The lowest energy of each multiplicity of a small molecule, in about a second.
+"""The lowest energy of each multiplicity of a small molecule, in seconds.
 
 CASCI on Hartree-Fock orbitals with floating occupations, which favour no spin (Slavíček and
-Martínez, J. Chem. Phys. 132, 234102 (2010)). Unlike one determinant, it holds for diradicals.
+Martínez, J. Chem. Phys. 132, 234102 (2010)), and then CASSCF for the states that lie close.
+Unlike one determinant, these hold for diradicals and broken bonds.
 """
 
 import functools
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.optimize
 import scipy.special
 
@@ -16,12 +18,15 @@ from nnvmc.systems.molecule import Molecule
 
 if TYPE_CHECKING:
     from pyscf.gto import Mole
+    from pyscf.mcscf.casci import CASBase
     from pyscf.scf.hf import SCF
 
 _BASES = "6-31g*", "3-21g"  # the first that is small enough
-_MOST_FUNCTIONS = 100
+_MOST_FUNCTIONS, _MOST_RELAXED = 100, 50  # basis functions, for CASCI and for CASSCF
 _MOST_ACTIVE = 8
-_TEMPERATURE = 0.08  # Ha; high enough to keep degenerate orbitals equally occupied
+_TEMPERATURE = 0.05  # Ha; high enough to keep degenerate orbitals equally occupied
+_NEAR = 0.06  # Ha; states this close to the lowest get orbitals of their own
+_DEEPEST = 1.5  # Ha below the Fermi level; deeper orbitals are core
 _DEGENERATE = 2e-3  # Ha
 
 
@@ -32,7 +37,7 @@ class Ladder(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def ladder(molecule: Molecule) -> Ladder | None:
-    """Of an all-electron molecule at its lowest spin; None if it is too large or the SCF fails."""
+    """Of an all-electron molecule at its lowest spin; None if it is too large."""
     from pyscf import gto, lib
 
     atoms = list(zip(molecule.symbols, molecule.coords, strict=True))
@@ -41,8 +46,7 @@ def ladder(molecule: Molecule) -> Ladder | None:
         if mole.nao <= _MOST_FUNCTIONS:
             mole.verbose = 0
             with lib.with_omp_threads(1):
-                solution = _floating(mole)
-                return _casci(solution, basis) if solution.converged else None
+                return _rungs(_floating(mole), basis)
     return None
 
 
@@ -57,8 +61,9 @@ def _floating(mole: "Mole") -> "SCF":
         return fermi(scipy.optimize.brentq(lambda x: fermi(x).sum() - mole.nelectron, *bracket))
 
     solution = scf.hf.RHF(mole)
+    # These orbitals are only a start. Further steps would let a shell drift out of balance.
     solution.get_occ, solution.get_grad = occupations, lambda *_: np.zeros(1)
-    return solution.run(chkfile=None, conv_tol=1e-6, conv_check=False)
+    return solution.run(chkfile=None, max_cycle=10, conv_check=False, damp=0.5, diis_start_cycle=99)
 
 
 def _valence_orbitals(solution: "SCF") -> tuple[np.ndarray, np.ndarray]:
@@ -76,25 +81,57 @@ def _valence_orbitals(solution: "SCF") -> tuple[np.ndarray, np.ndarray]:
 
 
 def _minimal(symbol: str) -> list[list]:
+    """The free atom's own orbitals, with the valence p shell even if that is empty."""
     from pyscf import gto
 
-    return gto.basis.load("sto-3g", "I" if symbol == "Xe" else symbol)
+    z = atomic_number(symbol)
+    period = 1 + sum(z > n for n in (2, 10, 18, 36))
+    counts = {"s": period, "p": period - 1, "d": (z > 20) + (z > 38)}
+    return gto.basis.load("ano@" + "".join(f"{n}{x}" for x, n in counts.items() if n), symbol)
 
 
-def _casci(solution: "SCF", basis: str) -> Ladder | None:
+def _rungs(solution: "SCF", basis: str) -> Ladder | None:
     from pyscf import mcscf
 
     (levels, orbitals), total = _valence_orbitals(solution), solution.mol.nelectron
     start, stop = _window(levels, total)
     size, electrons = stop - start, total - 2 * start
-    energies = {}
-    for spin in range(total % 2, min(electrons, 2 * size - electrons) + 1, 2):
-        casci = mcscf.CASCI(solution, size, ((electrons + spin) // 2, (electrons - spin) // 2))
-        casci.canonicalization, casci.fcisolver.conv_tol = False, 1e-5
-        casci.fcisolver.nroots = 2  # one start may lack the symmetry of the lowest state
-        casci.fix_spin_(ss=spin * (spin + 2) / 4)
-        energies[spin] = float(np.min(casci.kernel(orbitals)[0]))
-    return Ladder(energies, f"CASCI({electrons}, {size})/{basis}") if len(energies) > 1 else None
+    spins = range(total % 2, min(electrons, 2 * size - electrons) + 1, 2)
+    if len(spins) < 2:
+        return None
+
+    def solver(kind: type, spin: int) -> "CASBase":
+        cas = kind(solution, size, ((electrons + spin) // 2, (electrons - spin) // 2))
+        cas.canonicalization, cas.fcisolver.conv_tol = False, 1e-6
+        return cas.fix_spin_(ss=spin * (spin + 2) / 4)
+
+    energies, states = {}, {}
+    for spin in spins:
+        casci = solver(mcscf.CASCI, spin)
+        casci.kernel(orbitals, _start_of_any_symmetry(casci, orbitals))
+        energies[spin], states[spin] = float(casci.e_tot), casci.ci
+    near = [spin for spin in spins if energies[spin] < min(energies.values()) + _NEAR]
+    if relaxes := len(near) > 1 and solution.mol.nao <= _MOST_RELAXED:
+        complete = np.hstack([orbitals, _complement(solution, orbitals)])
+        for spin in near:
+            casscf = solver(mcscf.CASSCF, spin).set(conv_tol=1e-4, max_cycle_macro=5, chkfile=None)
+            energies[spin] = float(casscf.kernel(complete, states[spin])[0])
+    method = "CASSCF" if relaxes else "CASCI"
+    return Ladder(energies, f"{method}({electrons}, {size})/{basis}")
+
+
+def _start_of_any_symmetry(cas: "CASBase", orbitals: np.ndarray) -> np.ndarray:
+    """A mix of the low determinants. From the lowest alone, PySCF would keep its symmetry."""
+    integrals = cas.get_h1eff(orbitals)[0], cas.get_h2eff(orbitals)
+    diagonal = cas.fcisolver.make_hdiag(*integrals, cas.ncas, cas.nelecas)
+    start = np.random.default_rng(0).uniform(0.5, 1, diagonal.shape)
+    start *= np.exp((diagonal.min() - diagonal) / 0.1)
+    return start / np.linalg.norm(start)
+
+
+def _complement(solution: "SCF", orbitals: np.ndarray) -> np.ndarray:
+    overlaps = orbitals.T @ solution.get_ovlp() @ solution.mo_coeff
+    return solution.mo_coeff @ scipy.linalg.null_space(overlaps)
 
 
 def _window(levels: np.ndarray, electrons: int) -> tuple[int, int]:
@@ -106,6 +143,6 @@ def _window(levels: np.ndarray, electrons: int) -> tuple[int, int]:
         (start, stop)
         for start in edges
         for stop in edges
-        if start < middle < stop <= start + _MOST_ACTIVE and highest - levels[start] < 1.5
+        if start < middle < stop <= start + _MOST_ACTIVE and highest - levels[start] < _DEEPEST
     ]
     return max(windows, key=lambda x: (middle - x[0]) * (x[1] - middle), default=(0, 0))

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nnvmc.chemistry import fragments, huckel
-from nnvmc.chemistry.huckel import EV_PER_HARTREE
 from nnvmc.chemistry.spin_ladder import Ladder, ladder
 from nnvmc.errors import InputError
 from nnvmc.systems.builtin import display_name
@@ -17,7 +16,10 @@ from nnvmc.systems.molecule import Molecule
 _NAMES = "singlet", "doublet", "triplet", "quartet", "quintet", "sextet", "septet", "octet", "nonet"
 # The lead in eV that a spin needs over a lower one and over a higher one. They differ because the
 # correlation that the calculation lacks is larger between paired electrons.
-_OVER_LOWER, _OVER_HIGHER = 0.45, 0.05
+_OVER_LOWER, _OVER_HIGHER = 0.45, 0.15
+_SECOND_PAIR = 0.25  # eV; that correlation, added to states with two or more pairs broken
+_FAR = 1.5  # eV; the Hückel gap of a molecule with octets whose higher spins can be ignored
+_EV_PER_HARTREE = 27.211386
 _HUND = 0.03  # Ha for each unit of S(S + 1) in a neutral atom
 _MOST_COMPARED, _MOST_SOLVED = 200, 7  # geometries of a scan
 
@@ -40,10 +42,12 @@ def ground_spin(molecules: Sequence[Molecule]) -> SpinChoice:
             return SpinChoice(0, "it consists of closed shells")
         if len(core.symbols) == 1:
             return _tabulated(core, name)
+        if fragments.is_loose_cluster(core):
+            return SpinChoice(lowest, "the single electrons of stretched bonds pair up")
         cores.append(fragments.mended(core))
         proviso = "" if cores[-1] == core else ", with stretched bonds at their usual length"
-        if huckel.is_plain(cores[-1], lowest):
-            return SpinChoice(lowest, f"a wide orbital gap rules out a higher spin{proviso}")
+        if fragments.is_plain(cores[-1], lowest):
+            return SpinChoice(lowest, f"its bonds and orbital gap rule out a higher spin{proviso}")
     if huckel.has_open_d_shell(cores[0]):
         raise _question(name, "it has a partly filled d shell", range(lowest, 7, 2))
     ladders = [x for x in map(ladder, cores) if x]
@@ -64,17 +68,18 @@ def higher_spin_gap(molecule: Molecule) -> float:
         return math.inf
     core = fragments.without_spectators(_bare(molecule))
     if core is None:
-        return math.inf if huckel.is_plain(_bare(molecule), spin) or not spin else 0.0
+        return 0.0 if spin else math.inf
     if len(core.symbols) == 1:
         return _atomic_gap(core, spin)
-    # Hückel theory takes a broken polar bond for two ions, with a wide gap.
-    if fragments.is_whole(core) and huckel.is_plain(core, spin):
+    if fragments.is_plain(core, spin, _FAR):
         return math.inf
+    if len(core.symbols) > 2 and fragments.is_loose_cluster(core):
+        return 0.0
     if huckel.has_open_d_shell(core):
         return -_HUND * (spin + 2)
     energies = rungs.energies if (rungs := ladder(core)) else {}
     if spin + 2 not in energies:
-        return min(huckel.gap(core, spin), 0.0)
+        return min(huckel.gap(core, spin), 0.0) / _EV_PER_HARTREE
     return min(energy for n, energy in energies.items() if n > spin) - energies[spin]
 
 
@@ -84,7 +89,7 @@ def _bare(molecule: Molecule) -> Molecule:
 
 
 def _least_strained(molecules: Sequence[Molecule]) -> list[Molecule]:
-    if len(molecules[0].symbols) == 1:
+    if len(molecules) == 1 or len(molecules[0].symbols) == 1:
         return [molecules[0]]
     compared = _spread(molecules, _MOST_COMPARED)
     strains = np.array([fragments.strain(molecule) for molecule in compared])
@@ -119,11 +124,12 @@ def _atomic_gap(atom: Molecule, spin: int) -> float:
 
 
 def _lowest_rung(rungs: Ladder, name: str) -> SpinChoice:
-    best, *others = sorted(rungs.energies, key=rungs.energies.__getitem__)
-    leads = {n: (rungs.energies[n] - rungs.energies[best]) * EV_PER_HARTREE for n in others}
+    levels = {n: e * _EV_PER_HARTREE + _SECOND_PAIR * (n > 3) for n, e in rungs.energies.items()}
+    best, *others = sorted(levels, key=levels.__getitem__)
+    leads = {n: levels[n] - levels[best] for n in others}
     rivals = [n for n in others if leads[n] < (_OVER_LOWER if n < best else _OVER_HIGHER)]
     other = (rivals or others)[0]
-    finding = f"{leads[other]:.2f} eV below the {_NAMES[other]} in {rungs.method}"
+    finding = f"{leads[other]:.1f} eV below the {_NAMES[other]}, estimated from {rungs.method}"
     if rivals:
         raise _question(name, f"the {_NAMES[best]} lies only {finding}", sorted([best, *rivals]))
     return SpinChoice(best, f"the {_NAMES[best]} lies {finding}")

@@ -8,7 +8,9 @@ from typing import Any
 
 from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.gaussians import GaussianOrbitals
+from nnvmc.errors import warn
 from nnvmc.storage.archive import DamagedArchiveError, read_archive, write_archive
+from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
 
 _log = logging.getLogger(__name__)
@@ -20,9 +22,21 @@ def cached_orbitals(path: Path, molecule: Molecule, basis: str) -> GaussianOrbit
     with contextlib.suppress(DamagedArchiveError):
         archive = read_archive(path)
         if archive.manifest.get("subject") == subject:
+            if not archive.manifest.get("converged", True):
+                _warn_unconverged(molecule)
             arrays: dict[str, Any] = archive.arrays
             return GaussianOrbitals(**arrays)
-    orbitals, energy = hartree_fock.solve(molecule, basis)
+    orbitals, energy, converged = hartree_fock.solve(molecule, basis)
     _log.info("Hartree-Fock/%s: %.6f Ha.", hartree_fock.basis_name(molecule, basis), energy)
-    write_archive(path, {"subject": subject, "energy": energy}, orbitals._asdict())
+    if not converged:
+        _warn_unconverged(molecule)
+    manifest = {"subject": subject, "energy": energy, "converged": converged}
+    write_archive(path, manifest, orbitals._asdict())
     return orbitals
+
+
+def _warn_unconverged(molecule: Molecule) -> None:
+    warn(
+        f"Hartree-Fock did not converge for {display_name(molecule)}, so pre-training may start "
+        "from an excited state. Check the geometry and system.spin, or try another pretrain.basis."
+    )

@@ -15,7 +15,8 @@ SYMBOLS = tuple(_PERIODS.split())
 
 # Unpaired electrons in each neutral atom's ground state, a period to a group.
 _UNPAIRED = "10 10123210 10123210 101236543210123210 101256543010123210".replace(" ", "")
-_UNPAIRED_IN_CATIONS = "12345652101", "10345632101"  # Ca+ to Zn+, and Sr+ to Cd+
+# Electrons in the outer s shell, by charge: of K to Cu and Rb to Ag, and of the ions like them.
+_OUTER_S = {0: ("12222122221", "12221121101"), 1: ("11100110001", "12100100001")}
 
 
 def atomic_number(symbol: str) -> int:
@@ -23,18 +24,26 @@ def atomic_number(symbol: str) -> int:
 
 
 def ground_state_spin(z: int, n_electrons: int) -> int | None:
-    """N_up - N_down of an atom or atomic ion, or None for an anion with an open d shell."""
-    if n_electrons > len(SYMBOLS):
+    """N_up - N_down of an atom or atomic ion by Hund's rule, or None if that is not tabulated."""
+    if shells := outer_shells(z, n_electrons):
+        s, d = shells
+        return s % 2 + min(d, 10 - d)
+    if outer_electrons(n_electrons) or n_electrons > len(SYMBOLS):
         return None
-    outer, charge = outer_electrons(n_electrons), z - n_electrons
     # Outside the d block, an ion fills its shells as the neutral atom with as many electrons does.
-    if charge == 0 or outer is None:
-        return int(_UNPAIRED[n_electrons - 1])
-    if charge == 1:
-        return int(_UNPAIRED_IN_CATIONS[n_electrons > atomic_number("Kr")][outer - 1])
+    return int(_UNPAIRED[n_electrons - 1])
+
+
+def outer_shells(z: int, n_electrons: int) -> tuple[int, int] | None:
+    """The ground state's s and d electrons where those shells compete; unknown for most anions."""
+    outer, charge = outer_electrons(n_electrons), z - n_electrons
+    if outer is None or (charge < 0 and outer > 2):
+        return None
     if charge > 1:  # d lies below s
-        return min(outer, abs(10 - outer))
-    return outer % 2 if outer <= 2 else None
+        s = max(outer - 10, 0)
+    else:
+        s = int(_OUTER_S[max(charge, 0)][n_electrons > atomic_number("Kr")][outer - 1])
+    return s, outer - s
 
 
 def outer_electrons(n_electrons: int) -> int | None:

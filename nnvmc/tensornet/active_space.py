@@ -1,14 +1,12 @@
 """An active space's orbitals and integrals, from PySCF."""
 
-import logging
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from nnvmc.chemistry import hartree_fock
-
-_log = logging.getLogger(__name__)
+from nnvmc.chemistry.stable_scf import converge
+from nnvmc.errors import InputError
 
 
 class Orbitals(NamedTuple):
@@ -30,9 +28,12 @@ class Integrals(NamedTuple):
 
 def choose_orbitals(mole: Any, n_core: int, n_active: int, localise: bool) -> Orbitals:
     """The Hartree-Fock orbitals above the core, or localised combinations of them."""
-    solution = hartree_fock.converge(mole)
+    solution = converge(mole)
     if not solution.converged:
-        _log.warning("Hartree-Fock did not converge; the active space is from its last orbitals.")
+        raise InputError(
+            "Hartree-Fock did not converge, so its orbitals define no active space. Check the "
+            "geometry and system.spin, or change contract.basis."
+        )
     order = np.argsort(-solution.mo_occ, kind="stable")
     chosen = order[n_core : n_core + n_active]
     active = solution.mo_coeff[:, chosen]
@@ -55,6 +56,16 @@ def integrals(mole: Any, orbitals: Orbitals) -> Integrals:
     constant = mole.energy_nuc() + np.sum(density * (core_hamiltonian + fock)) / 2
     one_body = orbitals.active.T @ fock @ orbitals.active
     return Integrals(float(constant), one_body, _repulsion(mole, orbitals.active))
+
+
+def spin_excess(n_orbitals: int, n_electrons: int, spin: int) -> Integrals:
+    """S^2 - S_z (S_z + 1), which is 0 for the multiplicity `spin` + 1 and positive for the others.
+
+    By Dirac's identity, S^2 = N (4 - N) / 4 - 1/2 sum_pq (E_pq E_qp - E_pp).
+    """
+    constant = (n_electrons * (4 - n_electrons) - spin * (spin + 2)) / 4
+    unit = np.eye(n_orbitals)
+    return Integrals(constant, 0 * unit, -np.einsum("ps,qr->pqrs", unit, unit))
 
 
 def _repulsion(mole: Any, orbitals: np.ndarray) -> np.ndarray:

@@ -4,20 +4,24 @@ import contextlib
 import dataclasses
 import logging
 import math
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 from nnvmc import memory, precision
 from nnvmc.build import Problem, explain_out_of_memory
 from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.active_electrons import active_by_spin
+from nnvmc.chemistry.spin_states import higher_spin_gap
 from nnvmc.config.schema import ContractSettings
 from nnvmc.errors import InputError
 from nnvmc.report.units import format_bytes, with_prefix
 from nnvmc.tensornet import active_space
-from nnvmc.tensornet.active_space import Orbitals
+from nnvmc.tensornet.active_space import Integrals, Orbitals
+from nnvmc.tensornet.chain import expectation
 from nnvmc.tensornet.circuit import Circuit
 from nnvmc.tensornet.dmrg import Dmrg
 from nnvmc.tensornet.mpo import build_mpo
@@ -27,6 +31,7 @@ from nnvmc.tensornet.sites import STATES
 _log = logging.getLogger(__name__)
 
 _MOST_ORBITALS = 64  # the Hamiltonian then has up to 25 million terms
+_NEAR_SPIN = 0.04  # Ha
 _OPERATOR_COPIES = 3  # on the host, and on the device in both directions
 
 
@@ -52,7 +57,6 @@ class Task:
         """Check the basis and the active space, without solving anything."""
         settings = problem.settings.contract
         mole = hartree_fock.pyscf_molecule(problem.molecule, settings.basis, "contract.basis")
-        hartree_fock.check_all_electron(problem.molecule, settings.basis, "contract.basis")
         electrons = settings.active_electrons or mole.nelectron
         n_core = (mole.nelectron - electrons) // 2
         n_active = settings.active_orbitals or mole.nao - n_core
@@ -81,11 +85,29 @@ class Task:
     def solver(self, orbitals: Orbitals) -> Dmrg | Circuit:
         room = memory.limit_bytes() / (_OPERATOR_COPIES * self.n_active * BYTES * STATES**2)
         integrals = active_space.integrals(self.mole, orbitals)
+        if (gap := higher_spin_gap(self.problem.molecule)) < _NEAR_SPIN:
+            # The states conserve only S_z, so a higher multiplicity must be lifted out of the way.
+            weight = _NEAR_SPIN - gap
+            _log.info("A higher spin lies near or below, so S^2 has a penalty of %.2g Ha.", weight)
+            excess = self._spin_excess
+            integrals = integrals._replace(
+                constant=integrals.constant + weight * excess.constant,
+                two_body=integrals.two_body + weight * excess.two_body,
+            )
         mpo = build_mpo(integrals, self.settings.tolerance, math.isqrt(int(room)))
         seed = self.problem.settings.run.seed
         if self.settings.state == "circuit":
             return Circuit(mpo, orbitals.start, self.settings.layers, seed)
         return Dmrg(mpo, orbitals.start, self.settings.bond, seed)
+
+    def spin_squared(self, chain: Sequence[np.ndarray]) -> float:
+        """<S^2> of a normalised state."""
+        mpo = build_mpo(self._spin_excess, self.settings.tolerance, sys.maxsize)
+        return float(expectation(chain, mpo) + self.mole.spin * (self.mole.spin + 2) / 4)
+
+    @property
+    def _spin_excess(self) -> Integrals:
+        return active_space.spin_excess(self.n_active, self.active_electrons, self.mole.spin)
 
     def paths(self, solver: Dmrg | Circuit) -> list[Path]:
         """A path for each of the solver's networks, sliced to fit the cap and the device."""
