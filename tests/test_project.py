@@ -36,7 +36,7 @@ def test_the_config_reference_lists_every_key_with_its_default():
 
 
 def test_the_manual_names_every_builtin_molecule():
-    assert set(builtins()) <= set(re.findall(r"[\w+]+", page("usage.md")))
+    assert set(builtins()) <= set(re.findall(r"[\w+]+", page("molecules.md")))
 
 
 def test_every_shipped_config_is_in_the_table_of_experiments():

@@ -106,7 +106,7 @@ def test_only_a_nucleus_with_all_its_electrons_has_a_cusp(name, float64):
     options = {"ecp": "ccecp", "ecp_elements": "Li"}
     system = with_baseline(PAULINET, "LiH", **options)
     params = random_params(ansatz, system)
-    step = 1e-5
+    step = 1e-8  # a smooth function's kink shrinks with it, even near a node
     r = np.tile(positions(system, 1), (2, 3, 1, 1))
     r[:, :, 0] = system.coords[:, None] + step * np.outer([-1, 1e-6, 1], [0.6, 0, 0.8])
     logs = jax.jit(jax.vmap(lambda r: ansatz.apply({"params": params}, system, r)[1]))(

@@ -16,6 +16,7 @@ from nnvmc.build import Problem
 from nnvmc.config import default_config, load_config
 from nnvmc.config.overrides import apply_overrides
 from nnvmc.config.schema import resolve
+from nnvmc.scan import scan
 from nnvmc.storage.archive import write_archive
 from nnvmc.storage.checkpoint import Header, write_checkpoint
 from nnvmc.storage.history import read_history
@@ -265,3 +266,20 @@ def test_a_run_stored_in_format_1_loads_and_resumes(tmp_path):
     assert (workdir / "train.csv").read_text().startswith((VERSION_1 / "train.csv").read_text())
     weight = newest(workdir).archive.arrays["opt_state/weight"]  # of KFAC's moving average
     assert weight == pytest.approx((1 - 0.95**18) / 0.05, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "point", "system"), [("scan", "points/1", None), ("joint", ".", 1)]
+)
+def test_scans_stored_in_format_1_load_and_resume(tmp_path, name, point, system):
+    """One is point by point, with pseudopotentials; the other is joint."""
+    workdir = shutil.copytree(f"{VERSION_1}_{name}", tmp_path / "scan")
+    stored, before = json.loads((workdir / "values.json").read_text()), stored_config(workdir)
+    sign, log_abs = nnvmc.load(workdir / point, system=system).log_psi(stored["r"])
+    np.testing.assert_allclose([sign, log_abs], [stored["sign"], stored["log_abs"]], rtol=1e-4)
+
+    energies = [x["energy"] for x in json.loads((workdir / "result.json").read_text())["systems"]]
+    assert [row["energy"] for row in scan(stating(workdir))] == energies
+    scan(stating(workdir, train__steps=6))
+    assert newest(workdir / point).header.step == 6
+    assert stored_config(workdir / point)["optimizer"] == before["optimizer"]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nnvmc import cluster
 from nnvmc.build import Problem, is_transferable
 from nnvmc.config.schema import Settings, resolve
 from nnvmc.errors import InputError, warn
@@ -13,6 +14,7 @@ from nnvmc.scan.points import check_points, scan_points
 from nnvmc.scan.pointwise import open_points, run_points
 from nnvmc.scan.report import Label
 from nnvmc.storage import claims
+from nnvmc.storage.workdir import Workdir
 from nnvmc.training import start_run
 
 
@@ -38,7 +40,12 @@ def dry_run(cfg: Any) -> dict[str, Any]:
 
 
 def _kind(settings: Settings) -> claims.Kind:
-    return claims.JOINT_SCAN if is_transferable(settings.ansatz) else claims.SCAN
+    """Unless the ansatz is stated, a stored scan decides. In a cluster, not all can see that."""
+    is_joint = is_transferable(settings.ansatz)
+    if settings.run.workdir and "ansatz.name" not in settings.stated:
+        workdir = Workdir(settings.run.workdir)
+        is_joint |= cluster.is_alone() and workdir.of_system(0).root.exists()
+    return claims.JOINT_SCAN if is_joint else claims.SCAN
 
 
 def _prepared(cfg: Any, dry: bool) -> tuple[Problem, list[Label]]:
