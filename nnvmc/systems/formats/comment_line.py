@@ -2,8 +2,11 @@
 
 import collections
 import re
+import unicodedata
+from collections.abc import Sequence
 
 from nnvmc.errors import InputError
+from nnvmc.systems.elements import atomic_number
 from nnvmc.systems.formats import statements
 from nnvmc.systems.formats.geometry import Statements
 
@@ -12,7 +15,7 @@ _PROPERTIES = re.compile(r'\bproperties ?= ?"?(\S+)', re.IGNORECASE)
 _KINDS = "|".join(f"(?P<{kind}>{names})" for kind, names in statements.KEYS.items())
 _KEYED = re.compile(
     rf"(?<![a-z0-9])(?:(?P<whole>{statements.OF_THE_WHOLE})[ _-]?)?(?:{_KINDS})(?![a-z])"
-    r"""(?: ?\([^()]{1,8}\))?["']?(?P<link> ?[=:]+ ?| (?:is |of )?|_|)["'(]?"""
+    r"""(?: ?\((?![+-]?[0-9][+-]?\))[^()]{1,8}\))?["']?(?P<link> ?[=:]+ ?| (?:is |of )?|_|)["'(]?"""
     r"""(?P<value>(?:[+-] (?=[0-9]))?(?:[^\s,;|"'()}\]_]|,[0-9](?![0-9]*[a-z])){0,40})""",
     re.IGNORECASE,
 )
@@ -27,6 +30,7 @@ _OF_A_PART = re.compile(
     re.IGNORECASE,
 )
 _ON_A_PART = re.compile(r" (?:e )?(?:on|per|at atom|at each)\b", re.IGNORECASE)
+_COUNTED = re.compile(r"frame|step|point|conf|index|image|scan|struct|grid", re.IGNORECASE)
 _IONS = {"cation": (1, 2, 3, 4), "anion": (-1, -2, -3, -4), "dication": (2,), "dianion": (-2,)}
 _LONGEST_NAME = 3  # words; a longer comment is a sentence
 
@@ -47,12 +51,13 @@ def unit(comment: str) -> str | None:
     return "bohr" if re.search(atomic, comment, re.IGNORECASE) else None
 
 
-def columns(source: str, comment: str) -> dict[str, range]:
+def columns(source: str, comment: str) -> dict[str, Sequence[int]]:
     """Where an extended xyz file says that each property stands."""
     properties = _PROPERTIES.search(comment)
     if not properties:
         return {}
-    found, column = {}, 0
+    found: dict[str, Sequence[int]] = {}
+    column = 0
     for name, width in re.findall(r"\b(\w+):[SRIL]:([0-9]{1,3})", properties[1]):
         found[name] = range(column, column := column + int(width))
     if "pos" not in found:
@@ -61,11 +66,13 @@ def columns(source: str, comment: str) -> dict[str, range]:
 
 
 def charge_and_spin(comment: str, symbols: list[str]) -> Statements:
-    comment = _PROPERTIES.sub("", comment).strip("#! ")
+    comment = unicodedata.normalize("NFKC", _PROPERTIES.sub("", comment)).strip("#! ")
+    comment = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", comment)
     found, prose = keyed(comment)
     if not found.charges:
         found += _numbers(comment) + _formula(comment, symbols)
-    return found + _letters(comment, bool(found.charges)) + _words(prose)
+    found += _letters(comment, bool(found.charges)) + _words(prose)
+    return found + _electrons(comment, symbols, bool(found.charges))
 
 
 def keyed(comment: str) -> tuple[Statements, str]:
@@ -92,7 +99,7 @@ def _entry(found: re.Match[str]) -> Statements:
     kind = next(kind for kind in statements.KEYS if found[kind])
     before, after = found.string[: found.start()][-20:], found.string[found.end() :][:20]
     value, link = found["value"].replace(" ", "").rstrip(".:"), found["link"].strip()
-    if _OF_A_PART.search(before) or _ON_A_PART.match(after):
+    if _OF_A_PART.search(before) or _ON_A_PART.match(after) or (found[kind], link) == ("2s", ""):
         return Statements()
     if re.fullmatch(r"[+-]?[0-9],[0-9]", value) and kind == "charge" and value[-1] != "5":
         return statements.pair(_quoted(found[0]), *value.split(","))
@@ -103,7 +110,7 @@ def _entry(found: re.Match[str]) -> Statements:
         words = _quoted(before.split()[-1] + found[0])
         return statements.of_kind(kind, "", words) if value.strip("0.") else Statements()
     # Without an equals sign, what is no number is prose. UHF is also a method, with an energy.
-    is_number = re.fullmatch(r"[+-]?[0-9.,/]+|[+-]+|one|two|three|minus|plus", value)
+    is_number = re.fullmatch(r"[±+/-]*[0-9.,/]+|[+-]+|one|two|three|minus|plus", value)
     is_meant = link == "=" or (link == ":" and kind != "spin") or (is_number and link != "_")
     is_method = found[kind] in ("UHF", "2s") or before.endswith("_")
     return stated if is_read or (is_meant and not is_method) else Statements()
@@ -116,11 +123,13 @@ def _numbers(comment: str) -> Statements:
         # Two digits are as likely a frame and a step.
         is_pair = len(bare[2]) == 1 or bare[1][0] in "0+-"
         return statements.pair(words, bare[1], bare[2]) if is_pair else Statements()
-    if re.fullmatch(r"[+-][1-4]|[1-4][+-]|[+-]?[1-4][ ,]+0", comment):
+    if re.fullmatch(
+        r"[+-][1-4]|[1-4][+-]|[+-]?[1-4][ ,]+0|[\w -]+\((?:[+-][1-4]|[1-4][+-])\)", comment
+    ):
         return statements.charge(words)
     first = re.match(r"([+-]?[0-4])([ ,]+)([1-9])(?:[ ,;:]+(.+))", comment)
     last = re.search(r"[^0-9.][ (]([+-]?[0-4])([ ,]+)([1-9])\)?()$", comment)
-    if not (found := first or last):
+    if not (found := first or last) or (not first and _COUNTED.search(comment)):
         return Statements()
     net, gap, multiplicity, name = found.groups()
     if net[0] not in "0+-":
@@ -141,7 +150,8 @@ def _formula(comment: str, symbols: list[str]) -> Statements:
         counts[symbol] += int(count or 1)
     words = _quoted(found[0].strip())
     if counts == collections.Counter(symbols):
-        return statements.charge(words, int(found[3] + (found[2] or "1")), is_loose=True)
+        is_loose = comment.count(" ") >= _LONGEST_NAME
+        return statements.charge(words, int(found[3] + (found[2] or "1")), is_loose=is_loose)
     is_own = counts.keys() == set(symbols) and found[0] == comment  # as in Fe2+ and SO42-
     return statements.charge(words) if is_own else Statements()
 
@@ -149,12 +159,13 @@ def _formula(comment: str, symbols: list[str]) -> Statements:
 def _letters(comment: str, has_charge: bool) -> Statements:
     """From `q = -1`, `S = 1/2` and `m = 2`, which other quantities are called too."""
     parts = []
-    pattern = r"(?<![^ ,;|(])([qQSmM]) ?= ?([+-]?[0-9](?:\.[05]|/2)?)(?![^ ,;|)])"
+    letters = r"[qQSmM]|[Ss]z|M_?[sS]|c(?= ?=.{1,6}\bm ?=)"
+    pattern = rf"(?<![^ ,;|(])({letters}) ?= ?([+-]?[0-9](?:\.[05]|/2)?)(?![^ ,;|)])"
     for found in re.finditer(pattern, comment):
         words, letter, value = _quoted(found[0]), found[1].upper(), found[2]
-        if letter == "Q" and "." not in value:
+        if letter in ("Q", "C") and "." not in value:
             parts.append(statements.of_kind("charge", value, words, is_loose=True))
-        elif letter == "S":
+        elif "S" in letter:
             doubled = value[:-2] if "/" in value else str(2 * float(value))
             parts.append(statements.of_kind("unpaired", doubled, words, is_loose=True))
         elif letter == "M" and (has_charge or parts):
@@ -162,9 +173,25 @@ def _letters(comment: str, has_charge: bool) -> Statements:
     return statements.joined(parts)
 
 
+def _electrons(comment: str, symbols: list[str], has_charge: bool) -> Statements:
+    """From `nalpha=6 nbeta=3`, and `nelec=9`, which may or may not count the cores."""
+    pattern = r"\b(?:n|num)_?(alpha|beta|elec)[a-z_]* ?[=:] ?([0-9]{1,4})\b"
+    counts = {name: int(n) for name, n in re.findall(pattern, comment.lower())}
+    found, words = Statements(), "the number of electrons in the comment line"
+    if counts.keys() >= {"alpha", "beta"}:
+        found += statements.spin(words, abs(counts["alpha"] - counts["beta"]))
+        counts["elec"] = counts["alpha"] + counts["beta"]
+    protons = sum(map(atomic_number, symbols))
+    return (
+        found
+        if has_charge or counts.get("elec", protons) == protons
+        else found + statements.charge(words)
+    )
+
+
 def _words(prose: str) -> Statements:
     """From `triplet` and `anion`: firm in a name, and loose in a sentence."""
-    words = re.findall(r"[a-z]{2,}", prose.lower())
+    words = re.findall(r"[a-z]{2,}", re.sub(r"(?:cat|an)ion[ -](?:pi|π)", "", prose.lower()))
     is_loose = len(words) > _LONGEST_NAME or bool({"geometry", "from", "at", "of"} & set(words))
     found = Statements()
     if len(names := set(words).intersection(statements.MULTIPLETS)) == 1:

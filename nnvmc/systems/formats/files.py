@@ -22,9 +22,9 @@ from nnvmc.systems.formats import (
     xyz,
 )
 from nnvmc.systems.formats.geometry import Geometry, Parser, check_atom_count
-from nnvmc.systems.formats.text import read_text
+from nnvmc.systems.formats.text import MAX_KIB, check_size, read_text
 
-_MAX_YAML_KIB = 256  # read in a few seconds
+_MAX_YAML_KIB, _MAX_INPUT_KIB = 256, 1024  # either is read in a few seconds
 _HEAD = 2**20  # characters, within which a format shows
 
 
@@ -32,6 +32,7 @@ class _Format(NamedTuple):
     name: str
     mark: str  # a pattern that matches at the start of the text
     frames: Callable[[str, str], list[Parser]]
+    max_kib: int = MAX_KIB
 
 
 # Repeats are possessive wherever a line could match in two ways, or the time would explode.
@@ -56,9 +57,9 @@ _FORMATS = (
     _Format("molden", _ANY_LINE + r"\[(?:molden format\]|atoms\] *\(?a)", molden.frames),
     _Format("mol2", _ANY_LINE + "@<tripos>molecule", mol2.frames),
     _Format("Turbomole", _TURBOMOLE, turbomole.frames),
-    _Format("ORCA", _ORCA, orca.frames),
+    _Format("ORCA", _ORCA, orca.frames, _MAX_INPUT_KIB),
     _Format("PDB", _PDB, pdb.frames),
-    _Format("Gaussian", _GAUSSIAN, gaussian.frames),
+    _Format("Gaussian", _GAUSSIAN, gaussian.frames, _MAX_INPUT_KIB),
 )
 _SUFFIXES = ".xyz", ".extxyz", ".coord", ".tmol", ".gjf", ".sdf", ".mol", ".mol2", ".pdb", ".molden"
 # Other programs use these too.
@@ -94,6 +95,7 @@ def frames(path: str) -> list[Parser]:
         return [functools.partial(deepqmc_yaml.parse_yaml, text, path)]
     text = read_text(Path(path))
     found = _format(text)
+    check_size(path, len(text), found.max_kib)
 
     def parse(parser: Parser) -> Geometry:
         with _explained(path, found.name):

@@ -13,7 +13,7 @@ from nnvmc.systems.formats.geometry import Geometry, Valences
 # Valence electrons, and the radius in a single bond, in angstrom. Others are taken for metals.
 _NON_METALS = {
     **{"H": (1, 0.33), "B": (3, 0.84), "C": (4, 0.76), "N": (5, 0.71), "O": (6, 0.66)},
-    **{"F": (7, 0.62), "Si": (4, 1.13), "P": (5, 1.08), "S": (6, 1.05), "Cl": (7, 1.02)},
+    **{"F": (7, 0.62), "Si": (4, 1.13), "P": (5, 1.11), "S": (6, 1.05), "Cl": (7, 1.02)},
     **{"Ge": (4, 1.2), "As": (5, 1.2), "Se": (6, 1.2), "Br": (7, 1.2), "I": (7, 1.39)},
 }
 _METAL_RADIUS = 1.5
@@ -26,13 +26,13 @@ def orders_by_length(symbols: Sequence[str], coords: Sequence[Sequence[float]]) 
     names, points = np.array(symbols), np.array(coords)
     radii = np.array([_NON_METALS.get(x, (0, _METAL_RADIUS))[1] for x in symbols])
     lone_pairs, is_hydrogen = np.isin(names, ["N", "O"]), names == "H"
-    single = radii[:, None] + radii + 0.07 * np.outer(lone_pairs, lone_pairs)
+    single = radii[:, None] + radii + 0.09 * np.outer(lone_pairs, lone_pairs)
     with np.errstate(all="ignore"):
         lengths = np.linalg.norm(points[:, None] - points, axis=-1)
     np.fill_diagonal(lengths, np.inf)
     orders = np.maximum(np.exp((single - lengths) / 0.3), 1)
     orders[is_hydrogen] = orders[:, is_hydrogen] = 1
-    is_carbonyl = np.outer(names == "C", names == "O") & (lengths < 1.15)  # as in CO
+    is_carbonyl = np.outer(names == "C", names == "O") & (lengths < 1.16)  # as in CO
     orders[is_carbonyl | (radii == _METAL_RADIUS)] = np.inf
     return np.where(lengths < _BONDED * single, orders, 0).sum(1)
 

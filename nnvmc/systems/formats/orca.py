@@ -21,7 +21,7 @@ def frames(text: str, source: str) -> list[Parser]:
     lines = (" ".join(re.sub(r"#[^#]*#?", " ", line).split()) for line in text.split("\n"))
     for job in re.split(r"(?im)^\$new_job", "\n".join(lines)):
         unit = "bohr" if re.search(r"(?im)^!.*\bbohrs\b|\bunits bohrs\b", job) else None
-        if block := _BLOCK.search(job):
+        if block := _BLOCK.match(job, max(job.lower().find("%coords"), 0)):
             keys = dict(re.findall(r"(ctyp|charge|mult)[ =]+([^\s;]+)", block[1].lower()))
             kind, atoms = keys.get("ctyp", "xyz"), block[2]
             stated = statements.joined(statements.named(*x, "%coords") for x in keys.items())

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Sequence
 
 from nnvmc.systems.formats.text import MAX_LINE_LENGTH
 
@@ -9,7 +10,12 @@ _MARKS = re.compile(r'^\s*[",]|;|,\s*$|\t[+-]?[0-9]+,[0-9]|[,\t]"')
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?")
 
 
-def plain(line: str) -> str:
+def plain_lines(text: str) -> list[str]:
+    lines = text.split("\n")
+    return list(map(_plain, lines)) if re.search('[,;"]', text) else lines
+
+
+def _plain(line: str) -> str:
     """The cells of a row between blanks, without quotes or empty cells at its ends."""
     if len(line) > MAX_LINE_LENGTH or not _MARKS.search(line):
         return line
@@ -23,13 +29,13 @@ def plain(line: str) -> str:
     return " ".join(x or "?" for x in cells[filled[0] : filled[-1] + 1]) if filled else ""
 
 
-def heading(line: str) -> dict[str, range]:
+def heading(line: str) -> dict[str, Sequence[int]]:
     """The columns that a row such as `element,x,y,z` names. Empty for any other row."""
     names = re.sub(r"[(\[][^)\]]{0,20}[)\]]", "", line[:1000].lower()).replace(",", " ").split()
-    if " x y z " not in f" {' '.join(names)} " or any(re.search("[=.:]", x) for x in names):
+    if not {"x", "y", "z"} <= set(names) or any(re.search("[=.:]", x) for x in names):
         return {}
-    columns = {name: range(i, i + 1) for i, name in enumerate(names)}
-    x = names.index("x")
-    species = [columns[n] for n in names if re.fullmatch(r"(element|symbol|species)s?", n)]
-    beside = range(x - 1, x) if x else range(3, 4)
-    return columns | {"species": species[0] if species else beside, "pos": range(x, x + 3)}
+    columns: dict[str, Sequence[int]] = {name: [i] for i, name in enumerate(names)}
+    position = [columns[axis][0] for axis in "xyz"]  # an earlier Z is the atomic number
+    species = [columns[x] for x in names if re.fullmatch(r"(element|symbol|species)s?", x)]
+    beside = [min(position) - 1 if min(position) else 3]
+    return columns | {"species": species[0] if species else beside, "pos": position}

@@ -11,7 +11,7 @@ from nnvmc.systems.formats.geometry import NUMBER, Geometry, Statement, Statemen
 MULTIPLETS = ("singlet", "doublet", "triplet", "quartet", "quintet", "sextet", "septet", "octet")
 KEYS = {
     "charge": r"charge|charg|i?chrg|icharg|chg|crg",
-    "multiplicity": r"(?:spin[ _-]?)?(?:multiplic[a-z]{1,5}|multip?|mult)|2s ?\+ ?1",
+    "multiplicity": r"(?:spin[ _-]?)?(?:multiplic[a-z]{1,5}|multip?|mult?)|2s ?\+ ?1",
     "unpaired": r"n?unpaired(?:[ _]?electrons)?|uhf|nopen|magmom|magnetization|2s",
     "spin": r"spin(?:[ _]state)?",
 }

@@ -22,10 +22,7 @@ def read_text(path: Path, max_kib: int = MAX_KIB) -> str:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise InputError(f"Cannot read {path}: {cause}. Check system.molecule.") from None
-    if len(raw) > 1024 * max_kib:
-        raise InputError(
-            f"{path} is larger than {max_kib:,} KiB. Save the one geometry to its own file."
-        )
+    check_size(str(path), len(raw), max_kib)
     # The JSON module's sniffer tells UTF-8, -16 and -32 apart, with or without a mark.
     text = raw.decode(json.detect_encoding(raw), errors="replace")
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{MINUS SIGN}", "-")
@@ -36,6 +33,13 @@ def read_text(path: Path, max_kib: int = MAX_KIB) -> str:
             f"{path} has over {_MAX_LINES:,} lines. Save the one geometry to its own file."
         )
     return text.rstrip("\x1a")  # the end-of-file mark of DOS
+
+
+def check_size(source: str, size: int, max_kib: int) -> None:
+    if size > 1024 * max_kib:
+        raise InputError(
+            f"{source} is larger than {max_kib:,} KiB. Save the one geometry to its own file."
+        )
 
 
 def unsupported(source: str, cause: str) -> InputError:

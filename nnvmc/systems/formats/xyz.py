@@ -7,12 +7,20 @@ freeze flags, and a charge in free text.
 import dataclasses
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from nnvmc.errors import InputError
 from nnvmc.systems.elements import SYMBOLS, atomic_number, read_element
 from nnvmc.systems.formats import comment_line, spreadsheet, statements
-from nnvmc.systems.formats.geometry import NUMBER, Geometry, Parser, check_atom_count, number
+from nnvmc.systems.formats.geometry import (
+    MAX_ATOMS,
+    NUMBER,
+    Geometry,
+    Parser,
+    Statements,
+    check_atom_count,
+    number,
+)
 from nnvmc.systems.formats.text import MAX_LINE_LENGTH, unsupported
 
 _COUNT = re.compile(r"\s*([0-9]{1,9})\s*(?:#.*)?")
@@ -60,7 +68,7 @@ def frames(text: str, source: str) -> list[Parser]:
 
 def split_frames(text: str, source: str) -> list[Frame]:
     """A frame is an atom count, a comment and the atoms. A lone frame may lack the first two."""
-    lines = [spreadsheet.plain(line) for line in text.split("\n")]
+    lines = spreadsheet.plain_lines(text)
     filled = [i for i, line in enumerate(lines) if line.strip()]
     if not filled or not _COUNT.fullmatch(lines[filled[0]]):
         return [_without_count(source, lines, filled)]
@@ -103,7 +111,7 @@ def _without_count(source: str, lines: list[str], filled: list[int]) -> Frame:
     # The input of Gaussian and Psi4 starts with the charge and the multiplicity.
     if rows and comment_line.BARE_NUMBERS.fullmatch(lines[rows[0]].strip()):
         remarks = [lines[rows.pop(0)]]
-    _check_format(source, lines, rows)
+    _check_format(source, lines, rows[: MAX_ATOMS + 1])
     return Frame(source, lines, " ".join(remarks), rows)
 
 
@@ -124,20 +132,23 @@ def _without_remarks(lines: list[str], rows: list[int]) -> list[int]:
     return [i for i in rows if not lines[i].lstrip().startswith("#")]
 
 
-def _read_atoms(source: str, rows: list[tuple[str, str]], columns: dict[str, range]) -> Geometry:
+def _read_atoms(
+    source: str, rows: list[tuple[str, str]], columns: Mapping[str, Sequence[int]]
+) -> Geometry:
     check_atom_count(source, len(rows))
     table = [_cells(where, line) for where, line in rows]
-    species = columns.get("species", columns.get("Z", range(1))).start
+    species = columns.get("species", columns.get("Z", [0]))[0]
     symbols = []
     for (where, _), cells in zip(rows, table, strict=True):
         try:
-            symbols.append(read_element("".join(cells[species : species + 1])))
+            symbols.append(read_element("".join(_at(cells, [species]))))
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
-    x = columns["pos"].start if columns else _first_coordinate(source, symbols, table)
+    x = 0 if columns else _first_coordinate(source, symbols, table)
+    position = columns.get("pos", range(x, x + 3))
 
     for (where, line), cells in zip(rows, table, strict=True):
-        if sum(bool(NUMBER.fullmatch(cell)) for cell in cells[x : x + 3]) != 3:
+        if sum(bool(NUMBER.fullmatch(cell)) for cell in _at(cells, position)) != 3:
             raise InputError(
                 f"{where}: {line.strip()[:80]!r} does not hold three finite coordinates. Write an "
                 "element and three numbers with decimal points, as in 'H 0 0 0.74'."
@@ -149,15 +160,25 @@ def _read_atoms(source: str, rows: list[tuple[str, str]], columns: dict[str, ran
                 f"{where} has {len(cells)} columns, but the first atom has {len(table[0])}. Give "
                 "every atom the same columns."
             )
+    coords = [[number(cell) for cell in _at(cells, position)] for cells in table]
+    return Geometry(symbols, coords, _sums(symbols, table, columns))
+
+
+def _at(cells: list[str], columns: Sequence[int]) -> list[str]:
+    return [cells[i] for i in columns if i < len(cells)]
+
+
+def _sums(
+    symbols: list[str], table: list[list[str]], columns: Mapping[str, Sequence[int]]
+) -> Statements:
     sums = []
     for name, at in columns.items():
-        values = [_value(cell) for cells in table for cell in cells[at.start : at.stop]]
+        values = [_value(cell) for cells in table for cell in _at(cells, at)]
         if values != [atomic_number(symbol) for symbol in symbols]:
             # Moments that point in any direction give no spin.
             values += [math.nan] * (len(at) > 1 and any(values))
             sums.append(statements.summed(name, values, "the atoms' columns"))
-    coords = [[number(cell) for cell in cells[x : x + 3]] for cells in table]
-    return Geometry(symbols, coords, statements.joined(sums))
+    return statements.joined(sums)
 
 
 def _first_coordinate(source: str, symbols: list[str], table: list[list[str]]) -> int:
