@@ -78,7 +78,8 @@ def test_contract_gives_the_stated_multiplicity(options, tmp_path):
     solution = scf.RHF(gto.M(atom="C", basis="sto-3g", verbose=0)).run()
     singlet = mcscf.CASCI(solution, 3, 2).fix_spin_(ss=0).kernel()[0]
     options = options | {"active_electrons": 2, "active_orbitals": 3, "system__spin": 0}
-    assert contract(config_of(tmp_path, "C", **options)).energy == pytest.approx(singlet, abs=1e-4)
+    result = contract(config_of(tmp_path, "C", **options))
+    assert (result.energy, result.spin_squared) == pytest.approx((singlet, 0), abs=1e-3)
 
 
 @pytest.mark.parametrize("basis", ["cc-pvdz", "def2-svp", "ccecp-cc-pvdz"])

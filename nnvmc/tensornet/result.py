@@ -10,6 +10,7 @@ class SolverResult:
 
     energy: float
     hartree_fock: float
+    spin_squared: float
     name: str
     formula: str
     n_up: int
@@ -40,7 +41,7 @@ class SolverResult:
         lines = [
             f"{self.name}: E = {self.energy:.6f} Ha in the basis {self.basis}",
             f"{abs(gap):.2f} mHa {'above' if gap > 0 else 'below'} Hartree-Fock, after "
-            f"{self.steps:,} steps",
+            f"{self.steps:,} steps, with <S²> = {abs(self.spin_squared):.3f}",
             f"determinants exported: {self.determinants:,}, with {self.kept_weight:.2%} of the "
             f"weight and E = {self.expansion_energy:.6f} Ha",
         ]

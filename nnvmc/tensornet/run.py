@@ -101,15 +101,15 @@ class _Run:
     def conclude(self, state: Any, warnings: Warnings) -> SolverResult:
         task, record, mpo = self.task, self.record, self.solver.mpo
         molecule, workdir = task.problem.molecule, task.problem.workdir
-        leading = determinants.leading_configurations(
-            self.solver.as_chain(state), task.settings.determinants
-        )
+        chain = self.solver.as_chain(state)
+        leading = determinants.leading_configurations(chain, task.settings.determinants)
         baseline = determinants.as_baseline(molecule, task.mole, record.orbitals, *leading)
         write_determinants(workdir.determinants, molecule, baseline)
         self._warn()
         result = SolverResult(
             energy=record.energies[-1],
             hartree_fock=float(record.orbitals.hartree_fock),
+            spin_squared=task.spin_squared(chain),
             name=display_name(molecule),
             **molecule.summary(),
             state=task.settings.state or "mps",

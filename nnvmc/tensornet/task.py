@@ -116,7 +116,7 @@ class Task:
         # The other half is for what the estimate of a path cannot see.
         cap = (limit - solver.resident_bytes) // 2
         cap = int(min(cap, 1e9 * (self.settings.memory_gb or cap)))
-        paths = [find_path(x, cap, self.problem.settings.xla.cache) for x in solver.networks()]
+        paths = [find_path(x, cap, self.problem.settings.xla.may_cache) for x in solver.networks()]
         for path in paths:
             _log.info(
                 "Path of the %s: %s, largest intermediate %s, working memory %s, in %s.",
