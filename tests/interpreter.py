@@ -2,6 +2,7 @@
 
 import os
 import threading
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -34,7 +35,9 @@ def _interpret(*arrays, plan):
         arguments = jax.tree.unflatten(plan.structure, map(_pointer, inputs))
         results = jax.tree.unflatten(structure, map(_pointer, outputs))
         with _one_at_a_time, np.errstate(all="ignore"):
-            launch.kernel[(launch.programs,)](*arguments, results, **launch.constants)
+            launch.kernel[(launch.programs,)](
+                *arguments, results, SimpleNamespace(**launch.constants)
+            )
         for x in outputs:
             assert np.isnan(x.base[:_MARGIN]).all() and np.isnan(x.base[-_MARGIN:]).all()
         return outputs

@@ -5,7 +5,7 @@ attention weights reaches memory. Nor does a distance bias, which it computes fr
 Names are as in `nnvmc.ops.attention`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -18,6 +18,15 @@ MOST_ELECTRONS = 64
 WIDEST_HEAD = 64
 
 
+class _Tile(NamedTuple):
+    """A program's entries. Its rows are the electrons of GROUP walkers, from `first_walker` on."""
+
+    first_walker: tl.tensor
+    rows: tl.tensor
+    within: tl.tensor  # each entry's place in its walker's array
+    live: tl.tensor
+
+
 @triton.jit
 def _dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PRODUCTS: tl.constexpr) -> tl.tensor:
     if PRODUCTS == "half":
@@ -27,43 +36,52 @@ def _dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PRODUCTS: tl.constexpr) -
 
 
 @triton.jit
-def _tangent_places(
-    place: tl.tuple, t: tl.tensor, STRIDE: tl.constexpr, TANGENTS: tl.constexpr
-) -> tl.tensor:
-    first_walker, members, within = place
-    return (first_walker * TANGENTS + t) * STRIDE + (members * (TANGENTS * STRIDE) + within)
+def _own_tile(C: tl.constexpr) -> _Tile:
+    rows, columns = tl.arange(0, C.ROW_TILE), tl.arange(0, C.COLUMN_TILE)[None, :]
+    members, electrons = rows // C.ELECTRONS, (rows % C.ELECTRONS)[:, None]
+    first_walker = (tl.program_id(0) // C.HEADS * C.GROUP).to(tl.int64)
+    live = (members[:, None] < C.GROUP) & (first_walker + members[:, None] < C.WALKERS)
+    if C.WIDTH < C.COLUMN_TILE:
+        live &= columns < C.WIDTH
+    within = (electrons * C.HEADS + tl.program_id(0) % C.HEADS) * C.WIDTH + columns
+    return _Tile(first_walker, rows, within, live)
+
+
+@triton.jit
+def _places(tile: _Tile, t: tl.tensor, COUNT: tl.constexpr, C: tl.constexpr) -> tl.tensor:
+    """Those of slice `t`, in an array that has COUNT slices for each walker."""
+    start, members = (tile.first_walker * COUNT + t) * C.STRIDE, tile.rows // C.ELECTRONS
+    return start + (members[:, None] * (COUNT * C.STRIDE) + tile.within)
+
+
+@triton.jit
+def _load(array: tl.tensor, tile: _Tile, C: tl.constexpr) -> tl.tensor:
+    return tl.load(array + _places(tile, 0, 1, C), tile.live, 0.0)
 
 
 @triton.jit
 def _tangent(
-    jet: tl.tuple,
-    place: tl.tuple,
-    live: tl.tensor,
-    electrons: tl.tensor,
-    t: tl.tensor,
-    STRIDE: tl.constexpr,
-    TANGENTS: tl.constexpr,
-    SPARSE: tl.constexpr,
+    jet: tl.tuple, tile: _Tile, t: tl.tensor, SPARSE: tl.constexpr, C: tl.constexpr
 ) -> tl.tensor:
     if SPARSE:
-        own = live & (electrons == t // 3)
-        return tl.load(jet[1] + _tangent_places(place, t % 3, STRIDE, 3), own, 0.0)
+        own = tile.live & ((tile.rows % C.ELECTRONS)[:, None] == t // 3)
+        return tl.load(jet[1] + _places(tile, t % 3, 3, C), own, 0.0)
     else:
-        return tl.load(jet[1] + _tangent_places(place, t, STRIDE, TANGENTS), live, 0.0)
+        return tl.load(jet[1] + _places(tile, t, C.TANGENTS, C), tile.live, 0.0)
 
 
 @triton.jit
-def _separations(pairs: tl.tuple, axis: tl.tensor) -> tl.tensor:
-    """One component of r_i - r_j. `pairs` holds where each row's position is, and if it has one."""
-    x = tl.load(pairs[0] + axis, pairs[1], 0.0)
+def _separations(bias: tl.tuple, axis: tl.tensor) -> tl.tensor:
+    """One component of r_i - r_j. `bias` holds each row's site, if it has one, and the slope."""
+    x = tl.load(bias[0] + axis, bias[1], 0.0)
     return x[:, None] - x[None, :]
 
 
 @triton.jit
-def _bias(pairs: tl.tuple, slope: tl.tensor, REACH: tl.constexpr) -> tuple:
+def _bias(bias: tl.tuple, REACH: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The bias b(r_ij), b'/r_ij, and its Laplacian over both electrons."""
-    is_real = tl.load(pairs[0] + 3, pairs[1], 1.0) > 0
-    x, y, z = _separations(pairs, 0), _separations(pairs, 1), _separations(pairs, 2)
+    is_real, slope = tl.load(bias[0] + 3, bias[1], 1.0) > 0, bias[2]
+    x, y, z = _separations(bias, 0), _separations(bias, 1), _separations(bias, 2)
     squares = tl.where(is_real[:, None] & is_real[None, :], x * x + y * y + z * z, 0.0)
     inverse = tl.where(squares > 0, tl.rsqrt(squares), 0.0)
     r = squares * inverse
@@ -75,55 +93,124 @@ def _bias(pairs: tl.tuple, slope: tl.tensor, REACH: tl.constexpr) -> tuple:
 
 
 @triton.jit
-def _through_gate(
-    attended: tl.tensor, opening: tl.tensor, tangent: tl.tensor, dg: tl.tensor, crossed: tl.tensor
-) -> tuple[tl.tensor, tl.tensor]:
-    """The tangent of attended * opening, where opening = sigmoid(g), and its part in `crossed`."""
-    d_log = (1 - opening) * dg
-    crossed += d_log * (tangent + (0.5 - opening) * attended * dg)
-    return opening * (tangent + attended * d_log), crossed
-
-
-@triton.jit
 def _own_logits(
-    p: tl.tensor,
-    q: tl.tensor,
-    k: tl.tensor,
-    dq: tl.tensor,
-    dk: tl.tensor,
-    d_bias: tl.tensor,
-    is_diagonal: tl.tensor,
-    SCALE: tl.constexpr,
-    PRODUCTS: tl.constexpr,
+    jets: tl.tuple, p: tl.tensor, bias: tl.tuple, axis: tl.tensor, tile: _Tile, C: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Along one axis, if q_i and k_i move with r_i alone: P, C, and the axis's `curvature`.
+    """Along one axis, if q_i and k_i move with r_i alone: Q, K, and the axis's `curvature`.
 
-    Electron e then moves p_ij by [i = e] P_ij + C_ie ([j = e] - p_ij). The curvature lacks terms
+    Electron e then moves p_ij by [i = e] Q_ij + K_ie ([j = e] - p_ij). The curvature lacks terms
     that are the same along a row, which cancel.
     """
-    zeros = tl.zeros_like(p)
-    a, b = SCALE * _dot(dq, k.T, zeros, PRODUCTS), SCALE * _dot(q, dk.T, zeros, PRODUCTS)
-    if d_bias is not None:
+    query, key, _, _ = jets
+    is_diagonal, zeros = tile.rows[:, None] == tile.rows[None, :], tl.zeros_like(p)
+    places = _places(tile, axis, 3, C)
+    dq, dk = tl.load(query[1] + places, tile.live, 0.0), tl.load(key[1] + places, tile.live, 0.0)
+    q, k = _load(query[0], tile, C), _load(key[0], tile, C)
+    if bias is not None:
+        d_bias = _bias(bias, C.REACH)[1] * _separations(bias, axis)
+    a = C.SCALE * _dot(dq, k.T, zeros, C.TANGENT_PRODUCTS)
+    b = C.SCALE * _dot(q, dk.T, zeros, C.TANGENT_PRODUCTS)
+    if bias is not None:
         a, b = a + d_bias, b - d_bias
     a -= tl.sum(p * a, 1, keep_dims=True)
     own = tl.where(is_diagonal, b, 0.0)
     squares = a * (a + 2 * (own - tl.sum(p * own, 1, keep_dims=True))) + b * b * (1 - 2 * p)
-    crossed = tl.where(is_diagonal, _dot(dq, dk.T, zeros, PRODUCTS), 0.0)
-    return (p * a).to(dq.dtype), (p * b).to(dq.dtype), squares * (0.5 / SCALE) + crossed
+    crossed = tl.where(is_diagonal, _dot(dq, dk.T, zeros, C.TANGENT_PRODUCTS), 0.0)
+    return (p * a).to(dq.dtype), (p * b).to(dq.dtype), squares * (0.5 / C.SCALE) + crossed
 
 
 @triton.jit
-def _through_mixing(
-    p: tl.tensor,
-    dp: tl.tensor,
-    v: tl.tensor,
-    dv: tl.tensor,
+def _mix_tangent(
+    factors: tl.tuple,
+    gating: tl.tuple,
     crossed: tl.tensor,
-    PRODUCTS: tl.constexpr,
+    t: tl.tensor,
+    tile: _Tile,
+    C: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
+    """Tangent `t` of (p v) * opening, where opening = sigmoid(g), and `crossed` with its terms."""
+    p, dp, v, dv = factors
     zeros = tl.zeros_like(crossed)
-    crossed = add(_dot(dp, dv, zeros, PRODUCTS), crossed)
-    return _dot(dp, v, _dot(p, dv, zeros, PRODUCTS), PRODUCTS), crossed
+    crossed = add(_dot(dp, dv, zeros, C.TANGENT_PRODUCTS), crossed)
+    tangent = _dot(dp, v, _dot(p, dv, zeros, C.TANGENT_PRODUCTS), C.TANGENT_PRODUCTS)
+    if gating is not None:
+        gate, attended, opening = gating
+        dg = _tangent(gate, tile, t, C.SPARSE_GATE, C)
+        d_log = (1 - opening) * dg
+        crossed += d_log * (tangent + (0.5 - opening) * attended * dg)
+        tangent = opening * (tangent + attended * d_log)
+    return tangent, crossed
+
+
+@triton.jit
+def _one_electron_tangents(
+    jets: tl.tuple, values: tl.tuple, bias: tl.tuple, gating: tl.tuple, tile: _Tile, C: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """`_dense_tangents`, if q_i and k_i move with r_i alone."""
+    value, out, v, p = jets[2], jets[3], values[2], values[3]
+    curvature, crossed = tl.zeros_like(p), tl.zeros(v.shape, tl.float32)
+    for axis in range(3):
+        by_query, by_key, terms = _own_logits(jets, p, bias, axis, tile, C)
+        curvature += terms
+        for mover in tl.range(C.ELECTRONS, num_stages=C.STAGES):
+            t = 3 * mover + axis
+            dv = _tangent(value, tile, t, C.SPARSE_VALUES, C)
+            is_mover = (tile.rows % C.ELECTRONS == mover).to(by_key.dtype)
+            pull = by_key * is_mover[None, :]
+            dp = pull - tl.sum(pull, 1, keep_dims=True) * p.to(pull.dtype)
+            dp += is_mover[:, None] * by_query
+            tangent, crossed = _mix_tangent((p, dp, v, dv), gating, crossed, t, tile, C)
+            tl.store(out[1] + _places(tile, t, C.TANGENTS, C), tangent, tile.live)
+    return curvature, crossed
+
+
+@triton.jit
+def _dense_tangents(
+    jets: tl.tuple, values: tl.tuple, bias: tl.tuple, gating: tl.tuple, tile: _Tile, C: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Store each tangent, and return the Laplacian's sums: curvature / (2 SCALE), crossed / 2."""
+    query, key, value, out = jets
+    q, k, v, p = values
+    zeros = tl.zeros_like(p)
+    curvature, crossed = zeros, tl.zeros(v.shape, tl.float32)
+    # With a bias, axis by axis, so that only one component of its gradient is held.
+    AXES: tl.constexpr = 1 if bias is None else 3
+    for axis in range(AXES):
+        if bias is not None:
+            d_bias = _bias(bias, C.REACH)[1] * _separations(bias, axis) / C.SCALE
+        for mover in tl.range(C.TANGENTS // AXES, num_stages=C.STAGES):
+            t = AXES * mover + axis
+            dq, dk = _tangent(query, tile, t, False, C), _tangent(key, tile, t, False, C)
+            dv = _tangent(value, tile, t, C.SPARSE_VALUES, C)
+            ds = _dot(q, dk.T, _dot(dq, k.T, zeros, C.TANGENT_PRODUCTS), C.TANGENT_PRODUCTS)
+            if bias is not None:
+                is_mover = (tile.rows % C.ELECTRONS == mover).to(tl.float32)
+                ds = tl.fma(d_bias, is_mover[:, None] - is_mover[None, :], ds)
+            d_log_p = C.SCALE * (ds - tl.sum(p * ds, 1, keep_dims=True))
+            dp = p * d_log_p
+            curvature += d_log_p * d_log_p * (0.5 / C.SCALE)
+            curvature = add(_dot(dq, dk.T, zeros, C.TANGENT_PRODUCTS), curvature)
+            tangent, crossed = _mix_tangent((p, dp, v, dv), gating, crossed, t, tile, C)
+            tl.store(out[1] + _places(tile, t, C.TANGENTS, C), tangent, tile.live)
+    return curvature, crossed
+
+
+@triton.jit
+def _laplacian(
+    jets: tl.tuple, p: tl.tensor, bias: tl.tuple, sums: tl.tuple, tile: _Tile, C: tl.constexpr
+) -> tl.tensor:
+    """That of p v. The values are loaded afresh: held through the loop, they would spill."""
+    query, key, value, _ = jets
+    curvature, crossed = sums
+    lq, k = _load(query[2], tile, C), _load(key[0], tile, C)
+    curvature = add(_dot(lq, k.T, tl.zeros_like(p), C.VALUE_PRODUCTS), 2 * curvature)
+    q, lk = _load(query[0], tile, C), _load(key[2], tile, C)
+    curvature = C.SCALE * add(_dot(q, lk.T, tl.zeros_like(p), C.VALUE_PRODUCTS), curvature)
+    if bias is not None:
+        curvature += _bias(bias, C.REACH)[2]
+    lp = p * (curvature - tl.sum(p * curvature, 1, keep_dims=True))
+    laplacian = _dot(lp, _load(value[0], tile, C), 2 * crossed, C.VALUE_PRODUCTS)
+    return _dot(p, _load(value[2], tile, C), laplacian, C.VALUE_PRODUCTS)
 
 
 @triton.jit
@@ -135,126 +222,42 @@ def attention_kernel(
     gate: tl.tuple,
     sites: tl.tensor,
     out: tl.tuple,
-    WALKERS: tl.constexpr,
-    ELECTRONS: tl.constexpr,
-    HEADS: tl.constexpr,
-    WIDTH: tl.constexpr,
-    SCALE: tl.constexpr,
-    TANGENTS: tl.constexpr,
-    SPARSE_LOGITS: tl.constexpr,
-    SPARSE_VALUES: tl.constexpr,
-    SPARSE_GATE: tl.constexpr,
-    REACH: tl.constexpr,
-    VALUE_PRODUCTS: tl.constexpr,
-    TANGENT_PRODUCTS: tl.constexpr,
-    ROW_TILE: tl.constexpr,
-    COLUMN_TILE: tl.constexpr,
-    STAGES: tl.constexpr,
+    C: tl.constexpr,
 ) -> None:
-    GROUP: tl.constexpr = ROW_TILE // ELECTRONS
-    STRIDE: tl.constexpr = ELECTRONS * HEADS * WIDTH
-    index, columns = tl.arange(0, ROW_TILE), tl.arange(0, COLUMN_TILE)[None, :]
-    members, electrons = index // ELECTRONS, (index % ELECTRONS)[:, None]
-    first_walker = (tl.program_id(0) // HEADS * GROUP).to(tl.int64)
-    live = (members[:, None] < GROUP) & (first_walker + members[:, None] < WALKERS)
-    if WIDTH < COLUMN_TILE:
-        live &= columns < WIDTH
-    within = (electrons * HEADS + tl.program_id(0) % HEADS) * WIDTH + columns
-    place = first_walker, members[:, None], within
-    places = _tangent_places(place, 0, STRIDE, 1)
-    by_pair = tl.zeros((ROW_TILE, ROW_TILE), tl.float32)
-    by_feature = tl.zeros((ROW_TILE, COLUMN_TILE), tl.float32)
-
-    q = tl.load(query[0] + places, live, 0.0)
-    k = tl.load(key[0] + places, live, 0.0)
-    v = tl.load(value[0] + places, live, 0.0)
-    s = SCALE * _dot(q, k.T, by_pair, VALUE_PRODUCTS)
+    tile = _own_tile(C)
+    bias = None
+    gating = None
+    members, places = tile.rows // C.ELECTRONS, _places(tile, 0, 1, C)
+    q, k, v = _load(query[0], tile, C), _load(key[0], tile, C), _load(value[0], tile, C)
+    s = C.SCALE * _dot(q, k.T, tl.zeros((C.ROW_TILE, C.ROW_TILE), tl.float32), C.VALUE_PRODUCTS)
     if sites is not None:
-        is_row = (members < GROUP) & (first_walker + members < WALKERS)
-        pairs = sites + 4 * (first_walker * ELECTRONS + index), is_row
-        slope = tl.load(slopes + tl.program_id(0) % HEADS)
-        s += _bias(pairs, slope, REACH)[0]
+        is_row = (members < C.GROUP) & (tile.first_walker + members < C.WALKERS)
+        own_sites = sites + 4 * (tile.first_walker * C.ELECTRONS + tile.rows)
+        bias = own_sites, is_row, tl.load(slopes + tl.program_id(0) % C.HEADS)
+        s += _bias(bias, C.REACH)[0]
     s = tl.where(members[:, None] == members[None, :], s, -float("inf"))
     p = tl.exp(s - tl.max(s, 1, keep_dims=True))
     p /= tl.sum(p, 1, keep_dims=True)
+    zeros = tl.zeros(v.shape, tl.float32)
     if gate is None:
-        tl.store(out[0] + places, _dot(p, v, by_feature, VALUE_PRODUCTS), live)
+        tl.store(out[0] + places, _dot(p, v, zeros, C.VALUE_PRODUCTS), tile.live)
     else:
-        attended = _dot(p, v, by_feature, VALUE_PRODUCTS)
-        opening = tl.sigmoid(tl.load(gate[0] + places, live, 0.0).to(tl.float32))
-        tl.store(out[0] + places, opening * attended, live)
+        attended = _dot(p, v, zeros, C.VALUE_PRODUCTS)
+        opening = tl.sigmoid(_load(gate[0], tile, C).to(tl.float32))
+        tl.store(out[0] + places, opening * attended, tile.live)
+        gating = gate, attended, opening
 
-    if TANGENTS:
-        # `curvature` still lacks the factor 2 SCALE, and `crossed` the factor 2.
-        curvature, crossed = by_pair, by_feature
-        if SPARSE_LOGITS:
-            is_diagonal = index[:, None] == index[None, :]
-            for axis in range(3):
-                own = _tangent_places(place, axis, STRIDE, 3)
-                dq, dk = tl.load(query[1] + own, live, 0.0), tl.load(key[1] + own, live, 0.0)
-                q, k = tl.load(query[0] + places, live, 0.0), tl.load(key[0] + places, live, 0.0)
-                d_bias = None
-                if sites is not None:
-                    d_bias = _bias(pairs, slope, REACH)[1] * _separations(pairs, axis)
-                by_query, by_key, terms = _own_logits(
-                    p, q, k, dq, dk, d_bias, is_diagonal, SCALE, TANGENT_PRODUCTS
-                )
-                curvature += terms
-                for mover in tl.range(ELECTRONS, num_stages=STAGES):
-                    t = 3 * mover + axis
-                    dv = _tangent(value, place, live, electrons, t, STRIDE, TANGENTS, SPARSE_VALUES)
-                    is_mover = (index % ELECTRONS == mover).to(by_key.dtype)
-                    pull = by_key * is_mover[None, :]
-                    dp = pull - tl.sum(pull, 1, keep_dims=True) * p.to(pull.dtype)
-                    dp += is_mover[:, None] * by_query
-                    tangent, crossed = _through_mixing(p, dp, v, dv, crossed, TANGENT_PRODUCTS)
-                    if gate is not None:
-                        dg = _tangent(
-                            gate, place, live, electrons, t, STRIDE, TANGENTS, SPARSE_GATE
-                        )
-                        tangent, crossed = _through_gate(attended, opening, tangent, dg, crossed)
-                    tl.store(out[1] + _tangent_places(place, t, STRIDE, TANGENTS), tangent, live)
+    if C.TANGENTS:
+        jets = query, key, value, out
+        if C.SPARSE_LOGITS:
+            sums = _one_electron_tangents(jets, (q, k, v, p), bias, gating, tile, C)
         else:
-            # With a bias, axis by axis, so that only one component of its gradient is held.
-            AXES: tl.constexpr = 1 if sites is None else 3
-            for axis in range(AXES):
-                if sites is not None:
-                    d_bias = _bias(pairs, slope, REACH)[1] * _separations(pairs, axis) / SCALE
-                for mover in tl.range(TANGENTS // AXES, num_stages=STAGES):
-                    t = AXES * mover + axis
-                    dq = _tangent(query, place, live, electrons, t, STRIDE, TANGENTS, False)
-                    dk = _tangent(key, place, live, electrons, t, STRIDE, TANGENTS, False)
-                    dv = _tangent(value, place, live, electrons, t, STRIDE, TANGENTS, SPARSE_VALUES)
-                    ds = _dot(q, dk.T, _dot(dq, k.T, by_pair, TANGENT_PRODUCTS), TANGENT_PRODUCTS)
-                    if sites is not None:
-                        is_mover = (index % ELECTRONS == mover).to(tl.float32)
-                        ds = tl.fma(d_bias, is_mover[:, None] - is_mover[None, :], ds)
-                    d_log_p = SCALE * (ds - tl.sum(p * ds, 1, keep_dims=True))
-                    dp = p * d_log_p
-                    curvature += d_log_p * d_log_p * (0.5 / SCALE)
-                    curvature = add(_dot(dq, dk.T, by_pair, TANGENT_PRODUCTS), curvature)
-                    tangent, crossed = _through_mixing(p, dp, v, dv, crossed, TANGENT_PRODUCTS)
-                    if gate is not None:
-                        dg = _tangent(
-                            gate, place, live, electrons, t, STRIDE, TANGENTS, SPARSE_GATE
-                        )
-                        tangent, crossed = _through_gate(attended, opening, tangent, dg, crossed)
-                    tl.store(out[1] + _tangent_places(place, t, STRIDE, TANGENTS), tangent, live)
-
-        # Loaded afresh, because holding them through the loop would take most of the registers.
-        lq, k = tl.load(query[2] + places, live, 0.0), tl.load(key[0] + places, live, 0.0)
-        curvature = add(_dot(lq, k.T, by_pair, VALUE_PRODUCTS), 2 * curvature)
-        q, lk = tl.load(query[0] + places, live, 0.0), tl.load(key[2] + places, live, 0.0)
-        curvature = SCALE * add(_dot(q, lk.T, by_pair, VALUE_PRODUCTS), curvature)
-        if sites is not None:
-            curvature += _bias(pairs, slope, REACH)[2]
-        lp = p * (curvature - tl.sum(p * curvature, 1, keep_dims=True))
-        laplacian = _dot(lp, tl.load(value[0] + places, live, 0.0), 2 * crossed, VALUE_PRODUCTS)
-        laplacian = _dot(p, tl.load(value[2] + places, live, 0.0), laplacian, VALUE_PRODUCTS)
+            sums = _dense_tangents(jets, (q, k, v, p), bias, gating, tile, C)
+        laplacian = _laplacian(jets, p, bias, sums, tile, C)
         if gate is not None:
-            lg = tl.load(gate[2] + places, live, 0.0)
+            lg = _load(gate[2], tile, C)
             laplacian = opening * (laplacian + attended * (1 - opening) * lg)
-        tl.store(out[2] + places, laplacian, live)
+        tl.store(out[2] + places, laplacian, tile.live)
 
 
 def launch(
@@ -283,6 +286,8 @@ def launch(
         "ELECTRONS": n,
         "HEADS": heads,
         "WIDTH": width,
+        "STRIDE": n * heads * width,
+        "GROUP": tiling.rows // n,
         "SCALE": width**-0.5,
         "TANGENTS": tangents,
         "SPARSE_LOGITS": sparse_logits,

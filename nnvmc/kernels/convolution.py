@@ -9,7 +9,7 @@ the displacement, and its Laplacian. None of these needs a division by r.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,17 @@ _LOG2_E = tl.constexpr(math.log2(math.e))
 # ln((1 + x) / 2) from 0 to 1, to float32's rounding, in a third of a logarithm's instructions.
 _SERIES = np.polynomial.Chebyshev.interpolate(lambda x: np.log((1 + x) / 2), 8, (0, 1))
 _LOG_OF_MEAN = tl.constexpr(tuple(_SERIES.convert(kind=np.polynomial.Polynomial).coef.tolist()))
+
+
+class _Edges(NamedTuple):
+    """A tile of (receivers, slots, channels), which Triton lays out with slots in one thread."""
+
+    rows: tl.tensor  # the receivers, counted over all walkers
+    walkers: tl.tensor
+    i: tl.tensor  # the receivers, within their walkers
+    j: tl.tensor  # the senders, or 0 in an empty slot
+    stored: tl.tensor  # whether a sum lies within the result
+    live: tl.tensor  # whether it does, and the slot is in use
 
 
 @triton.jit
@@ -69,17 +80,11 @@ def _shifted_softplus(y: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 @triton.jit
 def _filters(
-    weights: tl.tuple,
-    squared: tl.tensor,
-    live: tl.tensor,
-    SIZES: tl.constexpr,
-    TILES: tl.constexpr,
-    CUTOFF: tl.constexpr,
-    PRODUCTS: tl.constexpr,
+    weights: tl.tuple, squared: tl.tensor, live: tl.tensor, C: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """`Filter.at`, for a column of squared distances. The compiler drops what is not used."""
     r = tl.sqrt(squared)
-    q = (tl.arange(0, TILES[0])[None, :] + 0.5) / SIZES[0]
+    q = (tl.arange(0, C.TILES[0])[None, :] + 0.5) / C.SIZES[0]
     sharpness = 49 / ((1 + 10 * q) * (1 + 10 * q))
     offset = r - 10 * q * q
     decay = tl.exp2(-_LOG2_E * (r + sharpness * offset * offset))
@@ -87,26 +92,27 @@ def _filters(
     curved = 6 + log_slope * (6 + log_slope) - 2 * sharpness * squared
 
     IS_SCALED: tl.constexpr = len(weights) == 5
-    hidden = _matrix(weights[0], SIZES[0], SIZES[1], TILES[0], TILES[1])
-    scales = _vector(weights[1], SIZES[1], TILES[1]) if IS_SCALED else 1.0
-    y = scales * _dot(squared * decay, hidden, PRODUCTS)
-    y += _vector(weights[1 + IS_SCALED], SIZES[1], TILES[1])
-    dy = scales * _dot((2 + log_slope) * decay, hidden, PRODUCTS)
-    ly = scales * _dot(curved * decay, hidden, PRODUCTS)
+    hidden = _matrix(weights[0], C.SIZES[0], C.SIZES[1], C.TILES[0], C.TILES[1])
+    scales = _vector(weights[1], C.SIZES[1], C.TILES[1]) if IS_SCALED else 1.0
+    y = scales * _dot(squared * decay, hidden, C.PRODUCTS)
+    y += _vector(weights[1 + IS_SCALED], C.SIZES[1], C.TILES[1])
+    dy = scales * _dot((2 + log_slope) * decay, hidden, C.PRODUCTS)
+    ly = scales * _dot(curved * decay, hidden, C.PRODUCTS)
 
     activated, sigmoid = _shifted_softplus(y)
     ly = sigmoid * (ly + (1 - sigmoid) * squared * dy * dy)
-    output = _matrix(weights[2 + IS_SCALED], SIZES[1], SIZES[2], TILES[1], TILES[2])
-    scales = (_vector(weights[4], SIZES[2], TILES[2]) if IS_SCALED else 1.0) * live.to(tl.float32)
-    w = scales * _dot(activated, output, PRODUCTS)
-    dw = scales * _dot(sigmoid * dy, output, PRODUCTS)
-    lw = scales * _dot(ly, output, PRODUCTS)
+    output = _matrix(weights[2 + IS_SCALED], C.SIZES[1], C.SIZES[2], C.TILES[1], C.TILES[2])
+    scales = _vector(weights[4], C.SIZES[2], C.TILES[2]) if IS_SCALED else 1.0
+    scales *= live.to(tl.float32)
+    w = scales * _dot(activated, output, C.PRODUCTS)
+    dw = scales * _dot(sigmoid * dy, output, C.PRODUCTS)
+    lw = scales * _dot(ly, output, C.PRODUCTS)
 
-    if CUTOFF is not None:
-        x = tl.minimum(r / CUTOFF, 1.0)
+    if C.CUTOFF is not None:
+        x = tl.minimum(r / C.CUTOFF, 1.0)
         fade = (1 - x) * (1 - x) * (1 - x) * (1 + x * (3 + 6 * x))
-        d_fade = -30 / (CUTOFF * CUTOFF) * x * (1 - x) * (1 - x)
-        l_fade = -60 / (CUTOFF * CUTOFF) * x * (1 - x) * (2 - 3 * x)
+        d_fade = -30 / (C.CUTOFF * C.CUTOFF) * x * (1 - x) * (1 - x)
+        l_fade = -60 / (C.CUTOFF * C.CUTOFF) * x * (1 - x) * (2 - 3 * x)
         lw = fade * lw + l_fade * w + 2 * squared * d_fade * dw
         w, dw = fade * w, fade * dw + d_fade * w
     return w, dw, lw
@@ -140,22 +146,100 @@ def _write(places: tl.tensor, tile: tl.tensor, mask: tl.tensor, adds: tl.tensor)
 
 
 @triton.jit
+def _squared_distances(
+    r: tl.tensor, origins: tl.tensor, rows: tl.tensor, j: tl.tensor, C: tl.constexpr
+) -> tl.tensor:
+    squared = tl.zeros(rows.shape, tl.float32)
+    for axis in tl.static_range(3):
+        gap = _along(axis, r, origins, rows, rows // C.N * C.SOURCES + tl.maximum(j, 0))
+        squared += gap * gap
+    return squared
+
+
+@triton.jit
+def _crossed(r: tl.tensor, dh: tl.tensor, edges: _Edges, C: tl.constexpr) -> tl.tensor:
+    """(r_i - r_j) . (grad_i - grad_j) h_j."""
+    crossed = tl.zeros(dh.shape, tl.float32)
+    for axis in tl.static_range(3):
+        along_edge = tl.load(dh + (3 * edges.i + axis) * C.STEP).to(tl.float32)
+        along_edge -= tl.load(dh + (3 * edges.j + axis) * C.STEP)
+        crossed += _along(axis, r, r, edges.rows, edges.walkers * C.N + edges.j) * along_edge
+    return crossed
+
+
+@triton.jit
 def _carry(
-    w: tl.tensor,
-    dh: tl.tensor,
-    dz: tl.tensor,
-    mask: tl.tensor,
-    adds: tl.tensor,
-    COUNT: tl.constexpr,
-    STEP: tl.constexpr,
-    STRIDE: tl.constexpr,
+    w: tl.tensor, dh: tl.tensor, dz: tl.tensor, how: tl.tuple, COUNT: tl.constexpr, C: tl.constexpr
 ) -> None:
     """dz_i = sum_j w_ij dh_j for COUNT tangents, whose loads are all waited for together."""
     group = ()  # type: tl.tuple
     for t in tl.static_range(COUNT):
-        group += (tl.load(dh + t * STEP),)
+        group += (tl.load(dh + t * C.STEP),)
     for t in tl.static_range(COUNT):
-        _write(dz + t * STRIDE, _over_slots(w * group[t]), mask, adds)
+        _write(dz + t * C.STRIDE, _over_slots(w * group[t]), how[0], how[1])
+
+
+@triton.jit
+def _carry_all(w: tl.tensor, dh: tl.tensor, dz: tl.tensor, how: tl.tuple, C: tl.constexpr) -> None:
+    """`how` holds the last arguments of `_write`."""
+    w = w.to(dh.dtype.element_ty)  # in float16, one instruction serves two channels
+    for t in range(0, C.TANGENTS - 3, 6):
+        _carry(w, dh + t * C.STEP, dz + t * C.STRIDE, how, 6, C)
+    if C.N % 2:
+        _carry(w, dh + (C.TANGENTS - 3) * C.STEP, dz + (C.TANGENTS - 3) * C.STRIDE, how, 3, C)
+
+
+@triton.jit
+def _move_filters(
+    pull: tl.tensor, sites: tl.tuple, dz: tl.tensor, adds: tl.tensor, edges: _Edges, C: tl.constexpr
+) -> None:
+    """A filter moves with its receiver, and against its sender. No two slots share one."""
+    own = dz + 3 * edges.i * C.STRIDE if C.OF_ELECTRONS else dz
+    others = dz + 3 * edges.j * C.STRIDE
+    before = ()  # type: tl.tuple
+    for axis in tl.static_range(3):
+        if C.CARRIES:
+            before += ((tl.load(own + axis * C.STRIDE), tl.load(others + axis * C.STRIDE)),)
+        else:
+            before += ((tl.load(own + axis * C.STRIDE, adds, 0.0), 0.0),)
+    for axis in tl.static_range(3):
+        senders = edges.walkers * C.SOURCES + edges.j
+        moved = pull * _along(axis, sites[0], sites[1], edges.rows, senders)
+        tl.store(own + axis * C.STRIDE, before[axis][0] + _over_slots(moved), edges.stored)
+        if C.OF_ELECTRONS:
+            tl.store(others + axis * C.STRIDE, before[axis][1] - moved, edges.live)
+
+
+@triton.jit
+def _derivatives(
+    factors: tl.tuple,
+    sites: tl.tuple,
+    features: tl.tuple,
+    out: tl.tuple,
+    places: tl.tuple,
+    adds: tl.tensor,
+    edges: _Edges,
+    C: tl.constexpr,
+) -> None:
+    """Store the Laplacian and then the tangents, whose long loop would push its tiles out."""
+    w, dw, lw, h = factors
+    sent, result, walkers = places[0], places[1], edges.walkers
+    laplacian = _over_slots(lw.reshape(h.shape) * h) * (2 if C.OF_ELECTRONS else 1)
+    dw, dz = dw.reshape(h.shape), out[1] + walkers * (C.TANGENTS * C.STRIDE) + result
+    if C.CARRIES:
+        laplacian += _over_slots(w * tl.load(features[2] + sent))
+        dh = features[1] + walkers * ((C.TANGENTS - 1) * C.STEP) + sent
+        laplacian += 2 * _over_slots(dw * _crossed(sites[0], dh, edges, C))
+    _write(out[2] + walkers * C.STRIDE + result, laplacian, edges.stored, adds)
+
+    pull = dw * h
+    if C.CARRIES:
+        _carry_all(w, dh, dz, (edges.stored, adds), C)
+    elif C.OF_ELECTRONS and not adds:
+        for t in range(C.TANGENTS):
+            tl.store(dz + t * C.STRIDE, 0.0, edges.stored)
+    tl.debug_barrier()
+    _move_filters(pull, sites, dz, adds, edges, C)
 
 
 @triton.jit
@@ -166,102 +250,42 @@ def convolution_kernel(
     features: tl.tuple,
     lists: tl.tensor,
     out: tl.tuple,
-    ROWS: tl.constexpr,
-    N: tl.constexpr,
-    SOURCES: tl.constexpr,
-    SLOTS: tl.constexpr,
-    TANGENTS: tl.constexpr,
-    SIZES: tl.constexpr,
-    TILES: tl.constexpr,
-    CUTOFF: tl.constexpr,
-    PRODUCTS: tl.constexpr,
-    ROW_TILE: tl.constexpr,
-    SLOT_TILE: tl.constexpr,
-    RUN: tl.constexpr,
+    C: tl.constexpr,
 ) -> None:
-    KINDS: tl.constexpr = len(filters)
-    WIDTH: tl.constexpr = SIZES[2]
-    SHAPE: tl.constexpr = (ROW_TILE, SLOT_TILE, TILES[2])
-    kind, first_row = tl.program_id(0) % KINDS, tl.program_id(0) // KINDS * ROW_TILE
+    kind, first_row = tl.program_id(0) % C.KINDS, tl.program_id(0) // C.KINDS * C.ROW_TILE
     weights = ()  # type: tl.tuple
     for i in tl.static_range(len(filters[0])):
-        weights += (tl.where(kind == 0, filters[0][i], filters[KINDS - 1][i]),)
-    origins = r if nuclei is None else nuclei
+        weights += (tl.where(kind == 0, filters[0][i], filters[C.KINDS - 1][i]),)
+    origins = r if C.OF_ELECTRONS else nuclei
 
-    # The products want edges in one column, and the sums want (receivers, slots, channels), which
-    # Triton lays out with a receiver's slots in one thread.
-    edges = tl.arange(0, SLOT_TILE * ROW_TILE)[:, None]
-    edge_rows = tl.minimum(first_row + edges // SLOT_TILE, ROWS - 1)
-    wanted = first_row + tl.arange(0, ROW_TILE)[:, None, None]
-    rows = tl.minimum(wanted, ROWS - 1)
-    walkers, electrons = (rows // N).to(tl.int64), rows % N
+    # The products want the edges in one column, and the sums want them as `_Edges`.
+    column = tl.arange(0, C.SLOT_TILE * C.ROW_TILE)[:, None]
+    edge_rows = tl.minimum(first_row + column // C.SLOT_TILE, C.ROWS - 1)
+    wanted = first_row + tl.arange(0, C.ROW_TILE)[:, None, None]
+    rows = tl.minimum(wanted, C.ROWS - 1)
+    walkers, electrons = (rows // C.N).to(tl.int64), rows % C.N
     # A thread takes a RUN of channels, so short that the threads need not spread over the slots.
-    columns = tl.max_contiguous(tl.arange(0, TILES[2]), RUN)[None, None, :]
-    stored = (wanted < ROWS) & (columns < WIDTH)
-    if TILES[2] > WIDTH:
-        columns = tl.minimum(columns, WIDTH - 1)
-    result = (electrons * KINDS + kind) * WIDTH + columns
-    STEP: tl.constexpr = N * WIDTH  # from one tangent to the next, in the features
-    STRIDE: tl.constexpr = KINDS * STEP  # and in the result
+    channels = tl.max_contiguous(tl.arange(0, C.TILES[2]), C.RUN)[None, None, :]
+    stored = (wanted < C.ROWS) & (channels < C.WIDTH)
+    if C.TILES[2] > C.WIDTH:
+        channels = tl.minimum(channels, C.WIDTH - 1)
+    result = (electrons * C.KINDS + kind) * C.WIDTH + channels
 
-    for start in range(0, SLOTS, SLOT_TILE):
-        adds = start > 0 if SLOTS > SLOT_TILE else False
-        j = _senders(lists, edge_rows * KINDS + kind, start + edges % SLOT_TILE, SLOTS)
-        squared = tl.zeros(edges.shape, tl.float32)
-        for axis in tl.static_range(3):
-            gap = _along(axis, r, origins, edge_rows, edge_rows // N * SOURCES + tl.maximum(j, 0))
-            squared += gap * gap
-        w, dw, lw = _filters(weights, squared, j >= 0, SIZES, TILES, CUTOFF, PRODUCTS)
+    for start in range(0, C.SLOTS, C.SLOT_TILE):
+        adds = start > 0 if C.SLOTS > C.SLOT_TILE else False
+        j = _senders(lists, edge_rows * C.KINDS + kind, start + column % C.SLOT_TILE, C.SLOTS)
+        w, dw, lw = _filters(weights, _squared_distances(r, origins, edge_rows, j, C), j >= 0, C)
 
-        slots = start + tl.arange(0, SLOT_TILE)[None, :, None]
-        j = _senders(lists, rows * KINDS + kind, slots, SLOTS)
-        is_edge, j = stored & (j >= 0), tl.maximum(j, 0)
-        sent = walkers * (SOURCES * WIDTH) + (j * WIDTH + columns)
-        w, h = w.reshape(SHAPE), tl.load(features[0] + sent)
-        _write(out[0] + walkers * STRIDE + result, _over_slots(w * h), stored, adds)
-
-        if len(out) > 1:
-            laplacian = _over_slots(lw.reshape(SHAPE) * h) * (2 if nuclei is None else 1)
-            dw, dz = dw.reshape(SHAPE), out[1] + walkers * (TANGENTS * STRIDE) + result
-            if len(features) > 1:
-                laplacian += _over_slots(w * tl.load(features[2] + sent))
-                dh = features[1] + walkers * ((TANGENTS - 1) * STEP) + sent
-                crossed = tl.zeros(SHAPE, tl.float32)
-                for axis in tl.static_range(3):
-                    along_edge = tl.load(dh + (3 * electrons + axis) * STEP).to(tl.float32)
-                    along_edge -= tl.load(dh + (3 * j + axis) * STEP)
-                    crossed += _along(axis, r, r, rows, walkers * N + j) * along_edge
-                laplacian += 2 * _over_slots(dw * crossed)
-            _write(out[2] + walkers * STRIDE + result, laplacian, stored, adds)
-
-            # The long loop comes after the Laplacian, whose tiles would push it out of registers.
-            pull = dw * h
-            if len(features) > 1:
-                w = w.to(dh.dtype.element_ty)  # in float16, one instruction serves two channels
-                for t in range(0, TANGENTS - 3, 6):
-                    _carry(w, dh + t * STEP, dz + t * STRIDE, stored, adds, 6, STEP, STRIDE)
-                if N % 2:
-                    dh, last = dh + (TANGENTS - 3) * STEP, dz + (TANGENTS - 3) * STRIDE
-                    _carry(w, dh, last, stored, adds, 3, STEP, STRIDE)
-            elif nuclei is None and not adds:
-                for t in range(TANGENTS):
-                    tl.store(dz + t * STRIDE, 0.0, stored)
-            tl.debug_barrier()
-
-            # A filter moves with its receiver, and against its sender. No two slots share one.
-            own = dz + 3 * electrons * STRIDE if nuclei is None else dz
-            others = dz + 3 * j * STRIDE
-            before = ()  # type: tl.tuple
-            for axis in tl.static_range(3):
-                if len(features) > 1:
-                    before += ((tl.load(own + axis * STRIDE), tl.load(others + axis * STRIDE)),)
-                else:
-                    before += ((tl.load(own + axis * STRIDE, adds, 0.0), 0.0),)
-            for axis in tl.static_range(3):
-                moved = pull * _along(axis, r, origins, rows, walkers * SOURCES + j)
-                tl.store(own + axis * STRIDE, before[axis][0] + _over_slots(moved), stored)
-                if nuclei is None:
-                    tl.store(others + axis * STRIDE, before[axis][1] - moved, is_edge)
+        slots = start + tl.arange(0, C.SLOT_TILE)[None, :, None]
+        j = _senders(lists, rows * C.KINDS + kind, slots, C.SLOTS)
+        live, j = stored & (j >= 0), tl.maximum(j, 0)
+        sent = walkers * (C.SOURCES * C.WIDTH) + (j * C.WIDTH + channels)
+        w, h = w.reshape(sent.shape), tl.load(features[0] + sent)
+        _write(out[0] + walkers * C.STRIDE + result, _over_slots(w * h), stored, adds)
+        if C.TANGENTS:
+            edges = _Edges(rows, walkers, electrons, j, stored, live)
+            sites, places = (r, origins), (sent, result)
+            _derivatives((w, dw, lw, h), sites, features, out, places, adds, edges, C)
         tl.debug_barrier()
 
 
@@ -290,6 +314,12 @@ def launch(
         "SOURCES": features[0].shape[1],
         "SLOTS": slots,
         "TANGENTS": tangents,
+        "OF_ELECTRONS": nuclei is None,
+        "CARRIES": len(features) > 1,  # whether the features have tangents
+        "KINDS": kinds,
+        "WIDTH": sizes[2],
+        "STEP": n * sizes[2],  # from one tangent to the next, in the features
+        "STRIDE": kinds * n * sizes[2],  # and in the result
         "SIZES": sizes,
         "TILES": tuple(map(tile_size, sizes)),
         "CUTOFF": cutoff,

@@ -6,7 +6,7 @@ activation's Laplacian needs, never leaves the registers.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,18 +22,21 @@ _DEPTH = 64
 _FEW_ROWS = 2048  # which large tiles would not spread over the whole GPU
 
 
+class _Tile(NamedTuple):
+    rows: tl.tensor  # of the result
+    columns: tl.tensor
+    walkers: tl.tensor  # of each row
+    sources: tl.tensor  # its row in the inputs
+
+
 @triton.jit
 def _weight_tile(
-    weights: tl.tensor,
-    inputs: tl.tensor,
-    columns: tl.tensor,
-    FIRST: tl.constexpr,
-    WIDTH: tl.constexpr,
-    FEATURES: tl.constexpr,
+    weights: tl.tensor, inputs: tl.tensor, tile: _Tile, INPUT: tl.constexpr, C: tl.constexpr
 ) -> tl.tensor:
-    if WIDTH % inputs.shape[0]:  # rows beyond the last repeat it, and meet zeros in the input
-        inputs = tl.minimum(inputs, WIDTH - 1)
-    return load(weights, FIRST + inputs, columns, FEATURES)
+    """The rows for some features of the first INPUT, 0, or the second, 1."""
+    if C.WIDTHS[INPUT] % inputs.shape[0]:  # rows beyond the last repeat it, and meet zeros
+        inputs = tl.minimum(inputs, C.WIDTHS[INPUT] - 1)
+    return load(weights, C.STARTS[INPUT] + inputs, tile.columns, C.FEATURES)
 
 
 @triton.jit
@@ -55,28 +58,21 @@ def _dot(x: tl.tensor, w: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _product(
-    array: tl.tensor,
-    rows: tl.tensor,
-    weights: tl.tensor,
-    columns: tl.tensor,
-    FIRST: tl.constexpr,
-    WIDTH: tl.constexpr,
-    FEATURES: tl.constexpr,
-    DEPTH: tl.constexpr,
-    STAGES: tl.constexpr,
+    array: tl.tensor, weights: tl.tensor, tile: _Tile, INPUT: tl.constexpr, C: tl.constexpr
 ) -> tl.tensor:
-    """x W, for DEPTH inputs at a time.
+    """x W, for DEPTH features of an INPUT at a time.
 
     A float32 x is multiplied as two float16 parts, in a unit that lets neither overflow. The high
     parts are summed inside the tensor cores, as the tangents are. Those round towards zero, which
     does no harm only if it shrinks values, tangents and Laplacians alike.
     """
-    total = tl.zeros((rows.shape[0], columns.shape[0]), tl.float32)
-    rest, unit = tl.zeros_like(total), tl.full((rows.shape[0], 1), 1e-30, tl.float32)
-    for start in tl.range(0, WIDTH, DEPTH, num_stages=STAGES):
+    DEPTH: tl.constexpr = C.DEPTHS[INPUT]
+    total = tl.zeros((C.ROW_TILE, C.COLUMN_TILE), tl.float32)
+    rest, unit = tl.zeros_like(total), tl.full((C.ROW_TILE, 1), 1e-30, tl.float32)
+    for start in tl.range(0, C.WIDTHS[INPUT], DEPTH, num_stages=1 if INPUT else C.STAGES):
         inputs = start + tl.arange(0, DEPTH)
-        x = load(array, rows, inputs, WIDTH)
-        w = _weight_tile(weights, inputs, columns, FIRST, WIDTH, FEATURES)
+        x = load(array, tile.sources, inputs, C.WIDTHS[INPUT])
+        w = _weight_tile(weights, inputs, tile, INPUT, C)
         if x.dtype == tl.float16:
             total = tl.dot(x, w, total)
         else:
@@ -92,6 +88,81 @@ def _product(
 
 
 @triton.jit
+def _own_tile(C: tl.constexpr) -> tuple[_Tile, tl.tensor]:
+    """And its member of a stack of weights. Each has ROWS rows, which no tile may mix."""
+    # Programs that read the same rows run side by side, and share them through the L2 cache.
+    ACROSS: tl.constexpr = (C.FEATURES + C.COLUMN_TILE - 1) // C.COLUMN_TILE
+    DOWN: tl.constexpr = (C.ROWS + C.ROW_TILE - 1) // C.ROW_TILE
+    member = tl.program_id(0) // (ACROSS * DOWN)
+    if C.MEMBERS == 1:
+        rows = row_range(tl.program_id(0) // ACROSS * C.ROW_TILE, C.ROW_TILE, C.ROWS)
+    else:
+        rows = row_range(tl.program_id(0) // ACROSS % DOWN * C.ROW_TILE, C.ROW_TILE, C.ROWS)
+        rows += member * C.ROWS
+    columns = tl.program_id(0) % ACROSS * C.COLUMN_TILE + tl.arange(0, C.COLUMN_TILE)
+    walkers = (rows.to(tl.int32) // C.POSITIONS).to(tl.int64)
+    sources = rows + walkers * (C.INPUT_POSITIONS - C.POSITIONS) + C.FIRST_POSITION
+    return _Tile(rows, columns, walkers, sources), member
+
+
+@triton.jit
+def _input_tangent(
+    jet: tl.tuple, t: tl.tensor, tile: _Tile, INPUT: tl.constexpr, C: tl.constexpr
+) -> tl.tensor:
+    k = tl.arange(0, C.WIDTH_TILES[INPUT])
+    return load_tangent(
+        jet, tile.sources, t, k, C.WIDTHS[INPUT], C.INPUT_POSITIONS, C.TANGENTS, C.SPARSE[INPUT]
+    )
+
+
+@triton.jit
+def _store_tangents(
+    weights: tl.tensor,
+    first: tl.tuple,
+    second: tl.tuple,
+    shared: tl.tuple,
+    residual: tl.tuple,
+    out: tl.tuple,
+    y: tl.tensor,
+    tile: _Tile,
+    C: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Returns the slope of y = tanh(x), and the sum of the squares of x's tangents."""
+    rows, columns, walkers, _ = tile
+    w1 = _weight_tile(weights, tl.arange(0, C.WIDTH_TILES[0]), tile, 0, C)
+    if second is not None:
+        w2 = _weight_tile(weights, tl.arange(0, C.WIDTH_TILES[1]), tile, 1, C)
+    slope, squares = 1 - y * y, tl.zeros_like(y)
+    for t in tl.range(C.TANGENTS, num_stages=C.STAGES):
+        dy = _dot(_input_tangent(first, t, tile, 0, C), w1)
+        if second is not None:
+            dy = add(dy, _dot(_input_tangent(second, t, tile, 1, C), w2))
+        if shared is not None:
+            dy = add(dy, load(shared[1], walkers * C.TANGENTS + t, columns, C.FEATURES))
+        if C.TANH:
+            squares += dy * dy
+            dy *= slope
+        if residual is not None:
+            passed_on = load_tangent(
+                residual, rows, t, columns, C.FEATURES, C.POSITIONS, C.TANGENTS, C.SPARSE[2]
+            )
+            dy = add(dy, passed_on)
+        places = tangent_rows(rows, t, C.POSITIONS, C.TANGENTS)
+        store(out[1], places, columns, C.FEATURES, C.SCALE * dy)
+    return slope, squares
+
+
+@triton.jit
+def _finish(
+    out: tl.tuple, y: tl.tensor, residual: tl.tuple, i: tl.constexpr, tile: _Tile, C: tl.constexpr
+) -> None:
+    """Add the residual to part `i` of the jet, scale it and store it."""
+    if residual is not None:
+        y += load(residual[i], tile.rows, tile.columns, C.FEATURES)
+    store(out[i], tile.rows, tile.columns, C.FEATURES, C.SCALE * y)
+
+
+@triton.jit
 def dense_kernel(
     weights: tl.tensor,
     bias: tl.tensor,
@@ -100,106 +171,35 @@ def dense_kernel(
     shared: tl.tuple,
     residual: tl.tuple,
     out: tl.tuple,
-    MEMBERS: tl.constexpr,
-    FAN_IN: tl.constexpr,
-    ROWS: tl.constexpr,
-    POSITIONS: tl.constexpr,
-    FIRST_POSITION: tl.constexpr,
-    INPUT_POSITIONS: tl.constexpr,
-    TANGENTS: tl.constexpr,
-    MULTIPLICITY: tl.constexpr,
-    SPARSE: tl.constexpr,
-    STARTS: tl.constexpr,
-    WIDTHS: tl.constexpr,
-    WIDTH_TILES: tl.constexpr,
-    DEPTHS: tl.constexpr,
-    FEATURES: tl.constexpr,
-    TANH: tl.constexpr,
-    SCALE: tl.constexpr,
-    ROW_TILE: tl.constexpr,
-    COLUMN_TILE: tl.constexpr,
-    STAGES: tl.constexpr,
+    C: tl.constexpr,
 ) -> None:
-    # Programs that read the same rows run side by side, and share them through the L2 cache.
-    ACROSS: tl.constexpr = (FEATURES + COLUMN_TILE - 1) // COLUMN_TILE
-    if MEMBERS == 1:
-        rows = row_range(tl.program_id(0) // ACROSS * ROW_TILE, ROW_TILE, ROWS)
-    else:  # each has its own weights and ROWS rows, which no tile may mix
-        DOWN: tl.constexpr = (ROWS + ROW_TILE - 1) // ROW_TILE
-        member = tl.program_id(0) // (ACROSS * DOWN)
-        rows = row_range(tl.program_id(0) // ACROSS % DOWN * ROW_TILE, ROW_TILE, ROWS)
-        rows += member * ROWS
-        weights += member * (FAN_IN * FEATURES)
+    tile, member = _own_tile(C)
+    if C.MEMBERS > 1:
+        weights += member * (C.FAN_IN * C.FEATURES)
         if bias is not None:
-            bias += member * FEATURES
-    columns = tl.program_id(0) % ACROSS * COLUMN_TILE + tl.arange(0, COLUMN_TILE)
-    walkers = (rows.to(tl.int32) // POSITIONS).to(tl.int64)
-    sources = rows + walkers * (INPUT_POSITIONS - POSITIONS) + FIRST_POSITION
+            bias += member * C.FEATURES
 
-    y = _product(
-        first[0], sources, weights, columns, STARTS[0], WIDTHS[0], FEATURES, DEPTHS[0], STAGES
-    )
+    y = _product(first[0], weights, tile, 0, C)
     if second is not None:
-        y = add(
-            y,
-            _product(
-                second[0], sources, weights, columns, STARTS[1], WIDTHS[1], FEATURES, DEPTHS[1], 1
-            ),
-        )
+        y = add(y, _product(second[0], weights, tile, 1, C))
     if shared is not None:
-        y += load(shared[0], walkers, columns, FEATURES)
+        y += load(shared[0], tile.walkers, tile.columns, C.FEATURES)
     if bias is not None:
-        y += tl.load(bias + columns, columns < FEATURES, 0.0)[None, :]
-    if TANH:
+        y += tl.load(bias + tile.columns, tile.columns < C.FEATURES, 0.0)[None, :]
+    if C.TANH:
         y = _tanh(y)
-    value = y
-    if residual is not None:
-        value += load(residual[0], rows, columns, FEATURES)
-    store(out[0], rows, columns, FEATURES, SCALE * value)
+    _finish(out, y, residual, 0, tile, C)
 
-    if TANGENTS:
-        k1 = tl.arange(0, WIDTH_TILES[0])
-        w1 = _weight_tile(weights, k1, columns, STARTS[0], WIDTHS[0], FEATURES)
+    if C.TANGENTS:
+        slope, squares = _store_tangents(weights, first, second, shared, residual, out, y, tile, C)
+        lap = _product(first[2], weights, tile, 0, C)
         if second is not None:
-            k2 = tl.arange(0, WIDTH_TILES[1])
-            w2 = _weight_tile(weights, k2, columns, STARTS[1], WIDTHS[1], FEATURES)
-        slope, squares = 1 - y * y, tl.zeros_like(y)
-        for t in tl.range(TANGENTS, num_stages=STAGES):
-            dx = load_tangent(
-                first, sources, t, k1, WIDTHS[0], INPUT_POSITIONS, TANGENTS, SPARSE[0]
-            )
-            dy = _dot(dx, w1)
-            if second is not None:
-                dx2 = load_tangent(
-                    second, sources, t, k2, WIDTHS[1], INPUT_POSITIONS, TANGENTS, SPARSE[1]
-                )
-                dy = add(dy, _dot(dx2, w2))
-            if shared is not None:
-                dy = add(dy, load(shared[1], walkers * TANGENTS + t, columns, FEATURES))
-            if TANH:
-                squares += dy * dy
-                dy *= slope
-            if residual is not None:
-                passed_on = load_tangent(
-                    residual, rows, t, columns, FEATURES, POSITIONS, TANGENTS, SPARSE[2]
-                )
-                dy = add(dy, passed_on)
-            store(out[1], tangent_rows(rows, t, POSITIONS, TANGENTS), columns, FEATURES, SCALE * dy)
-
-        lap = _product(
-            first[2], sources, weights, columns, STARTS[0], WIDTHS[0], FEATURES, DEPTHS[0], STAGES
-        )
-        if second is not None:
-            lap += _product(
-                second[2], sources, weights, columns, STARTS[1], WIDTHS[1], FEATURES, DEPTHS[1], 1
-            )
+            lap += _product(second[2], weights, tile, 1, C)
         if shared is not None:
-            lap += load(shared[2], walkers, columns, FEATURES)
-        if TANH:
-            lap = slope * (lap - 2 * MULTIPLICITY * y * squares)
-        if residual is not None:
-            lap += load(residual[2], rows, columns, FEATURES)
-        store(out[2], rows, columns, FEATURES, SCALE * lap)
+            lap += load(shared[2], tile.walkers, tile.columns, C.FEATURES)
+        if C.TANH:
+            lap = slope * (lap - 2 * C.MULTIPLICITY * y * squares)
+        _finish(out, lap, residual, 2, tile, C)
 
 
 def launch(

@@ -13,33 +13,27 @@ LARGEST = 64
 
 
 @triton.jit
-def elimination_kernel(
-    matrices: tl.tensor,
-    out: tl.tuple,
-    COUNT: tl.constexpr,
-    SIZE: tl.constexpr,
-    GROUP: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
+def elimination_kernel(matrices: tl.tensor, out: tl.tuple, C: tl.constexpr) -> None:
     """Gauss-Jordan in place: step k trades row k for the unused column where it is largest.
 
     No column moves. Their order gives the sign, and the inverse's entries their places.
     """
-    which = tl.minimum(tl.program_id(0) * GROUP + tl.arange(0, GROUP), COUNT - 1)[:, None, None]
-    i, j = tl.arange(0, TILE)[None, :, None], tl.arange(0, TILE)[None, None, :]
-    start, inside = which.to(tl.int64) * SIZE * SIZE, (i < SIZE) & (j < SIZE)
+    which = tl.program_id(0) * C.GROUP + tl.arange(0, C.GROUP)
+    which = tl.minimum(which, C.COUNT - 1)[:, None, None]
+    i, j = tl.arange(0, C.TILE)[None, :, None], tl.arange(0, C.TILE)[None, None, :]
+    start, inside = which.to(tl.int64) * C.SIZE * C.SIZE, (i < C.SIZE) & (j < C.SIZE)
     # One column to a thread, which wide loads would prevent.
-    a = tl.load(matrices + tl.max_contiguous(start + i * SIZE + j, [1, 1, 2]), inside, 0.0)
-    row_of = tl.where(j < SIZE, -1, j) + tl.zeros((GROUP, 1, TILE), tl.int32)
-    pivots = tl.full((GROUP, 1, TILE), 1.0, tl.float32)
+    a = tl.load(matrices + tl.max_contiguous(start + i * C.SIZE + j, [1, 1, 2]), inside, 0.0)
+    row_of = tl.where(j < C.SIZE, -1, j) + tl.zeros((C.GROUP, 1, C.TILE), tl.int32)
+    pivots = tl.full((C.GROUP, 1, C.TILE), 1.0, tl.float32)
 
-    for k in range(SIZE):
+    for k in range(C.SIZE):
         row = tl.sum(tl.where(i == k, a, 0.0), 1, keep_dims=True)
         # Positive floats are ordered as their bits are, so the last bits can name the column.
-        ranks = tl.abs(row).to(tl.int32, bitcast=True) & -TILE | j
-        best = tl.max(tl.where(row_of < 0, ranks, -1), 2, keep_dims=True) & (TILE - 1)
+        ranks = tl.abs(row).to(tl.int32, bitcast=True) & -C.TILE | j
+        best = tl.max(tl.where(row_of < 0, ranks, -1), 2, keep_dims=True) & (C.TILE - 1)
         pivot = tl.gather(row, best, 2)
-        column = tl.gather(a, tl.broadcast_to(best, (GROUP, TILE, 1)), 2)
+        column = tl.gather(a, tl.broadcast_to(best, (C.GROUP, C.TILE, 1)), 2)
         chosen = j == best
         row_of, pivots = tl.where(chosen, k, row_of), tl.where(chosen, pivot, pivots)
         scaled = tl.div_rn(tl.where(chosen, 1.0, -row), tl.where(pivot == 0, 1.0, pivot))
@@ -56,7 +50,7 @@ def elimination_kernel(
     tl.store(out[1] + which, log_abs)
     if len(out) > 2:
         column_of = tl.sum(tl.where(row_of == i, j, 0), 2, keep_dims=True)
-        tl.store(out[2] + start + column_of * SIZE + row_of, a, inside)
+        tl.store(out[2] + start + column_of * C.SIZE + row_of, a, inside)
 
 
 def launch(matrices: Any, *, inverse: bool) -> Launch:

@@ -16,7 +16,10 @@ class Tiling(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Launch:
-    """The kernel is called as `kernel(*inputs, outputs, **constants)` by `programs` programs."""
+    """Each of `programs` programs calls `kernel(*inputs, outputs, C)`.
+
+    `C` has the `constants` as attributes, so that a kernel can hand them all to each of its steps.
+    """
 
     kernel: Any
     outputs: Any  # a shape, or a tuple of shapes

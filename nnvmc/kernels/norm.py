@@ -28,49 +28,37 @@ def _centred(x: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor
 
 @triton.jit
 def norm_kernel(
-    scale: tl.tensor,
-    offset: tl.tensor,
-    x: tl.tuple,
-    out: tl.tuple,
-    ROWS: tl.constexpr,
-    POSITIONS: tl.constexpr,
-    TANGENTS: tl.constexpr,
-    MULTIPLICITY: tl.constexpr,
-    WIDTH: tl.constexpr,
-    EPSILON: tl.constexpr,
-    ROW_TILE: tl.constexpr,
-    COLUMN_TILE: tl.constexpr,
-    STAGES: tl.constexpr,
+    scale: tl.tensor, offset: tl.tensor, x: tl.tuple, out: tl.tuple, C: tl.constexpr
 ) -> None:
     """With c the centred input, r = (<c^2> + epsilon)^(-1/2), u = r c and m = <u dc>:
 
     du = r (dc - m u), and
     lap u = r (lap c - <u lap c> u) - r^2 sum over tangents of (2 m dc + (<dc^2> - 3 m^2) u).
     """
-    rows = row_range(tl.program_id(0) * ROW_TILE, ROW_TILE, ROWS)
-    columns = tl.arange(0, COLUMN_TILE)
-    gain = tl.load(scale + columns, columns < WIDTH, 0.0)[None, :]
-    shift = tl.load(offset + columns, columns < WIDTH, 0.0)[None, :]
-    c = _centred(load(x[0], rows, columns, WIDTH), columns, WIDTH)
-    r = 1 / tl.sqrt_rn(_mean(c * c, WIDTH) + EPSILON)
+    rows = row_range(tl.program_id(0) * C.ROW_TILE, C.ROW_TILE, C.ROWS)
+    columns = tl.arange(0, C.COLUMN_TILE)
+    gain = tl.load(scale + columns, columns < C.WIDTH, 0.0)[None, :]
+    shift = tl.load(offset + columns, columns < C.WIDTH, 0.0)[None, :]
+    c = _centred(load(x[0], rows, columns, C.WIDTH), columns, C.WIDTH)
+    r = 1 / tl.sqrt_rn(_mean(c * c, C.WIDTH) + C.EPSILON)
     u = r * c
-    store(out[0], rows, columns, WIDTH, gain * u + shift)
+    store(out[0], rows, columns, C.WIDTH, gain * u + shift)
 
-    if TANGENTS:
+    if C.TANGENTS:
         gain *= r
         weighted, squares, m_squares = tl.zeros_like(u), tl.zeros_like(u), tl.zeros_like(r)
-        for t in tl.range(TANGENTS, num_stages=STAGES):
-            places = tangent_rows(rows, t, POSITIONS, TANGENTS)
-            dx = load(x[1], places, columns, WIDTH).to(tl.float32)
-            dc, m = _centred(dx, columns, WIDTH), _mean(u * dx, WIDTH)
-            store(out[1], places, columns, WIDTH, gain * (dc - m * u))
+        for t in tl.range(C.TANGENTS, num_stages=C.STAGES):
+            places = tangent_rows(rows, t, C.POSITIONS, C.TANGENTS)
+            dx = load(x[1], places, columns, C.WIDTH).to(tl.float32)
+            dc, m = _centred(dx, columns, C.WIDTH), _mean(u * dx, C.WIDTH)
+            store(out[1], places, columns, C.WIDTH, gain * (dc - m * u))
             weighted += m * dc
             squares += dc * dc
             m_squares += m * m
-        lc = _centred(load(x[2], rows, columns, WIDTH), columns, WIDTH)
-        second_order = 2 * weighted + (_mean(squares, WIDTH) - 3 * m_squares) * u
-        laplacian = lc - _mean(u * lc, WIDTH) * u - MULTIPLICITY * r * second_order
-        store(out[2], rows, columns, WIDTH, gain * laplacian)
+        lc = _centred(load(x[2], rows, columns, C.WIDTH), columns, C.WIDTH)
+        second_order = 2 * weighted + (_mean(squares, C.WIDTH) - 3 * m_squares) * u
+        laplacian = lc - _mean(u * lc, C.WIDTH) * u - C.MULTIPLICITY * r * second_order
+        store(out[2], rows, columns, C.WIDTH, gain * laplacian)
 
 
 def launch(scale: Any, offset: Any, x: Any, *, epsilon: float, multiplicity: int) -> Launch:

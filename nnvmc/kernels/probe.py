@@ -14,8 +14,8 @@ _SIZE = 32
 
 
 @triton.jit
-def square_kernel(x: tl.tensor, out: tl.tensor, SIZE: tl.constexpr) -> None:
-    entries = tl.arange(0, SIZE)
+def square_kernel(x: tl.tensor, out: tl.tensor, C: tl.constexpr) -> None:
+    entries = tl.arange(0, C.SIZE)
     values = tl.load(x + entries)
     tl.store(out + entries, values * values)
 

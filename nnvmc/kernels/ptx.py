@@ -8,6 +8,7 @@ import os
 import re
 import threading
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import jax
@@ -78,7 +79,8 @@ def _compile(kernel: Any, types: tuple, constants: tuple, warps: int, capability
     from triton.backends.compiler import GPUTarget
 
     pointers = dict(zip(kernel.arg_names, types, strict=False))
-    fixed = dict(constants) | {name: None for name, kind in pointers.items() if kind is None}
+    bundle = SimpleNamespace(**{name: triton.language.constexpr(x) for name, x in constants})
+    fixed = {"C": bundle} | {name: None for name, kind in pointers.items() if kind is None}
     aligned = {
         tuple(key.idx for key in path): [["tt.divisibility", _XLA_ALIGNS_BUFFERS_TO]]
         for path, _ in jax.tree.leaves_with_path(types)

@@ -32,48 +32,37 @@ def _inverse_cholesky(a: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def panel_kernel(
-    step: tl.tensor,
-    matrices: tl.tensor,
-    out: tl.tensor,
-    SIZE: tl.constexpr,
-    BLOCK: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
+def panel_kernel(step: tl.tensor, matrices: tl.tensor, out: tl.tensor, C: tl.constexpr) -> None:
     """Every program factorises P, which takes no longer than waiting for one that does."""
-    ACROSS: tl.constexpr = (SIZE + TILE - 1) // TILE
+    ACROSS: tl.constexpr = (C.SIZE + C.TILE - 1) // C.TILE
     which, block = (tl.program_id(0) // ACROSS).to(tl.int64), tl.load(step)
-    i = tl.arange(0, BLOCK)[:, None]
-    j = tl.program_id(0) % ACROSS * TILE + tl.arange(0, TILE)[None, :]
-    pivot_rows = matrices + (which * SIZE + block * BLOCK + i) * SIZE
-    rows = tl.load(pivot_rows + j, j < SIZE, 0.0)
-    rows = tl.where(j // BLOCK == block, tl.where(i == j % BLOCK, -1.0, 0.0), rows)
-    pivot = tl.load(pivot_rows + block * BLOCK + tl.arange(0, BLOCK)[None, :])
-    panel = tl.dot(_inverse_cholesky(pivot, BLOCK), rows, input_precision="ieee")
-    tl.store(out + (which * BLOCK + i) * SIZE + j, panel, j < SIZE)
+    i = tl.arange(0, C.BLOCK)[:, None]
+    j = tl.program_id(0) % ACROSS * C.TILE + tl.arange(0, C.TILE)[None, :]
+    pivot_rows = matrices + (which * C.SIZE + block * C.BLOCK + i) * C.SIZE
+    rows = tl.load(pivot_rows + j, j < C.SIZE, 0.0)
+    rows = tl.where(j // C.BLOCK == block, tl.where(i == j % C.BLOCK, -1.0, 0.0), rows)
+    pivot = tl.load(pivot_rows + block * C.BLOCK + tl.arange(0, C.BLOCK)[None, :])
+    panel = tl.dot(_inverse_cholesky(pivot, C.BLOCK), rows, input_precision="ieee")
+    tl.store(out + (which * C.BLOCK + i) * C.SIZE + j, panel, j < C.SIZE)
 
 
 @triton.jit
 def update_kernel(
-    step: tl.tensor,
-    matrices: tl.tensor,
-    panels: tl.tensor,
-    out: tl.tensor,
-    SIZE: tl.constexpr,
-    BLOCK: tl.constexpr,
-    TILE: tl.constexpr,
+    step: tl.tensor, matrices: tl.tensor, panels: tl.tensor, out: tl.tensor, C: tl.constexpr
 ) -> None:
-    ACROSS: tl.constexpr = (SIZE + TILE - 1) // TILE
+    ACROSS: tl.constexpr = (C.SIZE + C.TILE - 1) // C.TILE
     which, block = (tl.program_id(0) // (ACROSS * ACROSS)).to(tl.int64), tl.load(step)
-    i = tl.program_id(0) // ACROSS % ACROSS * TILE + tl.arange(0, TILE)[:, None]
-    j = tl.program_id(0) % ACROSS * TILE + tl.arange(0, TILE)[None, :]
-    places, inside = which * SIZE * SIZE + i * SIZE + j, (i < SIZE) & (j < SIZE)
-    kept = tl.load(matrices + places, inside & (i // BLOCK != block) & (j // BLOCK != block), 0.0)
+    i = tl.program_id(0) // ACROSS % ACROSS * C.TILE + tl.arange(0, C.TILE)[:, None]
+    j = tl.program_id(0) % ACROSS * C.TILE + tl.arange(0, C.TILE)[None, :]
+    places, inside = which * C.SIZE * C.SIZE + i * C.SIZE + j, (i < C.SIZE) & (j < C.SIZE)
+    kept = tl.load(
+        matrices + places, inside & (i // C.BLOCK != block) & (j // C.BLOCK != block), 0.0
+    )
     gram = tl.zeros_like(kept)
-    for first in range(0, BLOCK, 16):  # in one go, the operands would fill the registers
-        panel = panels + (which * BLOCK + first + tl.arange(0, 16)) * SIZE
-        left = tl.load(panel[None, :] + i, i < SIZE, 0.0)
-        right = tl.load(panel[:, None] + j, j < SIZE, 0.0)
+    for first in range(0, C.BLOCK, 16):  # in one go, the operands would fill the registers
+        panel = panels + (which * C.BLOCK + first + tl.arange(0, 16)) * C.SIZE
+        left = tl.load(panel[None, :] + i, i < C.SIZE, 0.0)
+        right = tl.load(panel[:, None] + j, j < C.SIZE, 0.0)
         gram = tl.dot(left, right, gram, input_precision="ieee")
     tl.store(out + places, kept - gram, inside)
 

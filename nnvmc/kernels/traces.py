@@ -35,49 +35,41 @@ def _places(
 
 @triton.jit
 def traces_kernel(
-    blocks: tl.tuple,
-    envelopes: tl.tuple,
-    inverses: tl.tensor,
-    out: tl.tuple,
-    DETERMINANTS: tl.constexpr,
-    ELECTRONS: tl.constexpr,
-    SIZES: tl.constexpr,
-    TILE: tl.constexpr,
-    STAGES: tl.constexpr,
+    blocks: tl.tuple, envelopes: tl.tuple, inverses: tl.tensor, out: tl.tuple, C: tl.constexpr
 ) -> None:
-    TANGENTS: tl.constexpr = 3 * ELECTRONS
-    WIDTH: tl.constexpr = DETERMINANTS * ELECTRONS
+    TANGENTS: tl.constexpr = 3 * C.ELECTRONS
+    WIDTH: tl.constexpr = C.DETERMINANTS * C.ELECTRONS
     matrix = tl.program_id(0).to(tl.int64)
-    walker, k = matrix // DETERMINANTS, tl.program_id(0) % DETERMINANTS
-    i, j = tl.arange(0, TILE)[:, None], tl.arange(0, TILE)[None, :]
-    inside, columns = (i < ELECTRONS) & (j < ELECTRONS), k * ELECTRONS + j
-    inverses += matrix * ELECTRONS * ELECTRONS
-    inverse = tl.load(inverses + i * ELECTRONS + j, inside, 0.0)
-    y = tl.load(_places(blocks, 0, walker, i, columns, SIZES, WIDTH), inside, 0.0)
-    e = tl.load(_places(envelopes, 0, walker, i, columns, SIZES, WIDTH), inside, 0.0)
+    walker, k = matrix // C.DETERMINANTS, tl.program_id(0) % C.DETERMINANTS
+    i, j = tl.arange(0, C.TILE)[:, None], tl.arange(0, C.TILE)[None, :]
+    inside, columns = (i < C.ELECTRONS) & (j < C.ELECTRONS), k * C.ELECTRONS + j
+    inverses += matrix * C.ELECTRONS * C.ELECTRONS
+    inverse = tl.load(inverses + i * C.ELECTRONS + j, inside, 0.0)
+    y = tl.load(_places(blocks, 0, walker, i, columns, C.SIZES, WIDTH), inside, 0.0)
+    e = tl.load(_places(envelopes, 0, walker, i, columns, C.SIZES, WIDTH), inside, 0.0)
 
     squares, crossed = tl.zeros_like(y), tl.zeros_like(y)
     for axis in range(3):
         # Row i of the envelope moves with electron i alone, so one tile holds all N tangents.
         de = tl.load(
-            _places(envelopes, 1, 3 * walker + axis, i, columns, SIZES, WIDTH), inside, 0.0
+            _places(envelopes, 1, 3 * walker + axis, i, columns, C.SIZES, WIDTH), inside, 0.0
         )
         own, own_dy = y * de, tl.zeros_like(y)
-        for electron in tl.range(ELECTRONS, num_stages=STAGES):
+        for electron in tl.range(C.ELECTRONS, num_stages=C.STAGES):
             tangent = walker * TANGENTS + 3 * electron + axis
-            dy = tl.load(_places(blocks, 1, tangent, i, columns, SIZES, WIDTH), inside, 0.0)
+            dy = tl.load(_places(blocks, 1, tangent, i, columns, C.SIZES, WIDTH), inside, 0.0)
             is_own = (i == electron).to(tl.float32)
             da = dy * e + is_own * own
             own_dy += is_own * dy
             m = tl.dot(da, inverse, input_precision="ieee")
             squares += m * m.T
             trace = tl.sum(tl.sum(tl.where(i == j, m, 0.0), 1))
-            tl.store(out[0] + tangent * DETERMINANTS + k, trace)
+            tl.store(out[0] + tangent * C.DETERMINANTS + k, trace)
         crossed += own_dy * de
 
-    ly = tl.load(_places(blocks, 2, walker, i, columns, SIZES, WIDTH), inside, 0.0)
-    le = tl.load(_places(envelopes, 2, walker, i, columns, SIZES, WIDTH), inside, 0.0)
-    transposed = tl.load(inverses + j * ELECTRONS + i, inside, 0.0)
+    ly = tl.load(_places(blocks, 2, walker, i, columns, C.SIZES, WIDTH), inside, 0.0)
+    le = tl.load(_places(envelopes, 2, walker, i, columns, C.SIZES, WIDTH), inside, 0.0)
+    transposed = tl.load(inverses + j * C.ELECTRONS + i, inside, 0.0)
     laplacian = tl.sum(tl.sum((ly * e + y * le + 2 * crossed) * transposed, 1))
     tl.store(out[1] + matrix, laplacian - tl.sum(tl.sum(squares, 1)))
 
