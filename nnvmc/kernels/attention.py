@@ -5,13 +5,13 @@ attention weights reaches memory. Nor does a distance bias, which it computes fr
 Names are as in `nnvmc.ops.attention`.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from nnvmc.kernels import device
-from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
+from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size, tiles
 from nnvmc.kernels.tiles import add
 
 MOST_ELECTRONS = 64
@@ -261,12 +261,12 @@ def attention_kernel(
 
 
 def launch(
-    slopes: Any,
-    query: Any,
-    key: Any,
-    value: Any,
-    gate: Any,
-    sites: Any,
+    slopes: Shape | None,
+    query: Shapes,
+    key: Shapes,
+    value: Shapes,
+    gate: Shapes | None,
+    sites: Shape | None,
     *,
     products: tuple[str, str],
     reach: float = 0.0,
@@ -292,7 +292,7 @@ def launch(
         "TANGENTS": tangents,
         "SPARSE_LOGITS": sparse_logits,
         "SPARSE_VALUES": tangents > 0 and value[1].shape[1] < tangents,
-        "SPARSE_GATE": tangents > 0 and bool(gate) and gate[1].shape[1] < tangents,
+        "SPARSE_GATE": gate is not None and tangents > 0 and gate[1].shape[1] < tangents,
         "REACH": reach,
         "VALUE_PRODUCTS": products[0],
         "TANGENT_PRODUCTS": products[1],
@@ -300,11 +300,11 @@ def launch(
         "COLUMN_TILE": tiling.columns,
         "STAGES": tiling.stages,
     }
-    derivative = tangents and query[1].update(shape=(walkers, tangents, n, heads, width))
+    dense = walkers, tangents, n, heads, width
     products_of_jets = 6 + (3 * tangents + 9 if sparse_logits else 6 * tangents)
     return Launch(
         attention_kernel,
-        (query[0], derivative, query[0]) if tangents else query,
+        (query[0], query[1].update(shape=dense), query[0]) if tangents else query,
         tiles(walkers, tiling.rows // n) * heads,
         tiling.warps,
         2 * n * query[0].size * (products_of_jets if tangents else 2),

@@ -2,17 +2,20 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.extend
 import jax.numpy as jnp
+from jax import Array
+from jax.core import ShapedArray
+from jax.extend.mlir import ir
 from jax.interpreters import batching, mlir
 
 from nnvmc import compat
 from nnvmc.kernels import device, ptx
-from nnvmc.kernels.launch import Launch
+from nnvmc.kernels.launch import Launch, Shape
 
 _TRIAL_WALKERS = 4096  # enough for any kernel to choose its largest tiles
 
@@ -25,8 +28,8 @@ class Plan:
     """How to launch a kernel, whatever the number of walkers turns out to be."""
 
     launch: Callable[..., Launch]
-    options: tuple[tuple[str, Any], ...]
-    structure: Any  # of the arguments
+    options: tuple[tuple[str, Hashable], ...]
+    structure: jax.tree_util.PyTreeDef  # of the arguments
     n_weights: int  # the first so many arrays have no walker axis
     can_stack: bool  # the launch takes a stack of weights, each for its own part of the walkers
     is_stacked: bool = False
@@ -34,8 +37,9 @@ class Plan:
     def __repr__(self) -> str:
         return self.launch.__module__
 
-    def __call__(self, arrays: Any) -> Launch:
-        shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
+    def __call__(self, arrays: Sequence[Any]) -> Launch:
+        """`arrays` may be real or abstract: only their shapes and types count."""
+        shapes = [Shape(x.shape, x.dtype) for x in arrays]
         arguments = jax.tree.unflatten(self.structure, shapes)
         launch = self.launch(*arguments, **dict(self.options))
         return dataclasses.replace(launch, inputs=arguments)
@@ -46,45 +50,45 @@ def call(
     weights: tuple,
     operands: tuple,
     can_stack: bool = False,
-    **options: Any,
+    **options: Hashable,
 ) -> Any:
     """Run a kernel on one walker's `operands`, and on `weights` that all walkers share.
 
     `launch(*weights, *operands, **options)` gets their shapes, with a leading walker axis on each
-    operand. Each argument is an array, a tuple of arrays, or None.
+    operand. Each argument is an array, a tuple of arrays, or None. The result is as `outputs` says.
 
     Raises `ptx.DoesNotFit` now, while the caller can still trace something else.
     """
     arrays, structure = jax.tree.flatten((*weights, *jax.tree.map(lambda x: x[None], operands)))
     plan = Plan(launch, tuple(options.items()), structure, len(jax.tree.leaves(weights)), can_stack)
     if device.needs_trials():
-        many = [jax.ShapeDtypeStruct((_TRIAL_WALKERS, *x.shape[1:]), x.dtype) for x in arrays]
+        many = [Shape((_TRIAL_WALKERS, *x.shape[1:]), x.dtype) for x in arrays]
         ptx.check_fit(plan(arrays[: plan.n_weights] + many[plan.n_weights :]))
     results = [x.reshape(x.shape[1:]) for x in kernel_p.bind(*arrays, plan=plan)]
     return jax.tree.unflatten(jax.tree.structure(plan(arrays).outputs), results)
 
 
 @kernel_p.def_abstract_eval
-def _result_types(*arrays: Any, plan: Plan) -> list[Any]:
-    return [jax.core.ShapedArray(x.shape, x.dtype) for x in jax.tree.leaves(plan(arrays).outputs)]
+def _result_types(*arrays: ShapedArray, plan: Plan) -> list[ShapedArray]:
+    return [ShapedArray(x.shape, x.dtype) for x in jax.tree.leaves(plan(arrays).outputs)]
 
 
 @kernel_p.def_impl
-def _run_eagerly(*arrays: Any, plan: Plan) -> list[Any]:
+def _run_eagerly(*arrays: Array, plan: Plan) -> list[Array]:
     with jax.disable_jit(False):
         return _jitted(plan)(*arrays)
 
 
 @functools.cache
-def _jitted(plan: Plan) -> Any:
+def _jitted(plan: Plan) -> jax.stages.Wrapped:
     return jax.jit(functools.partial(kernel_p.bind, plan=plan))
 
 
-def _batch(arrays: Any, axes: Any, *, plan: Plan) -> tuple[list[Any], list[int]]:
+def _batch(arrays: list[Array], axes: list[int | None], *, plan: Plan) -> tuple[list, list[int]]:
     pairs = list(zip(arrays, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
 
-    def leading(x: Any, axis: int | None) -> Any:
+    def leading(x: Array, axis: int | None) -> Array:
         return jnp.broadcast_to(x, (size, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
 
     weights = arrays[: plan.n_weights]
@@ -104,7 +108,7 @@ def _batch(arrays: Any, axes: Any, *, plan: Plan) -> tuple[list[Any], list[int]]
     return results, [0] * len(results)
 
 
-def _lower(context: Any, *operands: Any, plan: Plan) -> Any:
+def _lower(context: mlir.LoweringRuleContext, *operands: ir.Value, plan: Plan) -> list[ir.Value]:
     launch = plan(context.avals_in)
     code = ptx.compiled(launch)
     counts = {"flops": launch.flops, "vector_flops": launch.vector_flops}

@@ -9,15 +9,14 @@ the displacement, and its Laplacian. None of these needs a division by r.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import triton
 import triton.language as tl
 
-from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
+from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size, tiles
 
 WIDEST = 64
 
@@ -290,11 +289,11 @@ def convolution_kernel(
 
 
 def launch(
-    filters: Any,
-    r: Any,
-    nuclei: Any,
-    features: Any,
-    lists: Any,
+    filters: tuple[Shapes, ...],
+    r: Shape,
+    nuclei: Shape | None,
+    features: Shapes,
+    lists: Shape,
     *,
     cutoff: float | None,
     tangent_type: str | None,
@@ -329,10 +328,10 @@ def launch(
         "RUN": max(1, tiling.rows * tile_size(sizes[2]) // (32 * tiling.warps)),
     }
     value_type = jnp.float16 if products == "half" else jnp.float32
-    value = jax.ShapeDtypeStruct((walkers, n, kinds * sizes[2]), value_type)
-    outputs: tuple = (value,)
+    value = Shape((walkers, n, kinds * sizes[2]), value_type)
+    outputs: Shapes = (value,)
     if tangent_type:
-        derivative = jax.ShapeDtypeStruct((walkers, tangents, *value.shape[1:]), tangent_type)
+        derivative = Shape((walkers, tangents, *value.shape[1:]), tangent_type)
         outputs = value, derivative, value
     per_edge = 2 * (3 if tangents else 1) * sizes[1] * (sizes[0] + sizes[2])
     per_edge += 2 * sizes[2] * (1 + 4 * bool(tangents) + (tangents + 4) * (len(features) > 1))

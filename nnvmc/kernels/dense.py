@@ -6,15 +6,14 @@ activation's Laplacian needs, never leaves the registers.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import triton
 import triton.language as tl
 
 from nnvmc.kernels import device
-from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
+from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size, tiles
 from nnvmc.kernels.tiles import add, load, load_tangent, row_range, store, tangent_rows
 
 WIDEST_INPUTS = 512  # both inputs together, each padded to its tile
@@ -203,12 +202,12 @@ def dense_kernel(
 
 
 def launch(
-    weights: Any,
-    bias: Any,
-    first: Any,
-    second: Any,
-    shared: Any,
-    residual: Any,
+    weights: Shape,
+    bias: Shape | None,
+    first: Shapes,
+    second: Shapes | None,
+    shared: Shapes | None,
+    residual: Shapes | None,
     *,
     first_weight: int = 0,
     positions: range | None = None,
@@ -229,8 +228,8 @@ def launch(
     widths = tuple(x[0].shape[-1] for x in (first, second) if x)
     counts = [x[1].shape[1] if x and len(x) > 1 else 0 for x in (first, second, residual, shared)]
     tangents = max(counts)
-    value = jax.ShapeDtypeStruct((walkers, *shape), first[0].dtype)
-    derivative = jax.ShapeDtypeStruct((walkers, tangents, *shape), jnp.float16)
+    value = Shape((walkers, *shape), first[0].dtype)
+    derivative = Shape((walkers, tangents, *shape), jnp.float16)
     width_tiles = tuple(map(tile_size, widths))
     extras = bool(shared) + bool(residual)
     is_wide = bool(tangents) and first[1].dtype == jnp.float32

@@ -1,13 +1,11 @@
 """Determinants and inverses of small matrices, each held in the registers of one warp."""
 
 import math
-from typing import Any
 
-import jax
 import triton
 import triton.language as tl
 
-from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
+from nnvmc.kernels.launch import Launch, Shape, tile_size, tiles
 
 LARGEST = 64
 
@@ -53,22 +51,17 @@ def elimination_kernel(matrices: tl.tensor, out: tl.tuple, C: tl.constexpr) -> N
         tl.store(out[2] + start + column_of * C.SIZE + row_of, a, inside)
 
 
-def launch(matrices: Any, *, inverse: bool) -> Launch:
+def launch(matrices: Shape, *, inverse: bool) -> Launch:
     """Signs and ln|det|, and with `inverse` the inverses."""
     *leading, n, _ = matrices.shape
-    count, tiling = math.prod(leading), _tiling(n)
-    scalars = jax.ShapeDtypeStruct(tuple(leading), matrices.dtype)
+    count, size = math.prod(leading), tile_size(n, least=2)
+    group = max(1, 32 // size)  # of matrices, in the program's one warp
+    scalars = Shape(tuple(leading), matrices.dtype)
     return Launch(
         elimination_kernel,
         (scalars, scalars, matrices) if inverse else (scalars, scalars),
-        tiles(count, tiling.rows),
-        tiling.warps,
+        tiles(count, group),
+        1,
         count * n**3 * (2 if inverse else 2 / 3),
-        {"COUNT": count, "SIZE": n, "GROUP": tiling.rows, "TILE": tiling.columns},
+        {"COUNT": count, "SIZE": n, "GROUP": group, "TILE": size},
     )
-
-
-def _tiling(n: int) -> Tiling:
-    """`rows` counts matrices."""
-    size = tile_size(n, least=2)
-    return Tiling(max(1, 32 // size), size, 1)

@@ -1,8 +1,16 @@
 """Everything that one launch of a kernel needs, apart from its arrays."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from jax import ShapeDtypeStruct as Shape
+
+if TYPE_CHECKING:
+    from triton import JITFunction
+
+Shapes = tuple[Shape, ...]
+"""Those of an operand's parts: its values, and for a jet its tangents and Laplacians."""
 
 
 class Tiling(NamedTuple):
@@ -21,13 +29,13 @@ class Launch:
     `C` has the `constants` as attributes, so that a kernel can hand them all to each of its steps.
     """
 
-    kernel: Any
-    outputs: Any  # a shape, or a tuple of shapes
+    kernel: "JITFunction"
+    outputs: Shape | Shapes
     programs: int
     warps: int
     flops: float  # of the mathematics, without padding or split products
-    constants: Mapping[str, Any]
-    inputs: Sequence[Any] = ()
+    constants: Mapping[str, Hashable]
+    inputs: Sequence[Shape | Shapes | tuple[Shapes, ...] | None] = ()
     # What it runs outside the tensor cores, padding included, where that sets its pace.
     vector_flops: float = 0
 

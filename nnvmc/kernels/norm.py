@@ -1,12 +1,11 @@
 """Layer normalisation. A program walks through the tangents of its rows, as a dense layer does."""
 
 import math
-from typing import Any
 
 import triton
 import triton.language as tl
 
-from nnvmc.kernels.launch import Launch, Tiling, tile_size, tiles
+from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size, tiles
 from nnvmc.kernels.tiles import load, row_range, store, tangent_rows
 
 WIDEST = 2048
@@ -61,10 +60,10 @@ def norm_kernel(
         store(out[2], rows, columns, C.WIDTH, gain * laplacian)
 
 
-def launch(scale: Any, offset: Any, x: Any, *, epsilon: float, multiplicity: int) -> Launch:
+def launch(scale: Shape, offset: Shape, x: Shapes, *, epsilon: float, multiplicity: int) -> Launch:
     *leading, width = x[0].shape
     rows, tangents = math.prod(leading), x[1].shape[1] if len(x) > 1 else 0
-    tiling = _tiling(tile_size(width), tangents)
+    tiling = Tiling(max(1, 1024 // tile_size(width)), tile_size(width), 4, 3)
     constants = {
         "ROWS": rows,
         "POSITIONS": rows // leading[0],
@@ -78,7 +77,3 @@ def launch(scale: Any, offset: Any, x: Any, *, epsilon: float, multiplicity: int
     }
     flops = x[0].size * (11 * tangents + 19 if tangents else 7)
     return Launch(norm_kernel, x, tiles(rows, tiling.rows), tiling.warps, flops, constants)
-
-
-def _tiling(columns: int, tangents: int) -> Tiling:
-    return Tiling(max(1, 1024 // columns), columns, 4, 3)

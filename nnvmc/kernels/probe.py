@@ -1,14 +1,12 @@
 """A trial of the whole route from Triton through XLA to the driver."""
 
-from typing import Any
-
 import jax
 import numpy as np
 import triton
 import triton.language as tl
 
 from nnvmc.kernels.call import call
-from nnvmc.kernels.launch import Launch
+from nnvmc.kernels.launch import Launch, Shape
 
 _SIZE = 32
 
@@ -20,7 +18,7 @@ def square_kernel(x: tl.tensor, out: tl.tensor, C: tl.constexpr) -> None:
     tl.store(out + entries, values * values)
 
 
-def _launch(x: Any) -> Launch:
+def _launch(x: Shape) -> Launch:
     return Launch(square_kernel, x, 1, 1, x.size, {"SIZE": x.size})
 
 

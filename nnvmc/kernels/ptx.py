@@ -9,7 +9,7 @@ import re
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 
 import jax
 
@@ -17,6 +17,12 @@ from nnvmc.errors import RunError
 from nnvmc.kernels import device
 from nnvmc.kernels.launch import Launch
 
+if TYPE_CHECKING:
+    from triton import JITFunction
+    from triton.compiler import CompiledKernel
+
+P = ParamSpec("P")
+T = TypeVar("T")
 _POINTER_TYPES = {"float32": "*fp32", "float16": "*fp16", "int32": "*i32"}
 _XLA_ALIGNS_BUFFERS_TO = 16
 _SCRATCH_PARAMETERS = 2  # that Triton appends to every kernel, and that none of ours reads
@@ -55,15 +61,9 @@ def start_compiling(launch: Launch) -> None:
         _job(launch)
 
 
-def _job(launch: Launch) -> concurrent.futures.Future:
+def _job(launch: Launch) -> concurrent.futures.Future[Code]:
     types = jax.tree.map(lambda x: _POINTER_TYPES[x.dtype.name], (*launch.inputs, launch.outputs))
-    key: Any = (
-        launch.kernel,
-        types,
-        tuple(launch.constants.items()),
-        launch.warps,
-        device.capability(),
-    )
+    key = launch.kernel, types, tuple(launch.constants.items()), launch.warps, device.capability()
     if key not in _jobs:
         _jobs[key] = _pool().submit(_compile, *key)
     return _jobs[key]
@@ -74,7 +74,9 @@ def _pool() -> concurrent.futures.Executor:
     return concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1))
 
 
-def _compile(kernel: Any, types: tuple, constants: tuple, warps: int, capability: int) -> Code:
+def _compile(
+    kernel: "JITFunction", types: tuple, constants: tuple, warps: int, capability: int | None
+) -> Code:
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -95,13 +97,14 @@ def _compile(kernel: Any, types: tuple, constants: tuple, warps: int, capability
         if "Register allocation failed" not in str(error):
             raise
         raise DoesNotFit(source.name, "more registers than a thread has") from None
-    _check_resources(result.metadata)
+    _check_resources(result)
     text = _without_scratch(_without_debugging(result.asm["ptx"]), len(aligned))
     return Code(result.metadata.name, text, 32 * result.metadata.num_warps, result.metadata.shared)
 
 
-def _check_resources(metadata: Any) -> None:
+def _check_resources(result: "CompiledKernel") -> None:
     """What Triton's launcher would check or provide. XLA would run into a trap instead."""
+    metadata = result.metadata
     resources = {
         "bytes of shared memory": (metadata.shared, device.shared_bytes()),
         "columns of tensor memory": (metadata.tmem_size or 0, device.TENSOR_MEMORY_COLUMNS),
@@ -113,12 +116,12 @@ def _check_resources(metadata: Any) -> None:
             raise DoesNotFit(metadata.name, f"{needed} {unit}, and the limit here is {limit}")
 
 
-def _one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
+def _one_at_a_time(function: Callable[P, T]) -> Callable[P, T]:
     """For Triton's calls of `ast.parse`, which some releases of Python fail in two threads."""
 
-    def locked(*arguments: Any) -> Any:
+    def locked(*arguments: P.args, **options: P.kwargs) -> T:
         with _parsing:
-            return function(*arguments)
+            return function(*arguments, **options)
 
     return locked
 

@@ -6,12 +6,10 @@ T <- T - X^T X, after the pivot's rows and columns of T are cleared and its bloc
 factorisation, and so is as stable. One kernel makes the panel X, and another the update.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
-from nnvmc.kernels.launch import Launch, tiles
+from nnvmc.kernels.launch import Launch, Shape, tiles
 
 BLOCK = 32
 _TILE = 64
@@ -67,7 +65,7 @@ def update_kernel(
     tl.store(out + places, kept - gram, inside)
 
 
-def panel(step: Any, matrices: Any) -> Launch:
+def panel(step: Shape, matrices: Shape) -> Launch:
     """`step` holds the pivot block's number. The matrices' size is a multiple of `BLOCK`."""
     count, size, _ = matrices.shape
     panels = matrices.update(shape=(count, BLOCK, size))
@@ -76,7 +74,7 @@ def panel(step: Any, matrices: Any) -> Launch:
     return Launch(panel_kernel, panels, count * tiles(size, _TILE), 4, flops, constants)
 
 
-def update(step: Any, matrices: Any, panels: Any) -> Launch:
+def update(step: Shape, matrices: Shape, panels: Shape) -> Launch:
     count, size, _ = matrices.shape
     constants = {"SIZE": size, "BLOCK": BLOCK, "TILE": _TILE}
     flops = 2 * BLOCK * matrices.size

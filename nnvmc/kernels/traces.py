@@ -5,14 +5,11 @@ registers, and keeps only tr M and the sum of tr M^2. All arithmetic is in float
 is about as fast as split products on tensor cores.
 """
 
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 import triton
 import triton.language as tl
 
-from nnvmc.kernels.launch import Launch, Tiling, tile_size
+from nnvmc.kernels.launch import Launch, Shape, Shapes, tile_size
 
 
 @triton.jit
@@ -74,27 +71,22 @@ def traces_kernel(
     tl.store(out[1] + matrix, laplacian - tl.sum(tl.sum(squares, 1)))
 
 
-def launch(blocks: Any, envelopes: Any, inverses: Any) -> Launch:
+def launch(blocks: tuple[Shapes, ...], envelopes: tuple[Shapes, ...], inverses: Shape) -> Launch:
     """The tangents (3N, determinants) and the Laplacians (determinants,).
 
     `blocks` and `envelopes` hold a jet (rows, determinants * N) for each spin; the envelopes' is
     a one-electron jet.
     """
     walkers, determinants, n, _ = inverses.shape
-    tiling = _tiling(n)
+    warps = max(1, tile_size(n) ** 2 // 512)
     constants = {
         "DETERMINANTS": determinants,
         "ELECTRONS": n,
         "SIZES": tuple(block[0].shape[1] for block in blocks),
-        "TILE": tiling.rows,
-        "STAGES": tiling.stages,
+        "TILE": tile_size(n),
+        "STAGES": 3,
     }
     shapes = (walkers, 3 * n, determinants), (walkers, determinants)
-    outputs = tuple(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
+    outputs = tuple(Shape(shape, jnp.float32) for shape in shapes)
     flops = inverses.size * 3 * n * (2 * n + 3)
-    return Launch(traces_kernel, outputs, walkers * determinants, tiling.warps, flops, constants)
-
-
-def _tiling(n: int) -> Tiling:
-    size = tile_size(n)
-    return Tiling(size, size, max(1, size**2 // 512), 3)
+    return Launch(traces_kernel, outputs, walkers * determinants, warps, flops, constants)

@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 ListSlots = tuple[int | None, ...]
 """The size of an electron's neighbour lists: of electrons, and of nuclei. None is no list."""
@@ -31,7 +31,7 @@ class Arithmetic:
     def scope(self) -> contextlib.AbstractContextManager:
         return _current(self)
 
-    def tangent_type(self, value_type: Any) -> Any:
+    def tangent_type(self, value_type: DTypeLike) -> jnp.dtype:
         return jnp.dtype("float16" if self.half_tangents else value_type)
 
 

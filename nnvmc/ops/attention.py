@@ -1,7 +1,8 @@
 """Multi-head attention over electrons, with its forward-Laplacian rule."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -60,14 +61,16 @@ def gated_attention(
     return _twin(*operands)
 
 
-def _kernel(query: Any, key: Any, value: Any, gate: Any, bias: DistanceBias | None) -> Value:
+def _kernel(
+    query: Value, key: Value, value: Value, gate: Value | None, bias: DistanceBias | None
+) -> Value:
     from nnvmc.kernels import attention
     from nnvmc.kernels.call import call
 
     mode, support, sites = arithmetic.current(), fusion.support_of(query), None
-    if support:
+    if isinstance(query, Jet) and isinstance(key, Jet):
         query, key = _alike(query, key)
-        value, gate = (x and (x if x.support.is_one_electron else x.dense()) for x in (value, gate))
+        value, gate = jax.tree.map(lambda x: _alike(x)[0], (value, gate))
     if bias:
         r = fusion.value_of(bias.r)
         present = jnp.ones(len(r)) if bias.present is None else bias.present
@@ -76,30 +79,31 @@ def _kernel(query: Any, key: Any, value: Any, gate: Any, bias: DistanceBias | No
     arrays = call(
         attention.launch,
         (bias and bias.slopes,),
-        (*map(fusion.narrow_parts, (query, key, value, gate)), sites),
+        (*jax.tree.map(fusion.narrow_parts, (query, key, value, gate)), sites),
         products=("tf32x3", "half") if mode.half_tangents else (products, products),
         reach=BIAS_REACH,
     )
     return fusion.assemble(arrays, support and Support(support.n_electrons))
 
 
-def _twin(query: Value, key: Value, value: Value, gate: Any, bias: DistanceBias | None) -> Value:
-    offsets: Any = bias and bias.logits()
+def _twin(
+    query: Value, key: Value, value: Value, gate: Value | None, bias: DistanceBias | None
+) -> Value:
+    offsets = bias.logits() if bias else None
     if isinstance(query, Jet) and isinstance(key, Jet) and isinstance(value, Jet):
         q, k, v = (x.widened() for x in (*_alike(query, key), value.dense()))
         mixed = _attention_jet(q, k, v, offsets)
         return (mixed if gate is None else mixed * sigmoid(gate)).narrowed()
     logits = _logits(jnp.asarray(query), jnp.asarray(key))
-    weights = jax.nn.softmax(logits if bias is None else logits + offsets.transpose(2, 0, 1))
-    attended = _mix(weights, jnp.asarray(value))
+    if offsets is not None:
+        logits += jnp.asarray(offsets).transpose(2, 0, 1)
+    attended = _mix(jax.nn.softmax(logits), jnp.asarray(value))
     return attended if gate is None else attended * sigmoid(gate)
 
 
-def _alike(query: Jet, key: Jet) -> tuple[Jet, Jet]:
-    """Both as one-electron jets if they are, else both dense."""
-    if query.support.is_one_electron and key.support.is_one_electron:
-        return query, key
-    return query.dense(), key.dense()
+def _alike(*jets: Jet) -> Sequence[Jet]:
+    """All as one-electron jets if they are, else all dense."""
+    return jets if all(x.support.is_one_electron for x in jets) else [x.dense() for x in jets]
 
 
 def _logits(q: Array, k: Array) -> Array:
@@ -110,7 +114,7 @@ def _mix(weights: Array, v: Array) -> Array:
     return jnp.einsum("hij,jhd->ihd", weights, v)
 
 
-def _attention_jet(q: Jet, k: Jet, v: Jet, bias: Jet | None) -> Jet:
+def _attention_jet(q: Jet, k: Jet, v: Jet, bias: Value | None) -> Jet:
     """Names: s logits, p = softmax(s), prefix d for tangents and l for Laplacians."""
     n_tangents, n, heads, width = v.tangents.shape
     scale = 1 / math.sqrt(width)
@@ -135,7 +139,8 @@ def _attention_jet(q: Jet, k: Jet, v: Jet, bias: Jet | None) -> Jet:
         ds, crossed = scale * (through_queries + through_keys), scale * (wide(dq) @ wide(dk).mT)
     ls = _logits(q.laplacian, k.value) + _logits(q.value, k.laplacian) + 2 * crossed
     s = _logits(q.value, k.value)
-    if bias:
+    if bias is not None:
+        assert isinstance(bias, Jet), "a bias on jets needs the positions as a jet"
         bias = bias.transpose(2, 0, 1)
         s, ds, ls = s + bias.value, ds + jnp.moveaxis(bias.tangents, 0, 2), ls + bias.laplacian
 

@@ -7,7 +7,6 @@ message's tangents are ever formed.
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +47,7 @@ class Convolution:
         features = features.dense() if isinstance(features, Jet) else features
         untapped = dataclasses.replace(self, taps={})
 
-        def convolve(senders: Senders) -> Any:
+        def convolve(senders: Senders) -> fusion.Parts:
             operands = [*filters.values()], r, nuclei, features, [senders[k] for k in filters]
             if _has_kernel(*operands[:2]):
                 return fusion.parts(fusion.fused(self._kernel, untapped._twin, *operands))
@@ -68,8 +67,7 @@ class Convolution:
         sums = []
         for kind, weights in enumerate(filters):
             w = functools.partial(weights.at, cutoff=self.cutoff, tap=taps[kind] if taps else None)
-            rule: Any = _jet if isinstance(r, Jet) else _values
-            sums.append(rule(w, r, nuclei, features, senders[kind]))
+            sums.append(_sum_of_messages(w, r, nuclei, features, senders[kind]))
         z = linear.concatenate(sums, -1)
         return z.narrowed() if isinstance(z, Jet) else z
 
@@ -132,18 +130,13 @@ def edge_geometry(
     return j, live[..., None].astype(r.dtype), displacements, distances
 
 
-def _values(
-    filter_at: Callable[[Array], Array], r: Array, nuclei: Array | None, h: Array, senders: Array
-) -> Array:
-    j, live, _, distances = edge_geometry(r, nuclei, senders)
-    return jnp.sum(live * filter_at(distances) * jnp.asarray(h)[j], 1)
-
-
-def _jet(
-    filter_at: Callable[[Array], Array], r: Jet, nuclei: Array | None, h: Value, senders: Array
-) -> Jet:
+def _sum_of_messages(
+    filter_at: Callable[[Array], Array], r: Value, nuclei: Array | None, h: Value, senders: Array
+) -> Value:
+    j, live, displacements, distances = edge_geometry(fusion.value_of(r), nuclei, senders)
+    if not isinstance(r, Jet):
+        return jnp.sum(live * filter_at(distances) * jnp.asarray(h)[j], 1)
     n = r.shape[0]
-    j, live, displacements, distances = edge_geometry(r.value, nuclei, senders)
     w, slope, curvature = (live * x for x in with_derivatives(filter_at, distances))
     slope /= distances[..., None]  # times a displacement, this is the gradient along r_i
     sent, directions = jnp.asarray(fusion.value_of(h))[j], jnp.moveaxis(displacements, -1, 0)

@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -82,30 +82,32 @@ class DenseOp:
         self,
         weights: Array,
         bias: Array | None,
-        inputs: Sequence[Any],
-        shared: Any,
-        residual: Any,
+        inputs: Sequence[Value],
+        shared: Value | None,
+        residual: Value | None,
     ) -> Value:
         from nnvmc.kernels import dense
         from nnvmc.kernels.call import call
 
-        first, second = (*inputs, None)[:2]
         support, parts = None, fusion.narrow_parts
-        if isinstance(first, Jet):
-            support = _common_support(first, second, shared, residual)
-            first, second, residual = (_readable(x, support) for x in (first, second, residual))
-            shared = shared and shared.dense()
-            if is_input_layer([x for x in (first, second, shared) if x]):
+        if isinstance(inputs[0], Jet):
+            jets = jax.tree.leaves((inputs, residual))
+            stays_sparse = shared is None and len({x.support for x in jets}) == 1
+            support = inputs[0].support if stays_sparse else Support(inputs[0].support.n_electrons)
+            inputs, residual = jax.tree.map(lambda x: _readable(x, support), (inputs, residual))
+            shared = jax.tree.map(Jet.dense, shared)
+            if is_input_layer(jax.tree.leaves((inputs, shared))):
                 parts = fusion.parts
         pooled = None
         if shared is not None:
-            operands: tuple = parts(shared), None, None, None
+            operands = parts(shared), None, None, None
             below = sum(x.shape[-1] for x in inputs)
             pooled = call(dense.launch, (weights, None), operands, first_weight=below)
+        first, second = (*map(parts, inputs), None)[:2]
         arrays = call(
             dense.launch,
             (weights, bias),
-            (parts(first), parts(second), pooled, fusion.narrow_parts(residual)),
+            (first, second, pooled, jax.tree.map(fusion.narrow_parts, residual)),
             can_stack=True,
             positions=self.rows and range(inputs[0].shape[0])[self.rows],
             tanh=bool(self.activation),
@@ -148,16 +150,6 @@ def _can_read_rows(inputs: Sequence[Value], rows: slice) -> bool:
     return inputs[0].ndim == 2 and not is_sparse and picked.step == 1 and len(picked) > 0
 
 
-def _common_support(
-    first: Jet, second: Jet | None, shared: Jet | None, residual: Jet | None
-) -> Support:
-    supports = {x.support for x in (first, second, residual) if x is not None}
-    stays_sparse = len(supports) == 1 and shared is None
-    return first.support if stays_sparse else Support(first.support.n_electrons)
-
-
-def _readable(x: Jet | None, support: Support) -> Jet | None:
+def _readable(x: Jet, support: Support | None) -> Jet:
     """The kernel expands one-electron tangents as it reads them, but no other sparse ones."""
-    if x is None or x.support == support or (x.ndim == 2 and x.support.is_one_electron):
-        return x
-    return x.dense()
+    return x if x.support == support or (x.ndim == 2 and x.support.is_one_electron) else x.dense()

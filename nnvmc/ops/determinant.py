@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +48,7 @@ def configuration_sum(blocks: Sequence[Value], choices: Sequence[Array], weights
 
     Each spin s has its blocks (strings, rows, rows), and configurations p may share a string.
     """
-    logs: Any = 0
+    logs: Value = jnp.asarray(0)
     for matrices, chosen in zip(blocks, choices, strict=True):
         string_signs, string_logs = _slogdet(matrices)
         weights, logs = weights * string_signs[chosen], string_logs[chosen] + logs
@@ -89,7 +88,8 @@ def _derivatives(matrices: Jet, inverse: Array) -> tuple[Array, Array]:
 
 
 def _twin(blocks: list[Jet], envelopes: list[Jet], inverse: Array) -> tuple[Array, Array]:
-    matrices: Any = orbital_matrices(blocks, envelopes)
+    matrices = orbital_matrices(blocks, envelopes)
+    assert isinstance(matrices, Jet)
     return _derivatives(matrices, inverse)
 
 

@@ -4,10 +4,11 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from nnvmc.kernels.ptx import DoesNotFit
 from nnvmc.ops import arithmetic
@@ -15,18 +16,22 @@ from nnvmc.ops.jet import Jet, Support, Value
 
 _log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+Parts = tuple[Array, ...]
+"""What stands for a value in a kernel: its array, or a jet's value, tangents and Laplacian."""
+
 
 @functools.cache
 def note_fallback(operation: str, reason: str) -> None:
     _log.info("No fused kernel for %s: %s. Plain operations take over.", operation, reason)
 
 
-def fused(kernel: Callable[..., Any], twin: Callable[..., Any], *operands: Any) -> Any:
+def fused(kernel: Callable[..., T], twin: Callable[..., T], *operands: object) -> T:
     """`kernel(*operands)`, or `twin` if it is differentiated or does not fit this GPU."""
     plain = dataclasses.replace(arithmetic.current(), fused=False)
 
     @jax.custom_jvp
-    def run(packed: Any) -> Any:
+    def run(packed: tuple) -> object:
         return _pack(kernel(*_unpack(packed)))
 
     @run.defjvp
@@ -41,14 +46,11 @@ def fused(kernel: Callable[..., Any], twin: Callable[..., Any], *operands: Any) 
         return twin(*operands)
 
 
-def parts(x: Value | None) -> tuple | None:
-    """The arrays that stand for `x` in a kernel."""
-    if isinstance(x, Jet):
-        return x.value, x.tangents, x.laplacian
-    return None if x is None else (x,)
+def parts(x: Value) -> Parts:
+    return (x.value, x.tangents, x.laplacian) if isinstance(x, Jet) else (x,)
 
 
-def narrow_parts(x: Value | None) -> tuple | None:
+def narrow_parts(x: Value) -> Parts:
     """`parts`, in the types in which the current arithmetic stores them between kernels.
 
     A model only ever sees float32 values. Where one kernel feeds another, XLA cancels the
@@ -56,17 +58,16 @@ def narrow_parts(x: Value | None) -> tuple | None:
     """
     if isinstance(x, Jet):
         return parts(x.narrowed())
-    is_half = x is not None and arithmetic.current().products == "half"
-    return parts(jnp.asarray(x, jnp.float16) if is_half else x)
+    return (jnp.asarray(x, jnp.float16) if arithmetic.current().products == "half" else x,)
 
 
-def assemble(arrays: tuple, support: Support | None) -> Value:
+def assemble(arrays: Parts, support: Support | None) -> Value:
     """The inverse of `parts`."""
     value = arrays[0].astype(jnp.promote_types(arrays[0].dtype, jnp.float32))
     return value if support is None else Jet(value, arrays[1], arrays[2], support)
 
 
-def value_of(x: Value) -> Any:
+def value_of(x: Value) -> Array:
     return x.value if isinstance(x, Jet) else x
 
 
@@ -79,16 +80,16 @@ def support_of(x: Value) -> Support | None:
 class _Packed:
     """A jet as a pytree, for as long as JAX has to see its arrays."""
 
-    arrays: Any
+    arrays: Parts
     support: Support = dataclasses.field(metadata={"static": True})
 
 
-def _pack(tree: Any) -> Any:
+def _pack(tree: object) -> Any:
     return jax.tree.map(lambda x: _Packed(parts(x), x.support) if isinstance(x, Jet) else x, tree)
 
 
-def _unpack(tree: Any) -> Any:
-    def is_packed(x: Any) -> bool:
+def _unpack(tree: object) -> Any:
+    def is_packed(x: object) -> bool:
         return isinstance(x, _Packed)
 
     return jax.tree.map(

@@ -32,7 +32,7 @@ def electron_electron(r: Value, present: Array | None = None) -> tuple[Value, Va
     On the diagonal, and for an electron that is not `present`, both are zero, with zero
     derivatives.
     """
-    is_pair: Any = 1 - np.eye(r.shape[0], dtype=r.dtype)
+    is_pair: Array | np.ndarray = 1 - np.eye(r.shape[0], dtype=r.dtype)
     if isinstance(r, Positions):
         displacements: Value = _pair_jet(r, is_pair)
     else:
@@ -53,11 +53,12 @@ def real_displacements(system: System, r: Array) -> Array:
 
 
 def length(displacements: Value, softening: Array | None = None) -> Any:
+    """An array for an array, and a jet for a jet."""
     squared = linear.sum(square(displacements), -1)
     return sqrt(squared if softening is None else squared + softening**2)
 
 
-def _pair_jet(r: Positions, off_diagonal: np.ndarray) -> Jet:
+def _pair_jet(r: Positions, off_diagonal: Array | np.ndarray) -> Jet:
     value = r.value[:, None, :] - r.value[None, :, :]
     tangents = jnp.eye(3, dtype=r.dtype)[:, None, None, :] * off_diagonal[..., None]
     support = Support(r.support.n_electrons, r.support.axes * 2)

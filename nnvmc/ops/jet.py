@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from types import EllipsisType
+from typing import NoReturn, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -69,7 +70,7 @@ class Jet:
 
     __array_ufunc__ = None  # NumPy operands defer to the reflected operators below
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("a Jet is not an array; use the functions of nnvmc.ops on it")
 
     @property
@@ -126,7 +127,7 @@ class Jet:
             lambda x: jnp.broadcast_to(x, shape)
         )
 
-    def reshape(self, *shape: Any) -> Jet:
+    def reshape(self, *shape: int | Sequence[int]) -> Jet:
         shape, rank = self.value.reshape(*shape).shape, self.support.rank
         jet = self if shape[:rank] == self.shape[:rank] else self.dense()
         return jet.rearrange(lambda x: x.reshape(shape))
@@ -136,7 +137,7 @@ class Jet:
         jet = self if axes[:rank] == tuple(range(rank)) else self.dense()
         return jet.rearrange(lambda x: x.transpose(*axes))
 
-    def __getitem__(self, index: Any) -> Jet:
+    def __getitem__(self, index: Index) -> Jet:
         axes = _sliced_axes(self.support.axes, index, self.ndim)
         if axes is None:
             return self.dense().rearrange(lambda x: x[index])
@@ -147,16 +148,16 @@ class Jet:
         # Arrays clamp their indices, so iteration through __getitem__ would never end.
         raise TypeError("a Jet cannot be iterated; index it")
 
-    def __add__(self, other: Any) -> Jet:
-        shape = jnp.broadcast_shapes(self.shape, _shape(other))
+    def __add__(self, other: Operand) -> Jet:
+        shape = jnp.broadcast_shapes(self.shape, getattr(other, "shape", ()))
         a = self.broadcast_to(shape)
         if not isinstance(other, Jet):
             return Jet(a.value + other, a.tangents, a.laplacian, a.support)
         a, b = common_support([a.widened(), other.broadcast_to(shape)])
         return Jet(a.value + b.value, a.tangents + b.tangents, a.laplacian + b.laplacian, a.support)
 
-    def __mul__(self, other: Any) -> Jet:
-        shape = jnp.broadcast_shapes(self.shape, _shape(other))
+    def __mul__(self, other: Operand) -> Jet:
+        shape = jnp.broadcast_shapes(self.shape, getattr(other, "shape", ()))
         a = self.broadcast_to(shape).widened()
         if not isinstance(other, Jet):
             return Jet(a.value * other, a.tangents * other, a.laplacian * other, a.support)
@@ -172,16 +173,16 @@ class Jet:
     def __neg__(self) -> Jet:
         return self.map_linear(jnp.negative)
 
-    def __sub__(self, other: Any) -> Jet:
+    def __sub__(self, other: Operand) -> Jet:
         return self + (-other)
 
-    def __rsub__(self, other: Any) -> Jet:
+    def __rsub__(self, other: Array | float) -> Jet:
         return -self + other
 
-    def __truediv__(self, other: Any) -> Jet:
+    def __truediv__(self, other: Operand) -> Jet:
         return self * (1 / other)
 
-    def __rtruediv__(self, other: Any) -> Jet:
+    def __rtruediv__(self, other: Array | float) -> Jet:
         inverse = 1 / self.value
         return self.chain(inverse, -(inverse**2), 2 * inverse**3) * other
 
@@ -195,6 +196,9 @@ class Jet:
 
 Value: TypeAlias = Array | Jet
 """What model code computes with: arrays give psi, jets give its Laplacian too."""
+Operand: TypeAlias = Value | np.ndarray | np.number | float
+_Entry: TypeAlias = int | slice | EllipsisType | Array | np.ndarray | None
+Index: TypeAlias = _Entry | tuple[_Entry, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -232,11 +236,7 @@ def gradient_dot(a: Jet, b: Jet) -> Array:
     return a.support.multiplicity * (x + y + z)
 
 
-def _shape(x: Any) -> tuple[int, ...]:
-    return getattr(x, "shape", ())
-
-
-def _sliced_axes(axes: tuple[range, ...], index: Any, ndim: int) -> tuple[range, ...] | None:
+def _sliced_axes(axes: tuple[range, ...], index: Index, ndim: int) -> tuple[range, ...] | None:
     """The electrons left on each leading axis by `index`, or None if it disturbs those axes."""
     entries = list(index) if isinstance(index, tuple) else [index]
     if not all(e is None or e is Ellipsis or type(e) in (int, slice) for e in entries):
@@ -245,8 +245,8 @@ def _sliced_axes(axes: tuple[range, ...], index: Any, ndim: int) -> tuple[range,
         entries.append(Ellipsis)
     at = entries.index(Ellipsis)
     entries[at : at + 1] = [slice(None)] * (ndim - sum(type(e) in (int, slice) for e in entries))
-    leading = entries[: len(axes)]
-    if not all(isinstance(e, slice) and e.step in (None, 1) for e in leading):
+    leading = [e for e in entries[: len(axes)] if isinstance(e, slice) and e.step in (None, 1)]
+    if len(leading) < len(axes):
         return None
     sliced = tuple(electrons[e] for electrons, e in zip(axes, leading, strict=True))
     return sliced if all(sliced) else None

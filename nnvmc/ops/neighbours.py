@@ -20,8 +20,9 @@ from nnvmc.stages import Part
 from nnvmc.types import System
 
 T = TypeVar("T")
-Senders = dict[str, Any]
-"""For each kind of edge, the indices of its senders, (electrons, slots)."""
+AnyArray = Array | np.ndarray
+Senders = dict[str, Array]
+"""For each kind of edge, the indices of its senders, (electrons, slots); NumPy's for all pairs."""
 
 
 class Neighbours(NamedTuple):
@@ -63,7 +64,7 @@ def nuclear_pairs(system: System) -> dict[str, np.ndarray]:
     return {"nuclear": np.ones((system.n_electrons, len(system.charges)), bool)}
 
 
-def longest_segments(system: System, r: Any, cutoff: float) -> Any:
+def longest_segments(system: System, r: AnyArray, cutoff: float) -> Array:
     """The slots that one walker's lists need, of electrons and of nuclei. Takes NumPy too."""
     electrons = [pairs & _within(r, r, cutoff) for pairs in electron_pairs(system).values()]
     nuclei = _within(r, system.coords, cutoff)
@@ -79,7 +80,7 @@ def slots_for(system: System, longest: Sequence[int]) -> ListSlots:
     return tuple(n if n < limit else None for n, limit in zip(wanted, most, strict=True))
 
 
-def _within(r: Any, origins: Any, cutoff: float) -> Any:
+def _within(r: AnyArray, origins: AnyArray, cutoff: float) -> Any:
     return sum((r[:, None, a] - origins[:, a]) ** 2 for a in range(3)) < cutoff**2
 
 
@@ -96,7 +97,7 @@ def _neighbours(
     return Neighbours(all_pairs, listed, _for_any_walker(overflow))
 
 
-def _segments(pairs: Any, slots: int) -> Any:
+def _segments(pairs: AnyArray, slots: int) -> Array:
     """The columns of each row's first `slots` true entries, found without a sort or a scatter."""
     xp = pairs.__array_namespace__()
     counts = xp.cumsum(pairs, 1, dtype=np.int32)

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from nnvmc.ops import linear
 from nnvmc.ops.jet import Jet, Value
@@ -16,11 +15,11 @@ class Orbitals(Jet):
     product, which would be the largest array of all. Any other operation sees an ordinary jet.
     """
 
-    blocks: Sequence[Jet]
-    envelopes: Sequence[Jet]
+    blocks: Sequence[Value]
+    envelopes: Sequence[Value]
 
 
-def orbital_matrices(blocks: Sequence[Any], envelopes: Sequence[Any]) -> Value:
+def orbital_matrices(blocks: Sequence[Value], envelopes: Sequence[Value]) -> Value:
     """(determinants, N, N), from each spin's block and envelope (rows, determinants * N)."""
     product = linear.concatenate([y * e for y, e in zip(blocks, envelopes, strict=True)], 0)
     n = product.shape[0]
