@@ -1,5 +1,6 @@
 """Runs the kernels on a CPU, in Triton's interpreter, in the place of their PTX launch."""
 
+import dataclasses
 import os
 import threading
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from jax.interpreters import mlir
 from nnvmc.kernels.call import kernel_p
 
 _one_at_a_time = threading.Lock()  # the interpreter patches Triton's modules while it runs
+_patched = {}  # in this launch, by the module of the function that asked
 _MARGIN = 4096
 
 
@@ -18,7 +20,19 @@ def install():
     """Call before Triton is first imported."""
     os.environ["TRITON_INTERPRET"] = "1"
     import triton.language as tl
+    from triton.runtime import interpreter
 
+    # Most of its time would go to overflow checks that it then ignores, and to patching the
+    # language again at each call of a step.
+    builder, patch = interpreter.interpreter_builder, interpreter._patch_lang
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+    def patch_once(function):
+        if function.__module__ not in _patched:
+            _patched[function.__module__] = patch(function)
+        return _patched[function.__module__]
+
+    interpreter._patch_lang = patch_once
     # Constants stay plain numbers here, while the sizes of a tile are `constexpr`.
     tl.constexpr.__rmod__ = lambda self, other: other % self.value
     mlir.register_lowering(kernel_p, mlir.lower_fun(_interpret), platform="cpu")
@@ -35,6 +49,7 @@ def _interpret(*arrays, plan):
         arguments = jax.tree.unflatten(plan.structure, map(_pointer, inputs))
         results = jax.tree.unflatten(structure, map(_pointer, outputs))
         with _one_at_a_time, np.errstate(all="ignore"):
+            _patched.clear()
             launch.kernel[(launch.programs,)](
                 *arguments, results, SimpleNamespace(**launch.constants)
             )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import json
 import logging
 import re
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from support import (
     KEY,
     ORBFORMER,
     PAULINET,
+    ROOT,
     TINY,
     positions,
     python,
@@ -424,114 +426,41 @@ def test_a_layer_too_wide_for_its_kernel_says_so_once(caplog):
     assert ["wider than 512" in line for line in caplog.messages] == [True]
 
 
-COMPILE = """
-import jax
-from nnvmc.benchmark.cases import row_config
-from nnvmc.build import Problem
-from nnvmc.kernels import device, ptx
-
-device.capability, device.obstacle, jax.default_backend = lambda: %d, lambda: None, lambda: "gpu"
-for row, options in %r.items():
-    problem = Problem.from_config(row_config(row, options | {"sampler.walkers": "8"}))
-    with problem.activated():
-        step = jax.jit(problem.vmc.train_step).trace(problem.state_shapes, problem.system)
-        text = step.lower(lowering_platforms=("cuda",)).as_text()
-    print(*{job.result().name for job in ptx._jobs.values() if job.result().name in text})
-"""
+KERNELS = "dense", "norm", "attention", "convolution", "elimination", "traces", "panel", "update"
+shares_compilation = pytest.mark.xdist_group("cross compiling")
 
 
-ROWS = {
-    "psiformer:H2": {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"},
-    "paulinet:H2": {"ansatz.layers": "2", "ansatz.width": "16", "ansatz.filter_width": "16"},
-}
-LARGE_ROWS = {f"{name}:C2H6": {} for name in ("lapnet", "paulinet", "orbformer")}
-LARGE_ROWS |= {"psiformer:H2O": {"system.ecp": "ccecp", "train.spin_penalty": "0.1"}}
-
-
-@pytest.mark.parametrize(
-    ("capability", "rows"),
-    [
-        (90, ROWS),
-        slow(80, ROWS | LARGE_ROWS),
-        slow(90, ROWS | LARGE_ROWS),
-    ],
-)
-def test_every_kernel_compiles_without_a_gpu(capability, rows):
-    done = python("-c", COMPILE % (capability, rows), TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
+def cross_compile(capability, *functions, **variables):
+    script = ROOT / "tests" / "cross_compiling.py"
+    variables |= {"TRITON_INTERPRET": "0", "TRITON_DISABLE_LINE_INFO": "1", "JAX_PLATFORMS": "cpu"}
+    done = python(script, capability, *functions, **variables)
     assert done.returncode == 0, done.stderr
-    names = {"dense", "norm", "attention", "convolution", "elimination", "traces"}
-    assert set(done.stdout.split()) == {f"{name}_kernel" for name in names | {"panel", "update"}}
+    return json.loads(done.stdout)
 
 
-LARGEST = """
-import dataclasses, jax
-from nnvmc.kernels import attention, convolution, dense, device, elimination, norm, ptx, traces
+@pytest.fixture(scope="module")
+def compiled():
+    single = "attention_on_blackwell", "dense_with_a_residual", "convolution_of_values"
+    return cross_compile(90, *single, "small_models", DISABLE_PTXAS_OPT="1")
 
-device.capability = lambda: %d
-of = jax.ShapeDtypeStruct
 
-def jet(shape, count, kind="f4", walkers=1024):
-    value = of((walkers, *shape), "f4")
-    return value, of((walkers, count, *shape), kind), value
-
-def fits(module, *inputs, **options):
-    ptx.compiled(dataclasses.replace(module.launch(*inputs, **options), inputs=inputs))
-
-n = attention.MOST_ELECTRONS
-for kind, products in ("f2", "half"), ("f4", "tf32x3"):
-    x, own = (jet((n, 2, attention.WIDEST_HEAD), count, kind) for count in (3 * n, 3))
-    bias = of((2,), "f4"), of((1024, n, 4), "f4")
-    for q, gate, (slopes, sites) in (x, None, [None] * 2), (own, x, bias), (x, x, bias):
-        fits(attention, slopes, q, q, x, gate, sites, products=("tf32x3", products))
-for walkers in 8, 1024:
-    for width, kind in (dense.WIDEST_INPUTS // 2, "f2"), (128, "f4"):
-        x, y = jet((16, width), 48, kind, walkers), jet((16, 256), 48, "f2", walkers)
-        weights = of((2 * width, 256), "f2"), of((256,), "f4")
-        fits(dense, *weights, x, x, jet((256,), 48, "f2", walkers), y, tanh=True)
-n = convolution.WIDEST
-filters = ((of((n, n), "f4"), of((n,), "f4"), of((n, n), "f4")),) * 2
-inputs = filters, of((1024, 32, 3), "f4"), None, jet((32, n), 96), of((1024, 32, 2, 16), "i4")
-fits(convolution, *inputs, cutoff=2.0, tangent_type="float32", products="tf32x3")
-n = elimination.LARGEST
-fits(elimination, matrices := of((1024, 2, n, n), "f4"), inverse=True)
-fits(traces, (jet((n, 2 * n), 3 * n),), (jet((n, 2 * n), 3),), matrices)
-fits(norm, *[of((norm.WIDEST,), "f4")] * 2, jet((4, norm.WIDEST), 12), epsilon=0.1, multiplicity=1)
-"""
+@shares_compilation
+def test_every_kernel_compiles_without_a_gpu(compiled):
+    assert set(compiled["small_models"]) == {f"{name}_kernel" for name in KERNELS}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("capability", [80, 90])
-def test_the_largest_kernels_fit_the_gpus_that_get_no_trials(capability):
-    done = python("-c", LARGEST % capability, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
-    assert done.returncode == 0, done.stderr
+def test_whole_steps_and_the_largest_kernels_fit_the_gpus_that_get_no_trials(capability):
+    found = cross_compile(capability, "whole_steps", "largest_kernels")
+    assert set(found["whole_steps"]) == {f"{name}_kernel" for name in KERNELS}
 
 
-FALLBACK = """
-import logging, sys, jax
-from nnvmc.kernels import device
-from nnvmc.ops import attention, fusion, jet
-from nnvmc.precision import Precision
-
-logging.basicConfig(level="INFO", format="%(message)s", stream=sys.stdout)
-logging.getLogger("jax").setLevel("ERROR")
-device.capability = lambda: 100
-
-def attend(*arrays):
-    x = jet.Jet(*arrays, jet.Support(len(arrays[0])))
-    with Precision("tf32", True).forward_laplacian.scope():
-        return fusion.parts(attention(x, x, x))
-
-for n in 33, 4:
-    value = jax.ShapeDtypeStruct((8, n, 1, 16), "f4")
-    step = jax.jit(jax.vmap(attend)).trace(value, value.update(shape=(8, 3 * n, n, 1, 16)), value)
-    print("attention_kernel" in step.lower(lowering_platforms=("cuda",)).as_text())
-"""
-
-
-def test_attention_beyond_the_tensor_memory_falls_back():
-    done = python("-c", FALLBACK, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
-    expected = r"No fused kernel for attention: it needs \d+ columns of tensor .*\nFalse\nTrue\n"
-    assert re.fullmatch(expected, done.stdout), done
+@shares_compilation
+def test_attention_beyond_the_tensor_memory_falls_back(compiled):
+    large, small, (line,) = compiled["attention_on_blackwell"]
+    assert (large, small) == ([], ["attention_kernel"])
+    assert re.search(r"No fused kernel for attention: it needs \d+ columns of tensor memory", line)
 
 
 @pytest.mark.parametrize(
@@ -571,48 +500,20 @@ def test_a_kernel_beyond_any_resource_gives_way_to_its_twin(
     assert unit in caplog.text and not capsys.readouterr().out
 
 
-FIRST_PRODUCT = """
-import dataclasses, jax, numpy as np
-from nnvmc.kernels import dense, device, ptx
-
-device.capability = lambda: 90
-value = jax.ShapeDtypeStruct((1024, 4, 64), np.float32)
-jet = value, jax.ShapeDtypeStruct((1024, 12, 4, 64), np.float16), value
-inputs = jax.ShapeDtypeStruct((64, 64), np.float16), None, jet, None, None, jet
-print(ptx.compiled(dataclasses.replace(dense.launch(*inputs), inputs=inputs)).ptx)
-"""
-
-
-def test_a_residuals_tangents_stay_out_of_the_tensor_cores():
+@shares_compilation
+def test_a_residuals_tangents_stay_out_of_the_tensor_cores(compiled):
     """There they would be rounded towards zero, and their values not, which biases the energy."""
-    done = python("-c", FIRST_PRODUCT, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
     # The tangents' products alone take both operands from shared memory. A 0 clears the sum.
-    keeps_sum = re.findall(r"wgmma\.mma_async.*}, %rd\d+, %rd\d+, (\S+),", done.stdout)
-    assert keeps_sum[:1] == ["0"], done.stderr
+    product = r"wgmma\.mma_async.*}, %rd\d+, %rd\d+, (\S+),"
+    assert re.findall(product, compiled["dense_with_a_residual"])[:1] == ["0"]
 
 
-CONVOLUTION = """
-import dataclasses, jax
-from nnvmc.kernels import convolution, device, ptx
-
-device.capability = lambda: 90
-of = jax.ShapeDtypeStruct
-weights = of((32, 45), "f2"), of((45,), "f4"), of((45,), "f4"), of((45, 64), "f2"), of((64,), "f4")
-lists = of((64, 10, 2, 5), "i4")
-inputs = (weights,) * 2, of((64, 10, 3), "f4"), None, (of((64, 10, 64), "f2"),), lists
-launch = convolution.launch(*inputs, cutoff=None, tangent_type=None, products="half")
-print(launch.vector_flops / (launch.programs * launch.warps * 32))
-print(ptx.compiled(dataclasses.replace(launch, inputs=inputs)).ptx)
-"""
-
-
-def test_the_convolution_states_about_as_much_elementwise_work_as_its_code_has():
+@shares_compilation
+def test_the_convolution_states_about_as_much_elementwise_work_as_its_code_has(compiled):
     """Without tangents it has no loop, so each thread runs every instruction once."""
-    done = python("-c", CONVOLUTION, TRITON_INTERPRET="0", JAX_PLATFORMS="cpu")
-    assert done.returncode == 0, done.stderr
-    stated, code = done.stdout.split("\n", 1)
+    stated, code = compiled["convolution_of_values"]
     found = re.findall(r"\b(fma|add|sub|mul|div|abs|max|ex2|sqrt)\.[\w.]*f32\b", code)
-    assert float(stated) == pytest.approx(len(found) + found.count("fma"), rel=0.2)
+    assert stated == pytest.approx(len(found) + found.count("fma"), rel=0.2)
 
 
 SHARDED = """
@@ -623,13 +524,13 @@ from nnvmc.precision import Precision
 from nnvmc.step import Vmc
 
 interpreter.install()
-system = system_of("Li")
-arguments = random_params(TINY["ferminet"], system), system, positions(system, 6)
+system, model = system_of("Li"), TINY["ferminet"].clone(layers=1)
+arguments = random_params(model, system), system, positions(system, 4)
 arguments = jax.tree.map(np.float32, arguments)
-vmc = Vmc(TINY["ferminet"], None, Forward(), None, precision=Precision("mixed", True))
+vmc = Vmc(model, None, Forward(), None, precision=Precision("mixed", True))
 spread = jax.jit(vmc.local_energies).trace(KEY, *arguments)
-assert "f16[3,9,3,6]" in str(spread.jaxpr) and "f16[6,9,3,6]" not in str(spread.jaxpr)
-alone = jax.jit(vmc.batch_energies)(*arguments[:2], np.zeros((6, 2), np.uint32), arguments[2])
+assert "f16[2,9,3,6]" in str(spread.jaxpr) and "f16[4,9,3,6]" not in str(spread.jaxpr)
+alone = jax.jit(vmc.batch_energies)(*arguments[:2], np.zeros((4, 2), np.uint32), arguments[2])
 np.testing.assert_allclose(spread.lower().compile()(KEY, *arguments), alone, rtol=1e-3)
 """
 

@@ -52,13 +52,18 @@ BINARY = [
 
 
 def assert_jet_is_right(function):
+    def along(direction, r):
+        (value, slope), (_, curvature) = jax.jvp(
+            lambda r: jax.jvp(function, (r,), (direction,)), (r,), (direction,)
+        )
+        return value, slope, curvature
+
     @jax.jit
     def both(r):
         jet = function(Positions.seed(r)).dense()
-        flat = lambda x: function(x.reshape(N, 3))  # noqa: E731
-        jacobian = jnp.moveaxis(jax.jacfwd(flat)(r.ravel()), -1, 0)
-        laplacian = jnp.trace(jax.jacfwd(jax.jacfwd(flat))(r.ravel()), axis1=-1, axis2=-2)
-        return (jet.value, jet.tangents, jet.laplacian), (function(r), jacobian, laplacian)
+        directions = np.eye(3 * N).reshape(-1, N, 3)
+        value, jacobian, curvatures = jax.vmap(along, (0, None), (None, 0, 0))(directions, r)
+        return (jet.value, jet.tangents, jet.laplacian), (value, jacobian, curvatures.sum(0))
 
     with jax.enable_x64(True):
         for ours, expected in zip(*both(R), strict=True):
@@ -80,11 +85,12 @@ def test_random_compositions(left, inner, right, combine, outer):
 
 
 def test_sparse_quantities_carry_three_tangents():
-    r = Positions.seed(jnp.asarray(R))
-    one_electron = ops.tanh(ops.electron_nucleus(r, W)[0].reshape(N, -1)[1:] @ np.ones((9, 5)))
-    pairs = ops.tanh(ops.electron_electron(r)[0] @ W)[:, 1:]
-    assert one_electron.tangents.shape == (3, N - 1, 5)
-    assert pairs.tangents.shape == (3, N, N - 1, 3)
+    def tangents(r):
+        r = Positions.seed(r)
+        one_electron = ops.tanh(ops.electron_nucleus(r, W)[0].reshape(N, -1)[1:] @ np.ones((9, 5)))
+        return one_electron.tangents, ops.tanh(ops.electron_electron(r)[0] @ W)[:, 1:].tangents
+
+    assert [x.shape for x in jax.eval_shape(tangents, R)] == [(3, N - 1, 5), (3, N, N - 1, 3)]
 
 
 @pytest.mark.parametrize("misuse", [jnp.sin, jnp.asarray, np.asarray, list, jax.vmap(abs)])
@@ -99,7 +105,7 @@ def test_determinants_and_inverses_match_numpy(float64, monkeypatch, library, n)
     monkeypatch.setattr(elimination, "_use_library", lambda: library)
     matrices = np.random.default_rng(n).normal(size=(4, 5, n, n))
     matrices[0, 0] = np.eye(n)[::-1]  # needs pivoting
-    signs, logs, inverses = jax.vmap(elimination.slogdet_and_inverse)(matrices)
+    signs, logs, inverses = jax.jit(jax.vmap(elimination.slogdet_and_inverse))(matrices)
     np.testing.assert_array_equal(signs, np.linalg.slogdet(matrices)[0])
     np.testing.assert_allclose(logs, np.linalg.slogdet(matrices)[1], atol=1e-12)
     np.testing.assert_allclose(inverses, np.linalg.inv(matrices), rtol=1e-9, atol=1e-12)
@@ -107,6 +113,6 @@ def test_determinants_and_inverses_match_numpy(float64, monkeypatch, library, n)
 
 def test_determinant_sum_survives_extreme_scales_and_a_singular_term():
     tiny = 1e-20 * np.diag([1.0, -1.0, 1.0])  # its determinant underflows float32
-    sign, log_abs = ops.determinant_sum(jnp.stack([tiny, 2 * tiny, np.ones((3, 3))]))
+    sign, log_abs = jax.jit(ops.determinant_sum)(np.stack([tiny, 2 * tiny, np.ones((3, 3))]))
     assert sign == -1
     assert log_abs == pytest.approx(np.log(9e-60), rel=1e-6)

@@ -1,0 +1,137 @@
+"""Compiles kernels for a GPU that is not there, and prints as JSON what the tests look at.
+
+It needs a process of its own, because Triton's interpreter changes the language for good.
+Usage: cross_compiling.py CAPABILITY FUNCTION...
+"""
+
+import dataclasses
+import json
+import logging
+import sys
+from unittest import TestCase, mock
+
+import jax
+from jax import ShapeDtypeStruct as Shape
+
+from nnvmc import ops
+from nnvmc.benchmark.cases import row_config
+from nnvmc.build import Problem
+from nnvmc.kernels import attention, convolution, dense, device, elimination, norm, ptx, traces
+from nnvmc.ops import fusion
+from nnvmc.ops.jet import Support
+from nnvmc.optim.inverses import invert_all
+from nnvmc.precision import Precision
+
+SMALL_ROWS = {
+    "psiformer:H2": {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"},
+    "paulinet:H2": {"ansatz.layers": "2", "ansatz.width": "16", "ansatz.filter_width": "16"},
+}
+LARGE_ROWS = {f"{name}:C2H6": {} for name in ("lapnet", "paulinet", "orbformer")}
+LARGE_ROWS |= {"psiformer:H2O": {"system.ecp": "ccecp", "train.spin_penalty": "0.1"}}
+
+
+def jet(shape, count, kind="f4", walkers=1024):
+    value = Shape((walkers, *shape), "f4")
+    return value, Shape((walkers, count, *shape), kind), value
+
+
+def code_of(module, *inputs, **options):
+    launch = dataclasses.replace(module.launch(*inputs, **options), inputs=inputs)
+    return launch, ptx.compiled(launch).ptx
+
+
+def kernels_in(function, *arguments):
+    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+    names = {job.result().name for job in ptx._jobs.values() if not job.exception()}
+    return [name for name in names if name in text]
+
+
+def kernels_of_rows(rows, part, optimizer):
+    settings = {"sampler.walkers": "8", "optimizer.name": optimizer}
+    found = []
+    for row, options in rows.items():
+        problem = Problem.from_config(row_config(row, options | settings))
+        with problem.activated():
+            found += kernels_in(getattr(problem.vmc, part), problem.state_shapes, problem.system)
+    return found
+
+
+def small_models():
+    """Launches that differ in their sizes alone share one compilation."""
+    job, variants = ptx._job, {}
+
+    def shared_job(launch):
+        types = jax.tree.map(lambda x: x.dtype, (launch.inputs, launch.outputs))
+        key = launch.kernel, types, *jax.tree.map(bool, list(launch.constants.values()))
+        return variants.get(key) or variants.setdefault(key, job(launch))
+
+    with mock.patch.object(ptx, "_job", shared_job):
+        inverses = kernels_in(lambda x: invert_all([x], True), Shape((2, 70, 70), "f4"))
+        return inverses + kernels_of_rows(SMALL_ROWS, "measure", "adam")
+
+
+def whole_steps():
+    return kernels_of_rows(SMALL_ROWS | LARGE_ROWS, "train_step", "kfac")
+
+
+def largest_kernels():
+    n = attention.MOST_ELECTRONS
+    for kind, products in ("f2", "half"), ("f4", "tf32x3"):
+        x, own = (jet((n, 2, attention.WIDEST_HEAD), count, kind) for count in (3 * n, 3))
+        bias = Shape((2,), "f4"), Shape((1024, n, 4), "f4")
+        for q, gate, (slopes, sites) in (x, None, [None] * 2), (own, x, bias), (x, x, bias):
+            code_of(attention, slopes, q, q, x, gate, sites, products=("tf32x3", products))
+    for walkers in 8, 1024:
+        for width, kind in (dense.WIDEST_INPUTS // 2, "f2"), (128, "f4"):
+            x, y = jet((16, width), 48, kind, walkers), jet((16, 256), 48, "f2", walkers)
+            weights = Shape((2 * width, 256), "f2"), Shape((256,), "f4")
+            code_of(dense, *weights, x, x, jet((256,), 48, "f2", walkers), y, tanh=True)
+    n = convolution.WIDEST
+    filters = ((Shape((n, n), "f4"), Shape((n,), "f4"), Shape((n, n), "f4")),) * 2
+    r, lists = Shape((1024, 32, 3), "f4"), Shape((1024, 32, 2, 16), "i4")
+    options = {"cutoff": 2.0, "tangent_type": "float32", "products": "tf32x3"}
+    code_of(convolution, filters, r, None, jet((32, n), 96), lists, **options)
+    n = elimination.LARGEST
+    code_of(elimination, matrices := Shape((1024, 2, n, n), "f4"), inverse=True)
+    code_of(traces, (jet((n, 2 * n), 3 * n),), (jet((n, 2 * n), 3),), matrices)
+    scale = Shape((norm.WIDEST,), "f4")
+    code_of(norm, scale, scale, jet((4, norm.WIDEST), 12), epsilon=0.1, multiplicity=1)
+
+
+def attention_on_blackwell():
+    """The kernels for 33 electrons and for 4, and the log."""
+
+    def attend(arrays):
+        x = fusion.assemble(arrays, Support(len(arrays[0])))
+        with Precision("tf32", True).forward_laplacian.scope():
+            return fusion.parts(ops.attention(x, x, x))
+
+    with (
+        mock.patch.object(device, "capability", lambda: 100),
+        TestCase().assertLogs("nnvmc", logging.INFO) as log,
+    ):
+        found = [
+            kernels_in(jax.vmap(attend), jet((n, 1, 16), 3 * n, walkers=4096)) for n in (33, 4)
+        ]
+    return *found, log.output
+
+
+def dense_with_a_residual():
+    x = jet((4, 64), 12, "f2")
+    return code_of(dense, Shape((64, 64), "f2"), None, x, None, None, x)[1]
+
+
+def convolution_of_values():
+    """The elementwise operations that it states for a thread, and its code."""
+    hidden = Shape((32, 45), "f2"), Shape((45,), "f4"), Shape((45,), "f4")
+    filters = ((*hidden, Shape((45, 64), "f2"), Shape((64,), "f4")),) * 2
+    r, h, lists = Shape((64, 10, 3), "f4"), Shape((64, 10, 64), "f2"), Shape((64, 10, 2, 5), "i4")
+    options = {"cutoff": None, "tangent_type": None, "products": "half"}
+    launch, code = code_of(convolution, filters, r, None, (h,), lists, **options)
+    return launch.vector_flops / (launch.programs * launch.warps * 32), code
+
+
+if __name__ == "__main__":
+    device.capability, device.obstacle = lambda: int(sys.argv[1]), lambda: None
+    jax.default_backend = lambda: "gpu"
+    print(json.dumps({name: globals()[name]() for name in sys.argv[2:]}))
