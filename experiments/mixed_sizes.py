@@ -14,4 +14,5 @@ def get_config() -> ConfigDict:
     ]
     cfg.ansatz.name = "orbformer"
     cfg.sampler.walkers = 256
+    cfg.train.spin_penalty = 0.0  # the same work for every molecule
     return cfg

@@ -141,7 +141,9 @@ class Problem:
     def _system_of(self, molecule: Molecule, dtype: DTypeLike) -> System:
         shape = self.padded_to
         system = shape.system(molecule, dtype) if shape else molecule.system(dtype)
-        if system.cores is None or self.settings.run.core_holes:
+        if system.cores is None:
+            return system
+        if self.settings.run.core_holes and (shape or system.cores.holes.any()):
             return system
         return dataclasses.replace(system, cores=system.cores._replace(holes=None))
 

@@ -51,6 +51,7 @@ def check_importable(config: Mapping[str, Any]) -> None:
 def cold_cache(folder: Path) -> dict[str, str]:
     """The environment for a compile cache of its own, which a later process can then reuse."""
     return {
+        "JAX_ENABLE_COMPILATION_CACHE": "true",  # it is not the one that a user switches off
         "JAX_COMPILATION_CACHE_DIR": str(folder),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }

@@ -1,5 +1,6 @@
-"""What pre-training aims at: Hartree-Fock, or the determinants that `baseline_from` names."""
+"""What pre-training aims at: Hartree-Fock, a small CASSCF, or `baseline_from`'s determinants."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -10,6 +11,8 @@ from nnvmc import cluster
 from nnvmc.build import Problem
 from nnvmc.chemistry.baseline import Baseline
 from nnvmc.chemistry.gaussians import GaussianOrbitals
+from nnvmc.chemistry.recipe import Recipe
+from nnvmc.chemistry.spin_states import higher_spin_gap
 from nnvmc.errors import InputError
 from nnvmc.pretrain import Target
 from nnvmc.storage.determinants import read_determinants, report_weight, write_determinants
@@ -40,27 +43,36 @@ def check_baseline_from(problem: Problem) -> None:
 
 def pretraining_target(problem: Problem, is_resumed: bool) -> Target:
     """In the run's precision. Every process must call this."""
-    workdir, molecule = problem.workdir, problem.molecule
-    if (source := problem.settings.run.baseline_from) is None:
-        basis = problem.settings.pretrain.basis
-        arrays = cluster.from_leader(
-            lambda: cached_orbitals(workdir.hartree_fock, molecule, basis)._asdict()
-        )
-        columns: Any = np.arange(problem.system.n_electrons, dtype=np.int32)[None]
-        scales: Any = np.ones(columns.shape, problem.dtype)
-        return Target(GaussianOrbitals(**arrays).astype(problem.dtype), columns, scales)
+    arrays = cluster.from_leader(lambda: (x := _expansion(problem, is_resumed)) and x.arrays())
+    if arrays:
+        baseline, count = Baseline.from_arrays(arrays).astype(problem.dtype), _determinants(problem)
+        if source := problem.settings.run.baseline_from:
+            report_weight(source, baseline.weights[:count])
+        return shared_out(baseline, count)
+    subject = problem.workdir.hartree_fock, problem.molecule, problem.settings.pretrain.basis
+    arrays = cluster.from_leader(lambda: cached_orbitals(*subject)._asdict())
+    columns: Any = np.arange(problem.system.n_electrons, dtype=np.int32)[None]
+    scales: Any = np.ones(columns.shape, problem.dtype)
+    return Target(GaussianOrbitals(**arrays).astype(problem.dtype), columns, scales)
 
-    def read() -> dict[str, Any]:
-        # A resumed run keeps to its own copy, since the source may have changed or gone.
-        baseline = read_determinants(workdir.determinants if is_resumed else source, molecule)
-        if not is_resumed:
-            write_determinants(workdir.determinants, molecule, baseline)
-        return baseline.arrays()
 
-    baseline = Baseline.from_arrays(cluster.from_leader(read)).astype(problem.dtype)
-    count = _determinants(problem)
-    report_weight(source, baseline.weights[:count])
-    return shared_out(baseline, count)
+def _expansion(problem: Problem, is_resumed: bool) -> Baseline | None:
+    """Several determinants, or None for Hartree-Fock's one."""
+    settings, molecule, own = problem.settings, problem.molecule, problem.workdir.determinants
+    source, baseline = settings.run.baseline_from, None
+    if is_resumed:  # it keeps to its own copy, since the source may have changed or gone
+        return read_determinants(own, molecule) if source or own.exists() else None
+    if source:
+        baseline = read_determinants(source, molecule)
+    elif settings.train.spin_penalty and higher_spin_gap(molecule) < 0:
+        # Such a state has open shells. One determinant mixes it with others of its spin, as it
+        # does carbon's 1D with 1S, and training is slow to remove those.
+        size = abs(molecule.spin) + 2
+        with contextlib.suppress(InputError):  # Hartree-Fock is still a start
+            baseline = Recipe(settings.pretrain.basis, size, size).solve(molecule)[0]
+    if baseline:
+        write_determinants(own, molecule, baseline)
+    return baseline
 
 
 def shared_out(baseline: Baseline, count: int) -> Target:

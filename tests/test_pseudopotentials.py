@@ -5,19 +5,29 @@ import jax
 import numpy as np
 import pytest
 from pyscf import dft, gto, scf
-from support import ORBFORMER, PAULINET, TINY, positions, random_params, tiny_config, with_baseline
+from support import (
+    ORBFORMER,
+    PAULINET,
+    ROOT,
+    TINY,
+    positions,
+    random_params,
+    tiny_config,
+    with_baseline,
+)
 
 import nnvmc
 from nnvmc import InputError, hamiltonian, non_local
-from nnvmc.build import Problem
+from nnvmc.build import readings_to_train
 from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.orbital_homes import orbital_homes
 from nnvmc.chunking import Chunking
 from nnvmc.config import load_config
 from nnvmc.config.schema import resolve
+from nnvmc.opening import open_problem
 from nnvmc.sampling.start import initial_positions
 from nnvmc.scan.points import scan_points
-from nnvmc.storage.checkpoint import Header, write_checkpoint
+from nnvmc.storage.claims import TRAINING
 from nnvmc.systems import pseudopotentials
 from nnvmc.systems.elements import SYMBOLS
 from nnvmc.systems.formats.reading import SystemSettings
@@ -219,19 +229,14 @@ def test_a_cores_hole_is_that_of_the_hartree_fock_orbital(symbol):
     assert rest.max() / rest.min() < 1.8
 
 
-def test_a_format_1_run_keeps_its_network_without_holes(tmp_path):
-    keys = {"system__molecule": "Na", "system__ecp": "ccecp"}
-    old = Problem.from_config(tiny_config(tmp_path, **keys, core_holes=False))
-    params = random_params(old.settings.ansatz, old.system)
-    assert set(params["head"]) == {"up", "envelope_up"}
-    config = {key: x for key, x in old.settings.config.items() if key != "core_holes"}
-    header = Header("", "train", 0, config, old.molecule, {})
-    write_checkpoint(tmp_path / "params.npz", header, {"params": params})
-    n_params = sum(x.size for x in jax.tree.leaves(nnvmc.load(tmp_path).params))
-    assert (
-        dry_run(tiny_config(tmp_path / "new", **keys, init_from=tmp_path))["n_params"] == n_params
-    )
-    assert dry_run(tiny_config(tmp_path / "new", **keys))["n_params"] > n_params
+def test_a_start_from_a_run_without_holes_has_none_either(tmp_path):
+    keys = {"system__molecule": "Na 0 0 0; H 0 0 2", "system__ecp": "ccecp"}
+    source = ROOT / "tests" / "format_1_scan" / "points" / "0"
+    for start, has_holes in (source, False), (None, True):
+        config = tiny_config(tmp_path, **keys)
+        config.init_from = start
+        problem = open_problem(resolve(config), TRAINING, readings_to_train)
+        assert (problem.host_system(float).cores.holes is not None) == has_holes
 
 
 @pytest.mark.slow

@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
-from support import newest, tiny_config
+from support import tiny_config
 
 from nnvmc.build import Problem
 from nnvmc.config import load_config
+from nnvmc.pretraining_target import pretraining_target
 from nnvmc.scan import scan
 from nnvmc.scan.run import dry_run as dry_scan
 from nnvmc.storage.checkpoint import Header, write_checkpoint
-from nnvmc.train import dry_run, train
+from nnvmc.train import dry_run
 
 OXYGEN = "O 0 0 0; O 0 0 1.208"
 
@@ -55,11 +56,13 @@ def test_the_penalty_is_on_where_a_higher_spin_lies_near_or_below(atoms, spin, n
     assert ("spin" in problem.observables) == bool(needed)
 
 
-@pytest.mark.slow
-def test_a_run_records_the_penalty_that_it_chose(tmp_path):
-    result = train(tiny_config(tmp_path, system__molecule="H 0 0 0; H 0 0 4"))
-    assert result.spin_squared is not None
-    assert newest(tmp_path).header.config["train"]["spin_penalty"] == 0.1
+def test_a_state_above_a_higher_spin_is_pretrained_on_its_open_shells(tmp_path):
+    """Carbon's 1D has two configurations of equal weight."""
+    problem = Problem.from_config(tiny_config(tmp_path, system__molecule="C", system__spin=0))
+    target = pretraining_target(problem, is_resumed=False)
+    assert len(set(map(tuple, target.columns))) == 2
+    np.testing.assert_allclose(np.abs(target.scales), 1, atol=1e-3)
+    np.testing.assert_equal(pretraining_target(problem, is_resumed=True).columns, target.columns)
 
 
 @pytest.mark.slow

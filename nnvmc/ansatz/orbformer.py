@@ -24,7 +24,7 @@ from nnvmc.layers.generator import (
     scaled_by_each,
 )
 from nnvmc.layers.jastrow import ExponentialJastrow
-from nnvmc.layers.orbitals import hole_shapes
+from nnvmc.layers.orbitals import with_core_holes
 from nnvmc.ops import Value
 from nnvmc.ops.attention import DistanceBias, gated_attention
 from nnvmc.ops.dense import DenseOp
@@ -246,11 +246,8 @@ def _features(system: System, made: Generated, r: Array) -> Array:
 def _exponentials(system: System, made: Generated, r: Array) -> Array:
     """(electrons, nuclei * EXPONENTIALS), and zero in a row of padding."""
     distances = length(real_displacements(system, r), system.softening)
-    exponents = -made.exponents * distances[..., None]
-    if system.has_holes:  # all orbitals share them here, and a helium core has none for p orbitals
-        holes = jnp.asarray(hole_shapes(system, distances))
-        exponents += jnp.where(system.cores.electrons > 2, holes, 0)[..., None]
-    values = jnp.exp(exponents).reshape(len(r), -1)
+    values = jnp.exp(-made.exponents * distances[..., None]).reshape(len(r), -1)
+    values = jnp.asarray(with_core_holes(system, values, distances))
     return values if system.present is None else values * system.present[:, None]
 
 

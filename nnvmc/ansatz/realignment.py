@@ -26,7 +26,7 @@ def of_nuclei(alignment: Alignment) -> np.ndarray:
 def realigned(params: Params, alignment: Alignment, **inputs: Sequence[np.ndarray]) -> Params:
     """With the `head` reordered, and each named dense layer's inputs mapped block by block."""
     head = dict(params["head"])
-    for name in (name for name in head if name.startswith(("envelope_", "holes_"))):
+    for name in (name for name in head if name.startswith("envelope_")):
         head[name] = jax.tree.map(lambda x: x[np.argsort(alignment.order)], head[name])
     layers = {}
     for name, blocks in inputs.items():

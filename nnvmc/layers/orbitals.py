@@ -24,10 +24,16 @@ class Envelope(nn.Module):
         return ops.sum(ops.exp(distances[:, :, None] * -jnp.abs(zeta)) * pi, 1)
 
 
-def hole_shapes(system: System, distances: Value) -> Value:
-    """-A_I exp(-b_I r_iI^2) of `systems.core_holes`, at softened distances (electrons, nuclei)."""
+def with_core_holes(system: System, envelopes: Value, distances: Value) -> Value:
+    """`envelopes` (electrons, features) times prod_I exp(-A_I exp(-b_I r_iI^2)).
+
+    `distances` (electrons, nuclei) are softened. `systems.core_holes` says why, and gives A and b.
+    """
+    if system.cores is None or system.cores.holes is None:
+        return envelopes
     depths, exponents = system.cores.holes.T
-    return ops.exp((ops.square(distances) - system.softening**2) * -exponents) * -depths
+    shapes = ops.exp((ops.square(distances) - system.softening**2) * -exponents)
+    return envelopes * ops.exp(ops.sum(shapes * -depths, 1))[:, None]
 
 
 class OrbitalHead(nn.Module):
@@ -47,10 +53,5 @@ class OrbitalHead(nn.Module):
         for spin, rows in system.spin_channels.items():
             blocks.append(Dense(features, use_bias=False, name=spin)(h, rows=rows))
             envelope = Envelope(features, name=f"envelope_{spin}")(distances[rows])
-            if system.has_holes:  # each orbital has its own share of them: p has less than s
-                shape = distances.shape[1], features
-                shares = self.param(f"holes_{spin}", nn.initializers.ones, shape, distances.dtype)
-                exponents = hole_shapes(system, distances[rows])[:, :, None] * shares
-                envelope = envelope * ops.exp(ops.sum(exponents, 1))
-            envelopes.append(envelope)
+            envelopes.append(with_core_holes(system, envelope, distances[rows]))
         return orbital_matrices(blocks, envelopes)

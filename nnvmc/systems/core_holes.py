@@ -2,7 +2,8 @@
 
 Sodium's orbital falls to a twentieth of its peak at the nucleus, and one sample in 100,000 lies
 within 0.4 bohr. A network that has to make that hole itself continues the slope that it sees
-outside, and passes through zero. So the hole is built in, as a positive factor.
+outside, and passes through zero. So the hole is built in, as a positive factor. It is fixed:
+orbitals that may each fill it in bring the node back.
 """
 
 import numpy as np
@@ -22,7 +23,5 @@ def fit_hole(charge: float, terms: np.ndarray) -> tuple[float, float]:
     couplings = np.full(len(_RADII) - 1, -stiffness / 2)
     _, u = scipy.linalg.eigh_tridiagonal(potential + stiffness, couplings, False, "i", (0, 0))
     orbital = np.abs(u[:, 0]) / _RADII
-    if not orbital.argmax():
-        return 0.0, 0.0
     depths = np.log(orbital.max() / orbital[: orbital.argmax() + 1])
     return float(depths[0]), float(_RADII[np.argmax(depths <= depths[0] / np.e)] ** -2)

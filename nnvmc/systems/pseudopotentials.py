@@ -82,7 +82,8 @@ def table(name: str, symbol: str) -> Table | None:
     # The 1/r term cancels the nucleus's attraction, so its width is that of the softened pole.
     exponent = terms[0, np.argmax(terms[0, :, 0] * (terms[0, :, 1] == -1)), 2]
     radius = _RADII[strength > _NEGLIGIBLE].max(initial=0)
-    hole = fit_hole(atomic_number(symbol) - electrons, terms[:2])
+    # A helium core repels no p orbital, and its hole in the s orbitals is shallow.
+    hole = fit_hole(atomic_number(symbol) - electrons, terms[:2]) if electrons > 2 else (0.0, 0.0)
     return Table(electrons, terms, radius, exponent**-0.5, hole)
 
 
