@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nnvmc.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from nnvmc.wavefunction import WaveFunction
+    from nnvmc.run.wavefunction import WaveFunction
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "RunError", "evaluate", "load"]
@@ -24,8 +24,8 @@ def load(
     already, it is imported only with `allow_import`, since importing runs its code. `system`
     chooses a molecule of a joint run, by its number from 0 or by its name.
     """
-    from nnvmc.stored_run import open_run
-    from nnvmc.wavefunction import WaveFunction
+    from nnvmc.run.stored import open_run
+    from nnvmc.run.wavefunction import WaveFunction
 
     return WaveFunction(*open_run(path, allow_import, system=system))
 

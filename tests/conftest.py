@@ -36,7 +36,7 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session", autouse=True)
 def _process_settings():
-    from nnvmc import xla
+    from nnvmc.runtime import xla
 
     xla.guard_against_lapack_deadlock()  # the oracles call jnp.linalg
     xla.XlaSettings().apply()

@@ -15,12 +15,12 @@ from jax import ShapeDtypeStruct as Shape
 
 from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
-from nnvmc.build import Problem
+from nnvmc.engine.problem import Problem
 from nnvmc.kernels import attention, convolution, dense, device, elimination, norm, ptx, traces
+from nnvmc.layers.precision import Precision
 from nnvmc.ops import fusion
 from nnvmc.ops.jet import Support
 from nnvmc.optim.inverses import invert_all
-from nnvmc.precision import Precision
 
 SMALL_ROWS = {
     "psiformer:H2": {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"},

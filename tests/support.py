@@ -12,7 +12,6 @@ import jax
 import numpy as np
 import pytest
 
-from nnvmc import xla
 from nnvmc.ansatz.ferminet import FermiNet
 from nnvmc.ansatz.lapnet import LapNet
 from nnvmc.ansatz.orbformer import Orbformer
@@ -20,6 +19,7 @@ from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.ansatz.psiformer import Psiformer
 from nnvmc.config import default_config
 from nnvmc.config.overrides import apply_overrides
+from nnvmc.runtime import xla
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.formats.reading import SystemSettings

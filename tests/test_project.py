@@ -10,9 +10,9 @@ from nnvmc.config import load_config
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.files import SHIPPED_CHECKSUMS, checksum, shipped_configs
 from nnvmc.config.schema import known_options, resolve
+from nnvmc.runtime.xla import PRESETS
 from nnvmc.systems.builtin import builtins
 from nnvmc.train import train
-from nnvmc.xla import PRESETS
 
 
 def page(name):

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 
 from nnvmc import ops
 from nnvmc.ops import Value
-from nnvmc.stages import Part
+from nnvmc.runtime.labels import Part
 from nnvmc.types import System
 
 

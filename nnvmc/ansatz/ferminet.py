@@ -8,7 +8,7 @@ from nnvmc import ops
 from nnvmc.ansatz import realignment
 from nnvmc.layers import Dense, OrbitalHead
 from nnvmc.ops import Value
-from nnvmc.stages import Part
+from nnvmc.runtime.labels import Part
 from nnvmc.systems.alignment import Alignment
 from nnvmc.types import Count, Params, Psi, System
 

@@ -33,7 +33,7 @@ from nnvmc.ops.geometry import length, real_displacements
 from nnvmc.ops.norm import layer_norm
 from nnvmc.ops.orbitals import orbital_matrices
 from nnvmc.ops.pointwise import for_each_electron
-from nnvmc.stages import Part
+from nnvmc.runtime.labels import Part
 from nnvmc.systems.elements import SYMBOLS
 from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.names import usual_formula

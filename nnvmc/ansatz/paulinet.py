@@ -15,7 +15,7 @@ from nnvmc.layers.schnet import Perceptron, SchNet
 from nnvmc.ops import Value
 from nnvmc.ops.determinant import configuration_sum
 from nnvmc.ops.pointwise import for_each_electron
-from nnvmc.stages import Part
+from nnvmc.runtime.labels import Part
 from nnvmc.types import Count, Fraction, Natural, Positive, Psi, System
 
 _CUSP_RANGE = 0.1  # bohr, of the fixed Jastrow factor

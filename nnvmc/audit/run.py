@@ -10,21 +10,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from nnvmc import parallel, precision
 from nnvmc.audit import errors
 from nnvmc.audit.errors import Values
 from nnvmc.audit.table import as_text
-from nnvmc.build import Problem
+from nnvmc.engine.loop import Stepper
+from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, suggestion
-from nnvmc.loop import Stepper
-from nnvmc.precision import MODES, Precision
+from nnvmc.layers import precision
+from nnvmc.layers.precision import MODES, Precision
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import package_versions
+from nnvmc.run.stored import equilibrated_state, open_run
+from nnvmc.runtime import parallel
 from nnvmc.storage import claims
 from nnvmc.storage.checkpoint import Checkpoint
 from nnvmc.storage.files import write_json
 from nnvmc.storage.workdir import Workdir
-from nnvmc.stored_run import equilibrated_state, open_run
 from nnvmc.systems.builtin import display_name
 from nnvmc.types import Params, State, System
 

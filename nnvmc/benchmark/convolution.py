@@ -13,9 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from nnvmc import parallel, xla
 from nnvmc.benchmark.stored_edges import StoredEdges
-from nnvmc.build import Problem
+from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, RunError
 from nnvmc.ops import fusion
 from nnvmc.ops.arithmetic import Arithmetic
@@ -23,6 +22,7 @@ from nnvmc.ops.convolution import Convolution
 from nnvmc.ops.filters import Filter, Matrix
 from nnvmc.ops.jet import Positions, Support
 from nnvmc.ops.neighbours import electron_neighbours, electron_pairs
+from nnvmc.runtime import parallel, xla
 
 _TOLERANCE = 0.01  # of an array's largest entry; float16 errs by a tenth of that
 _WALKERS_TO_COMPARE = 2

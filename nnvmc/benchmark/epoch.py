@@ -8,17 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from nnvmc import memory, parallel
-from nnvmc.build import Problem, readings_to_train
 from nnvmc.config.schema import resolve
+from nnvmc.engine import memory
+from nnvmc.engine.epochs import EpochLoop, joint_state
+from nnvmc.engine.offload import compile_training
+from nnvmc.engine.packed import Plan
+from nnvmc.engine.problem import Problem, readings_to_train
+from nnvmc.engine.spin_choice import with_ground_spins
 from nnvmc.errors import InputError
-from nnvmc.joint.epochs import EpochLoop, joint_state
-from nnvmc.joint.plan import Plan
-from nnvmc.offload import compile_training
+from nnvmc.harness.rig import check_mostly_finite
 from nnvmc.profiling.exchange import exchange
-from nnvmc.spin_choice import with_ground_spins
-from nnvmc.step import Metrics
-from nnvmc.timing import check_mostly_finite
+from nnvmc.runtime import parallel
+from nnvmc.vmc.step import Metrics
 
 
 def time_epoch(config: dict[str, Any], n_epochs: int) -> dict[str, Any]:

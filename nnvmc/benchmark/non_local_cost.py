@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnvmc import parallel, resume
-from nnvmc.build import Problem
+from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError
+from nnvmc.harness.rig import Rig
+from nnvmc.run import resume
+from nnvmc.run.start.stored_baseline import with_baseline
+from nnvmc.runtime import parallel
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
-from nnvmc.stored_baseline import with_baseline
 from nnvmc.systems.conflicts import set_conflicts
-from nnvmc.timing import Rig
 from nnvmc.types import System
 
 

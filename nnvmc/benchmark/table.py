@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nnvmc import isolation
 from nnvmc.benchmark.cases import CPU_ROWS, GPU_ROWS, PEERS_ENGINE, chain_config, row_config
 from nnvmc.benchmark.convolution import time_ideas, time_lists
 from nnvmc.benchmark.epoch import count_largest_exchange, time_epoch
@@ -16,6 +15,7 @@ from nnvmc.benchmark.non_local_cost import time_non_local
 from nnvmc.benchmark.worker import count_exchange, time_step
 from nnvmc.config.schema import resolve
 from nnvmc.errors import InputError, RunError
+from nnvmc.harness import isolation
 from nnvmc.storage.files import write_json
 
 _FIGURES = ("precision", "step_ms", "peak_bytes", "compile_s", "start_s", "device")

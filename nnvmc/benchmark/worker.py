@@ -5,11 +5,12 @@ import statistics
 import time
 from typing import Any
 
-from nnvmc import memory, parallel
-from nnvmc.build import Problem
-from nnvmc.offload import compile_training
+from nnvmc.engine import memory
+from nnvmc.engine.offload import compile_training
+from nnvmc.engine.problem import Problem
+from nnvmc.harness.rig import Rig
 from nnvmc.profiling.exchange import exchange
-from nnvmc.timing import Rig
+from nnvmc.runtime import parallel
 
 
 def time_step(config: dict[str, Any], n_steps: int, launched: float) -> dict[str, Any]:

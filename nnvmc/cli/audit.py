@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
     if overrides:
         raise InputError("audit reads the run's own config. See nnvmc audit --help.")
     from nnvmc.audit import audit
-    from nnvmc.precision import MODES
+    from nnvmc.layers.precision import MODES
 
     a = arguments
     modes = MODES if a.modes is None else [mode.strip() for mode in a.modes.split(",")]

@@ -40,7 +40,7 @@ def joined(arguments: argparse.Namespace) -> Iterator[None]:
     if arguments.distributed is None:
         yield
         return
-    from nnvmc import cluster
+    from nnvmc.runtime import cluster
 
     cluster.join(*arguments.distributed)
     try:
@@ -63,7 +63,7 @@ def _explained(error: BaseException) -> BaseException:
 
 def _leave_after(error: BaseException) -> None:
     """Report an error of all processes once, and do not let an error of one hang the others."""
-    from nnvmc import cluster
+    from nnvmc.runtime import cluster
 
     if cluster.is_leader():
         report(error)

@@ -10,12 +10,12 @@ from nnvmc.config import components
 from nnvmc.config.options import Option, defaults, instantiate, options, unknown_key
 from nnvmc.config.statements import default_section, stated_keys
 from nnvmc.errors import InputError
+from nnvmc.layers.precision import Mode
 from nnvmc.observables import read_names
-from nnvmc.precision import Mode
+from nnvmc.runtime.xla import XlaSettings
 from nnvmc.systems.formats import sources
 from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.types import Bound, Count, Natural, Positive
-from nnvmc.xla import XlaSettings
 
 Seed = Annotated[int, Bound("between 0 and 4294967295", lambda x: 0 <= x < 2**32)]
 Tolerance = Annotated[float, Bound("above 0 and at most 0.001", lambda x: 0 < x <= 1e-3)]

@@ -13,9 +13,9 @@ from jax.core import ShapedArray
 from jax.extend.mlir import ir
 from jax.interpreters import batching, mlir
 
-from nnvmc import compat
 from nnvmc.kernels import device, ptx
 from nnvmc.kernels.launch import Launch, Shape
+from nnvmc.runtime import compat
 
 _TRIAL_WALKERS = 4096  # enough for any kernel to choose its largest tiles
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc.stages import Part
+from nnvmc.runtime.labels import Part
 from nnvmc.types import Count, LogAbs
 
 

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from nnvmc import ops
 from nnvmc.ops import Value
-from nnvmc.stages import Part
+from nnvmc.runtime.labels import Part
 from nnvmc.types import System
 
 

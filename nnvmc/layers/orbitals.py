@@ -7,7 +7,7 @@ from nnvmc import ops
 from nnvmc.layers.dense import Dense
 from nnvmc.ops import Value
 from nnvmc.ops.orbitals import orbital_matrices
-from nnvmc.stages import Part
+from nnvmc.runtime.labels import Part
 from nnvmc.types import System
 
 

@@ -16,11 +16,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc import hamiltonian, non_local
+from nnvmc.hamiltonian import coulomb as hamiltonian
+from nnvmc.hamiltonian import non_local
 from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.geometry import real_displacements
-from nnvmc.step import Vmc
 from nnvmc.types import Params, System
+from nnvmc.vmc.step import Vmc
 
 # The cutoff's width, as a share of the distance from a node at which a typical walker is.
 _NODE_WIDTH = 0.1

@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc import hamiltonian, lost_walkers, parallel
+from nnvmc.hamiltonian import coulomb as hamiltonian
+from nnvmc.hamiltonian.spin import local_spin_squared
 from nnvmc.observables.forces import force_terms
-from nnvmc.spin import local_spin_squared
-from nnvmc.step import Vmc
+from nnvmc.runtime import parallel
 from nnvmc.types import Params, State, System
+from nnvmc.vmc import lost_walkers
+from nnvmc.vmc.step import Vmc
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from nnvmc.ops import arithmetic, fusion
 from nnvmc.ops.geometry import electron_electron
 from nnvmc.ops.jet import Jet, Support, Value
 from nnvmc.ops.pointwise import sigmoid, softplus
-from nnvmc.stages import Algorithm
+from nnvmc.runtime.labels import Algorithm
 
 BIAS_REACH = 8.0  # bohr
 _ABSENT_LOGIT = -1e9

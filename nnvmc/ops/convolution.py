@@ -18,7 +18,7 @@ from nnvmc.ops.filters import Filter, Tap
 from nnvmc.ops.jet import Jet, Support, Value
 from nnvmc.ops.neighbours import Neighbours, Senders
 from nnvmc.ops.pointwise import with_derivatives
-from nnvmc.stages import Algorithm
+from nnvmc.runtime.labels import Algorithm
 
 _LONGEST_UNROLLED_SUM = 32  # beyond it, a matrix product over all electrons takes over
 

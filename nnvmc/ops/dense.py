@@ -11,7 +11,7 @@ from nnvmc.ops import arithmetic, fusion, linear
 from nnvmc.ops.jet import Jet, Support, Value
 from nnvmc.ops.pointwise import tanh
 from nnvmc.ops.products import is_input_layer, product
-from nnvmc.stages import Algorithm
+from nnvmc.runtime.labels import Algorithm
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from nnvmc.ops.elimination import has_kernel, slogdet, slogdet_and_inverse
 from nnvmc.ops.jet import Jet, Support, Value
 from nnvmc.ops.orbitals import Orbitals, orbital_matrices
 from nnvmc.ops.pointwise import exp, log
-from nnvmc.stages import Algorithm, Part
+from nnvmc.runtime.labels import Algorithm, Part
 from nnvmc.types import Psi
 
 _stock_slogdet = contextvars.ContextVar("stock_slogdet", default=False)

@@ -8,7 +8,7 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 
 from nnvmc.ops import arithmetic, fusion
-from nnvmc.stages import Algorithm
+from nnvmc.runtime.labels import Algorithm
 
 
 def slogdet(matrices: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from jax import Array
 from nnvmc.ops import linear
 from nnvmc.ops.jet import Jet, Positions, Support, Value
 from nnvmc.ops.pointwise import sqrt, square
-from nnvmc.stages import Part
+from nnvmc.runtime.labels import Part
 from nnvmc.types import System
 
 

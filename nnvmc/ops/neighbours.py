@@ -16,7 +16,7 @@ from jax.custom_batching import custom_vmap
 
 from nnvmc.ops import arithmetic
 from nnvmc.ops.arithmetic import ListSlots
-from nnvmc.stages import Part
+from nnvmc.runtime.labels import Part
 from nnvmc.types import System
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from jax import Array
 from nnvmc.ops import arithmetic, fusion, linear
 from nnvmc.ops.jet import Jet, Value
 from nnvmc.ops.pointwise import rsqrt, square
-from nnvmc.stages import Algorithm
+from nnvmc.runtime.labels import Algorithm
 
 
 def layer_norm(x: Value, scale: Array, offset: Array, epsilon: float) -> Value:

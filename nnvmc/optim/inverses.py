@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nnvmc.stages import Algorithm
+from nnvmc.runtime.labels import Algorithm
 
 # A factorisation's time on a GPU is mostly latency, so a batch costs little more than one
 # matrix. Matrices join a batch that is at most this much wider than they are.

@@ -9,7 +9,7 @@ from nnvmc.optim.gram import dense_gram, plain_gram
 from nnvmc.optim.scores import Scores
 from nnvmc.optim.taps import Path
 from nnvmc.optim.ties import untied_layers
-from nnvmc.stages import Phase
+from nnvmc.runtime.labels import Phase
 from nnvmc.types import Params, System
 
 

@@ -19,12 +19,12 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
+from nnvmc.layers.precision import Precision
 from nnvmc.optim.inverses import invert_all
 from nnvmc.optim.schedule import NaturalGradient
 from nnvmc.optim.scores import DenseRecord, Scores, summed_outer
 from nnvmc.optim.taps import Path
 from nnvmc.optim.ties import untied_layers
-from nnvmc.precision import Precision
 from nnvmc.types import Params
 
 # Tensor cores round each partial sum towards zero. Over 10,000 rows, that moves a factor's

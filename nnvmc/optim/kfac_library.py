@@ -9,10 +9,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
 from nnvmc.ansatz.orbformer import Orbformer
-from nnvmc.compat import import_kfac_jax
 from nnvmc.optim.schedule import NaturalGradient
 from nnvmc.optim.scores import Scores
 from nnvmc.optim.taps import DenseCall, tap_dense_layers
+from nnvmc.runtime.compat import import_kfac_jax
 from nnvmc.types import Params, System
 
 

@@ -17,9 +17,9 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
+from nnvmc.layers.precision import Precision
 from nnvmc.optim.taps import DenseCall, Path, Sites, find_sites, perturbed_layers
-from nnvmc.precision import Precision
-from nnvmc.stages import Part, Phase
+from nnvmc.runtime.labels import Part, Phase
 from nnvmc.types import Params, System
 
 # Partial sums are added until they hold this many entries: enough to occupy every core of a GPU.

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc import xla
-from nnvmc.precision import dtype_of
+from nnvmc.layers.precision import dtype_of
+from nnvmc.runtime import xla
 
 _REPEATS = 5
 _TERMS = 256

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from nnvmc.profiling.hlo import Instruction, Shape
-from nnvmc.stages import Algorithm
+from nnvmc.runtime.labels import Algorithm
 
 
 class Family(enum.StrEnum):

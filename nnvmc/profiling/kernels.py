@@ -12,7 +12,7 @@ from nnvmc.profiling import costs
 from nnvmc.profiling.costs import Declared, Family
 from nnvmc.profiling.hlo import Computation, Instruction, Module
 from nnvmc.profiling.trace import Launch
-from nnvmc.stages import LOCAL_ENERGY_STAGES, Part, Phase, locate
+from nnvmc.runtime.labels import LOCAL_ENERGY_STAGES, Part, Phase, locate
 
 _Key = tuple[str, str]  # module, instruction
 

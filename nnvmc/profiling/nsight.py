@@ -8,8 +8,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from nnvmc import isolation
 from nnvmc.errors import InputError, warn
+from nnvmc.harness import isolation
 from nnvmc.profiling.worker import run_one_step
 
 _log = logging.getLogger(__name__)

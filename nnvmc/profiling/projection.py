@@ -15,7 +15,7 @@ import numpy as np
 from nnvmc.config.options import instantiate
 from nnvmc.config.schema import WhatIfSettings
 from nnvmc.profiling.costs import Family
-from nnvmc.stages import STAGES
+from nnvmc.runtime.labels import STAGES
 
 Report = dict[str, Any]
 

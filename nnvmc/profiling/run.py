@@ -7,9 +7,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from nnvmc import isolation
-from nnvmc.build import Problem
+from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, RunError, warn
+from nnvmc.harness import isolation
 from nnvmc.profiling import hlo, nsight, tables, trace, worker
 from nnvmc.profiling.flows import flows
 from nnvmc.profiling.kernels import kernel_table

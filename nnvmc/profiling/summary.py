@@ -6,7 +6,7 @@ from typing import Any
 
 from nnvmc.profiling.costs import Family
 from nnvmc.profiling.kernels import Kernel
-from nnvmc.stages import STAGES, Part, Phase
+from nnvmc.runtime.labels import STAGES, Part, Phase
 
 
 def summarise(kernels: Sequence[Kernel]) -> dict[str, Any]:

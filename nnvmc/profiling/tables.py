@@ -5,7 +5,7 @@ from typing import Any
 from nnvmc.profiling.nsight import COUNTERS
 from nnvmc.report.table import Table
 from nnvmc.report.units import format_bytes, with_prefix
-from nnvmc.stages import LOCAL_ENERGY_STAGES
+from nnvmc.runtime.labels import LOCAL_ENERGY_STAGES
 
 HOT = 10
 PROJECTIONS = {

@@ -8,16 +8,18 @@ from typing import Any
 
 import jax
 
-from nnvmc import isolation, memory, parallel
-from nnvmc.build import Problem
-from nnvmc.offload import TrainingLoop
+from nnvmc.engine import memory
+from nnvmc.engine.offload import TrainingLoop
+from nnvmc.engine.problem import Problem
+from nnvmc.harness import isolation
+from nnvmc.harness.rig import Rig
 from nnvmc.profiling import trace
 from nnvmc.profiling.ceilings import measure_ceilings
 from nnvmc.profiling.pallas import cost_estimates
 from nnvmc.report.result import package_versions
+from nnvmc.runtime import parallel
 from nnvmc.storage.files import write_json
 from nnvmc.systems.builtin import display_name
-from nnvmc.timing import Rig
 
 _TRACED_STEPS = 5
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from tqdm import tqdm
 
-from nnvmc import cluster
 from nnvmc.errors import Warnings
+from nnvmc.runtime import cluster
 
 
 class _Printer(logging.Handler):

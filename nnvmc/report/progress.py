@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tqdm import tqdm
 
-from nnvmc import cluster
+from nnvmc.runtime import cluster
 
 _log = logging.getLogger(__name__)
 

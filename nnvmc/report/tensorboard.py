@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from nnvmc.errors import InputError
-from nnvmc.step import Metrics
 from nnvmc.storage.files import explain_write_failure
+from nnvmc.vmc.step import Metrics
 
 
 def check_installed() -> None:

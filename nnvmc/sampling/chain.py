@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from nnvmc import parallel
+from nnvmc.runtime import parallel
 from nnvmc.types import Bound, Count, Fraction, LogAbs, Natural, Positive, System, Walkers
 
 # How strongly the step size follows the acceptance: settles in tens of steps, jitters by under 1%.

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nnvmc import cluster
 from nnvmc.errors import InputError, warn
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import JointResult, Result
 from nnvmc.report.spreadsheet import write_csv
+from nnvmc.run.stored import evaluate_run
+from nnvmc.runtime import cluster
 from nnvmc.scan import report
 from nnvmc.storage import claims
 from nnvmc.storage.workdir import Workdir
-from nnvmc.stored_run import evaluate_run
 
 _log = logging.getLogger(__name__)
 

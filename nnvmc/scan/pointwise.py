@@ -7,24 +7,24 @@ from typing import Any
 
 import jax
 
-from nnvmc import cluster
-from nnvmc.build import Problem, readings_to_train
 from nnvmc.config.effects import Effect, overlaid, replaced
 from nnvmc.config.schema import resolve
+from nnvmc.engine.packed import member_seed
+from nnvmc.engine.problem import Problem, readings_to_train
 from nnvmc.errors import Warnings
-from nnvmc.joint.plan import member_seed
-from nnvmc.opening import open_problem
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import JointResult
+from nnvmc.run.driver import start_run
+from nnvmc.run.opening import open_problem
+from nnvmc.run.start.stored_baseline import with_baseline
+from nnvmc.run.start.warm_start import initial_params, mismatch
+from nnvmc.runtime import cluster
 from nnvmc.scan.follow import gathered
 from nnvmc.storage import claims
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.storage.workdir import Workdir
-from nnvmc.stored_baseline import with_baseline
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
-from nnvmc.training import start_run
-from nnvmc.warm_start import initial_params, mismatch
 
 
 def run_points(whole: Problem, warnings: Warnings) -> JointResult:

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from nnvmc import cluster
-from nnvmc.build import Problem, is_transferable
 from nnvmc.config.schema import Settings, resolve
+from nnvmc.engine.problem import Problem, is_transferable
 from nnvmc.errors import InputError, warn
-from nnvmc.opening import open_problem
-from nnvmc.rehearsal import rehearse
 from nnvmc.report.messages import reporting
+from nnvmc.run.driver import start_run
+from nnvmc.run.opening import open_problem
+from nnvmc.run.rehearsal import rehearse
+from nnvmc.runtime import cluster
 from nnvmc.scan.follow import write_scan
 from nnvmc.scan.points import check_points, scan_points
 from nnvmc.scan.pointwise import open_points, run_points
 from nnvmc.scan.report import Label
 from nnvmc.storage import claims
 from nnvmc.storage.workdir import Workdir
-from nnvmc.training import start_run
 
 
 def scan(cfg: Any) -> list[dict[str, Any]]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from nnvmc.errors import warn
-from nnvmc.step import Metrics
 from nnvmc.storage.files import atomic_write, explain_write_failure
 from nnvmc.storage.workdir import Workdir
+from nnvmc.vmc.step import Metrics
 
 COLUMNS = "step", "energy", "variance", "acceptance", "step_size", "skipped"
 

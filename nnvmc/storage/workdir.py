@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nnvmc import cluster
 from nnvmc.errors import InputError
+from nnvmc.runtime import cluster
 from nnvmc.storage.claims import Kind, objection
 from nnvmc.storage.files import explain_write_failure, write_json
 

@@ -5,10 +5,10 @@ import sys
 import time
 from typing import Any
 
-from nnvmc import isolation
 from nnvmc.config.schema import resolve
-from nnvmc.stored_run import equilibrated_state, open_run
-from nnvmc.tally import Tally
+from nnvmc.estimates.tally import Tally
+from nnvmc.harness import isolation
+from nnvmc.run.stored import equilibrated_state, open_run
 from nnvmc.train import train
 
 _WARM_UP_STEPS = 2

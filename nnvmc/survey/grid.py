@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from nnvmc import isolation
-from nnvmc.build import Problem
 from nnvmc.config.schema import resolve
+from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, suggestion
+from nnvmc.harness import isolation
 
 ANSATZE = "paulinet", "ferminet", "psiformer", "orbformer"
 MOLECULES = "LiH", "CH4", "C2H6", "C4H4"

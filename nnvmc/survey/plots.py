@@ -8,7 +8,7 @@ import numpy as np
 from nnvmc.profiling.costs import Family
 from nnvmc.profiling.plots import COLOURS, draw_roof
 from nnvmc.profiling.tables import Report, label
-from nnvmc.stages import STAGES
+from nnvmc.runtime.labels import STAGES
 from nnvmc.survey.grid import PATHS, Cell
 from nnvmc.survey.rows import Row, distinct
 

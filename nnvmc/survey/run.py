@@ -13,9 +13,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from nnvmc import isolation
-from nnvmc.build import Problem
+from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, RunError, warn
+from nnvmc.harness import isolation
 from nnvmc.profiling import nsight
 from nnvmc.profiling.run import doubts, measure_profile
 from nnvmc.report.messages import reporting

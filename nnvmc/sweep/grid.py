@@ -9,10 +9,11 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from nnvmc import isolation, xla
-from nnvmc.build import Problem
 from nnvmc.config.overrides import apply_overrides
+from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, suggestion
+from nnvmc.harness import isolation
+from nnvmc.runtime import xla
 
 _FIXED = {
     "xla.preset": "Use --presets.",

@@ -11,12 +11,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from nnvmc import isolation, xla
-from nnvmc.build import Problem
+from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, RunError, warn
+from nnvmc.harness import isolation
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import package_versions
 from nnvmc.report.spreadsheet import write_csv
+from nnvmc.runtime import xla
 from nnvmc.storage import claims
 from nnvmc.storage.digest import digest
 from nnvmc.storage.files import write_json

@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from nnvmc import memory
-from nnvmc.build import Problem
+from nnvmc.engine import memory
+from nnvmc.engine.problem import Problem
 from nnvmc.sweep.worker import after_compiling, after_running
 from nnvmc.tensornet import chain, tensorcircuit_library
 from nnvmc.tensornet.task import Task, activated, planned_bytes

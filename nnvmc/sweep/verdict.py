@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnvmc.precision import dtype_of
+from nnvmc.layers.precision import dtype_of
 from nnvmc.sweep.grid import Combination
 from nnvmc.tensornet.task import most_steps
 

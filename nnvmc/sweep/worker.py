@@ -9,10 +9,11 @@ import jax
 import numpy as np
 import optax
 
-from nnvmc import memory, parallel
-from nnvmc.build import Problem, new_state
+from nnvmc.engine import memory
+from nnvmc.engine.problem import Problem, new_state
+from nnvmc.harness.rig import Rig
+from nnvmc.runtime import parallel
 from nnvmc.storage.archive import Archive, read_archive, write_archive
-from nnvmc.timing import Rig
 from nnvmc.types import State, Walkers
 
 _FIXED_WALKERS = 12

@@ -6,9 +6,9 @@ import json
 import math
 from typing import Any
 
-from nnvmc import xla
 from nnvmc.errors import InputError, RunError
 from nnvmc.report.units import format_bytes
+from nnvmc.runtime import xla
 from nnvmc.storage.digest import digest
 from nnvmc.storage.files import write_json
 

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any, Self
 
-from nnvmc.build import Problem
 from nnvmc.config.schema import changed_keys
+from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, was_and_is
 from nnvmc.storage.archive import Archive, DamagedArchiveError, read_archive, write_archive
 from nnvmc.storage.files import atomic_write

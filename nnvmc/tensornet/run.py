@@ -10,15 +10,16 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from nnvmc import memory, parallel
 from nnvmc.chemistry.hartree_fock import basis_name
 from nnvmc.config.schema import resolve
+from nnvmc.engine import memory
 from nnvmc.errors import RunError, Warnings, warn
-from nnvmc.opening import open_problem
 from nnvmc.report.messages import reporting
 from nnvmc.report.progress import Progress
 from nnvmc.report.result import package_versions
-from nnvmc.signals import deferred_signals
+from nnvmc.run.opening import open_problem
+from nnvmc.runtime import parallel
+from nnvmc.runtime.signals import deferred_signals
 from nnvmc.storage import claims
 from nnvmc.storage.determinants import write_determinants
 from nnvmc.storage.files import write_json

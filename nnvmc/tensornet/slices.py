@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc import parallel
+from nnvmc.runtime import parallel
 from nnvmc.tensornet import tensorcircuit_library
 from nnvmc.tensornet.paths import Path
 

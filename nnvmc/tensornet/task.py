@@ -11,13 +11,14 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from nnvmc import memory, precision
-from nnvmc.build import Problem, explain_out_of_memory
 from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.active_electrons import active_by_spin
 from nnvmc.chemistry.spin_states import higher_spin_gap
 from nnvmc.config.schema import ContractSettings
+from nnvmc.engine import memory
+from nnvmc.engine.problem import Problem, explain_out_of_memory
 from nnvmc.errors import InputError
+from nnvmc.layers import precision
 from nnvmc.report.units import format_bytes, with_prefix
 from nnvmc.tensornet import active_space
 from nnvmc.tensornet.active_space import Integrals, Orbitals

@@ -1,0 +1,1 @@
+"""From settings to compiled programs, and the loops that run them."""

@@ -1,0 +1,72 @@
+"""The host's part in neighbour lists: it enlarges them when the walkers fill them up.
+
+A list's size is compiled into a step. A batch that overflows it takes all pairs, which is slower
+but just as exact, so the host need only look now and then.
+"""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from nnvmc.engine.loop import Loop
+from nnvmc.engine.problem import Problem
+from nnvmc.ops.neighbours import longest_segments, slots_for
+from nnvmc.runtime import parallel
+from nnvmc.types import State, System
+
+_log = logging.getLogger(__name__)
+
+_STEPS_BETWEEN_LOOKS = 25
+
+Rebuild = Callable[[Problem, State], tuple[Loop, State]]
+
+
+def with_growing_lists(problem: Problem, loop: Loop, rebuild: Rebuild) -> Loop:
+    """`loop`, which `rebuild` replaces whenever the lists have to grow."""
+    return _Growing(problem, loop, rebuild) if any(problem.vmc.list_slots) else loop
+
+
+def growing_stepper(problem: Problem, step_of: Callable[[Problem], Callable], state: State) -> Loop:
+    """A loop over `step_of(problem)(state, system)`."""
+
+    def build(problem: Problem, state: State) -> tuple[Loop, State]:
+        return problem.stepper(step_of(problem), state), state
+
+    return with_growing_lists(problem, build(problem, state)[0], build)
+
+
+class _Growing(Loop):
+    def __init__(self, problem: Problem, loop: Loop, rebuild: Rebuild) -> None:
+        self._problem, self._loop, self._rebuild, self._steps = problem, loop, rebuild, 0
+        longest = functools.partial(_longest, cutoff=problem.cutoff)
+        self._longest = jax.jit(longest, out_shardings=parallel.replicated())
+
+    def __call__(self, state: State) -> tuple[State, jax.Array]:
+        if self._steps % _STEPS_BETWEEN_LOOKS == 0:
+            state = self._look(state)
+        self._steps += 1
+        return self._loop(state)
+
+    def _look(self, state: State) -> State:
+        problem, old = self._problem, self._problem.vmc.list_slots
+        needed = jax.device_get(self._longest(problem.system, state.walkers.r)).tolist()
+        # A full list will soon overflow, if a proposed move has not already made it.
+        pairs = zip(old, needed, slots_for(problem.system, needed), strict=True)
+        new = tuple(enough if slots and n >= slots else slots for slots, n, enough in pairs)
+        if new != old:
+            _log.info(
+                "The neighbour lists are full. Compiling again, for %s electrons and %s nuclei.",
+                *(slots or "all" for slots in new),
+            )
+            self._problem = dataclasses.replace(problem, list_slots=new)
+            self._loop, state = self._rebuild(self._problem, state)
+        return state
+
+
+def _longest(system: System, r: jax.Array, cutoff: Any) -> jax.Array:
+    return jnp.max(jax.vmap(lambda r: longest_segments(system, r, cutoff))(r), 0)

@@ -1,0 +1,72 @@
+"""The host's side of every stage: keep the device busy, and read its results later."""
+
+import abc
+import collections
+import copy
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from nnvmc.runtime import cluster, parallel
+from nnvmc.types import State
+
+# Results are read in groups that span about this long, while the next group is already queued.
+_SECONDS_BETWEEN_READS = 0.25
+_LONGEST_GROUP = 64
+# With the longer groups, several CPU devices deadlock in a collective.
+_LONGEST_GROUP_ON_CPU = 8
+
+
+class Loop(abc.ABC):
+    """A step, to be run many times."""
+
+    _group = 1
+
+    @abc.abstractmethod
+    def __call__(self, state: State) -> tuple[State, jax.Array]:
+        """Queue one step, which uses `state` up; the next state and the step's output."""
+
+    def run(
+        self,
+        state: State,
+        n_steps: int,
+        consume: Callable[[list[Any]], None],
+        should_stop: Callable[[], bool] = bool,
+    ) -> State:
+        """Take `n_steps`, or fewer on request. `consume` gets every output, in order, in NumPy."""
+        pending: collections.deque = collections.deque()
+        last_read = time.monotonic()
+        longest = _LONGEST_GROUP_ON_CPU if jax.default_backend() == "cpu" else _LONGEST_GROUP
+        for _ in range(n_steps):
+            state, output = self(state)
+            pending.append(jax.copy_to_host_async(output))
+            if len(pending) >= 2 * self._group:
+                consume(jax.device_get([pending.popleft() for _ in range(self._group)]))
+                elapsed, last_read = time.monotonic() - last_read, time.monotonic()
+                fitting = int(self._group * _SECONDS_BETWEEN_READS / max(elapsed, 1e-6))
+                # All processes must ask at the same steps whether to stop.
+                self._group = cluster.largest(max(1, min(fitting, 2 * self._group, longest)))
+                if should_stop():
+                    break
+        if pending:
+            consume(jax.device_get(list(pending)))
+        return state
+
+
+class Stepper(Loop):
+    """One compiled `step(state, *constants) -> (state, output)`."""
+
+    def __init__(self, step: Callable[..., tuple[State, Any]], state: State, *constants: Any):
+        self._compiled = parallel.jit_step(step).lower(state, *constants).compile()
+        self._constants = constants
+
+    def on(self, *constants: Any) -> "Stepper":
+        """The same program, on other constants of the same shapes."""
+        twin = copy.copy(self)
+        twin._constants = constants
+        return twin
+
+    def __call__(self, state: State) -> tuple[State, jax.Array]:
+        return self._compiled(state, *self._constants)

@@ -1,0 +1,1 @@
+"""Means of correlated samples, their errors, and reasons to distrust them."""

@@ -1,0 +1,1 @@
+"""Local operators: (O psi) / psi at a walker."""

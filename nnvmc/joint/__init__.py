@@ -1,1 +1,0 @@
-"""Training one wave function on several molecules."""

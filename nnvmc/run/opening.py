@@ -1,0 +1,150 @@
+"""From a command's config to its problem: what is stored, plus what the user now states."""
+
+import contextlib
+import dataclasses
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from nnvmc.config.components import BUILTIN
+from nnvmc.config.effects import Config, Effect, changes, inherited, overlaid, replaced
+from nnvmc.config.schema import Settings
+from nnvmc.engine.problem import Problem, apply_to_process
+from nnvmc.engine.spin_choice import Input, with_ground_spins
+from nnvmc.errors import InputError, warn
+from nnvmc.run import resume
+from nnvmc.runtime import cluster
+from nnvmc.storage import claims
+from nnvmc.storage.archive import read_archive
+from nnvmc.storage.checkpoint import Header
+from nnvmc.storage.checkpoint_folder import CheckpointFolder
+from nnvmc.storage.newest import newest_parameters
+from nnvmc.storage.upgrade import upgraded_config
+from nnvmc.storage.workdir import Workdir
+from nnvmc.systems.molecule import Molecule
+
+_log = logging.getLogger(__name__)
+
+Read = Callable[[Settings], Sequence[Input]]
+
+
+class Stored(NamedTuple):
+    config: Config
+    molecules: Sequence[Molecule]
+    header: Header | None = None  # of a training
+
+
+def open_problem(settings: Settings, kind: claims.Kind, read: Read, dry: bool = False) -> Problem:
+    """Writes nothing. Every process must call this.
+
+    A `dry` run whose directory holds something else is described as a new one.
+    """
+    if not cluster.is_alone():  # asking the leader starts JAX, so `xla` cannot wait for the answer
+        apply_to_process(settings)
+        own = {f"xla.{key}" for key in settings.config["xla"]}
+        settings = dataclasses.replace(settings, stated=settings.stated | own)
+    if settings.run.workdir is None:
+        first, *others = (reading.molecule for reading in read(settings))
+        root = Problem(settings, first, others=tuple(others)).workdir.root
+        settings = replaced(settings, settings.config | {"workdir": str(root)})
+    try:
+        if stored := _find(Workdir(str(settings.run.workdir)), kind):
+            return _continued(settings, kind, read, stored)
+    except InputError as error:
+        if not dry:
+            raise
+        problem = _problem(settings, kind, with_ground_spins(read(settings)))
+        warn(f"This describes a new run. The command itself would be refused: {error}", False)
+        return problem
+    return _problem(_like_its_source(settings), kind, with_ground_spins(read(settings)))
+
+
+def _problem(settings: Settings, kind: claims.Kind, molecules: Sequence[Molecule]) -> Problem:
+    if kind in (claims.SOLVER, claims.SCAN):  # no spin penalty yet: each point chooses its own
+        return Problem(settings, molecules[0], others=tuple(molecules[1:]))
+    return Problem.of(settings, molecules)
+
+
+def _continued(fresh: Settings, kind: claims.Kind, read: Read, stored: Stored) -> Problem:
+    config = inherited(fresh, stored.config)
+    _check_imports(config, fresh)
+    settings = replaced(fresh, config)
+    problem = _problem(settings, kind, with_ground_spins(read(settings), stored.molecules))
+    if stored.header:
+        resume.check_same_calculation(problem, stored.header)
+        config = resume.without_idle_changes(problem.settings, stored.header)
+        problem = dataclasses.replace(problem, settings=replaced(fresh, config))
+    kept = changes(fresh.config, settings.config, *Effect)
+    if own := [f"{key}={x}" for key, (default, x) in kept.items() if default is not None or x]:
+        _log.info("The run keeps its own %s.", ", ".join(own))
+    return problem
+
+
+def _check_imports(config: Config, fresh: Settings) -> None:
+    """A directory from someone else could name any code."""
+    for kind in BUILTIN:
+        module, is_class, _ = config[kind]["name"].partition(":")
+        if is_class and module not in sys.modules:
+            raise InputError(
+                f"The run in {fresh.run.workdir} has the {kind} {config[kind]['name']}, and "
+                f"importing {module} would run its code. If you trust it, state it in {kind}.name."
+            )
+
+
+def _like_its_source(settings: Settings) -> Settings:
+    """Parameters fit only the `core_holes` that they were trained with."""
+    source = settings.run.init_from
+    if source is None or "core_holes" in settings.stated:
+        return settings
+
+    def has_holes() -> bool:
+        with contextlib.suppress(InputError):  # whoever needs the parameters will say why
+            return newest_parameters(source).header.config["core_holes"]
+        return settings.run.core_holes
+
+    return replaced(settings, settings.config | {"core_holes": cluster.from_leader(has_holes)})
+
+
+def _find(workdir: Workdir, kind: claims.Kind) -> Stored | None:
+    def find() -> dict[str, Any] | None:
+        workdir.check(kind)
+        finder = _solver if kind is claims.SOLVER else _scan if kind is claims.SCAN else _training
+        if not (found := finder(workdir)):
+            return None
+        # The checkpoint knows what was used, but only config.json what was asked for since.
+        asked = overlaid(found.config, workdir.read_config() or {}, Effect.REQUEST, Effect.NEUTRAL)
+        header = found.header and dataclasses.asdict(found.header)
+        return {"config": asked, "molecules": list(map(vars, found.molecules)), "header": header}
+
+    if not (x := cluster.json_from_leader(find)):
+        return None
+    molecules = [Molecule.create(**molecule) for molecule in x["molecules"]]
+    return Stored(x["config"], molecules, x["header"] and Header.from_dict(x["header"]))
+
+
+def _training(workdir: Workdir) -> Stored | None:
+    if not (checkpoint := CheckpointFolder(workdir).newest()):
+        return None
+    return Stored(checkpoint.header.config, checkpoint.header.molecules, checkpoint.header)
+
+
+def _solver(workdir: Workdir) -> Stored | None:
+    with contextlib.suppress(InputError, KeyError, TypeError):  # the solver will say why
+        manifest = read_archive(workdir.solver_checkpoint).manifest
+        return Stored(manifest["config"], [Molecule.create(**manifest["molecule"])])
+    return None
+
+
+def _scan(workdir: Workdir) -> Stored | None:
+    """Format 1 has no `config.json` until the scan is over, but its points know their settings."""
+    points: list[Stored] = []
+    while point := _training(workdir.of_point(len(points))):
+        points.append(point)
+    molecules = [point.molecules[0] for point in points]
+    if not points:
+        return None
+    if config := workdir.read_config():
+        return Stored(upgraded_config(config, molecules[0]), molecules)
+    own = "seed", "system", "scan"
+    return Stored({k: x for k, x in points[0].config.items() if k not in own}, molecules)

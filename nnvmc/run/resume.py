@@ -1,0 +1,107 @@
+"""Whether a checkpoint may be continued under the present config, and from what state."""
+
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any
+
+from nnvmc.config.effects import Config, Effect, changes, overlaid
+from nnvmc.config.schema import Settings
+from nnvmc.engine.problem import Problem, new_state
+from nnvmc.errors import InputError, warn, was_and_is
+from nnvmc.report.result import package_versions
+from nnvmc.runtime import cluster, parallel
+from nnvmc.storage.archive import Archive
+from nnvmc.storage.checkpoint import Checkpoint, Header, as_checkpoint
+from nnvmc.storage.checkpoint_folder import CheckpointFolder
+from nnvmc.systems.conflicts import set_conflicts
+from nnvmc.types import State
+
+_log = logging.getLogger(__name__)
+
+
+def find_checkpoint(problem: Problem) -> Checkpoint | None:
+    """The checkpoint to continue, None for a new run, or an error if it is another run's."""
+
+    def find() -> dict[str, Any] | None:
+        if checkpoint := _checked_newest(problem):
+            return vars(checkpoint.archive) | {"path": str(checkpoint.archive.path)}
+        return None
+
+    found = cluster.from_leader(find)
+    return found and as_checkpoint(Archive(Path(found["path"]), found["manifest"], found["arrays"]))
+
+
+def check_same_calculation(problem: Problem, header: Header) -> None:
+    changed = changes(header.config, problem.settings.config, Effect.IDENTITY)
+    conflicts = set_conflicts(header.molecules, problem.molecules)
+    conflicts += [was_and_is(key, *pair) for key, pair in changed.items()]
+    if conflicts:
+        raise problem.workdir.another_calculation(conflicts[0])
+
+
+def is_trained(settings: Settings, header: Header) -> bool:
+    return header.stage == "train" and header.step >= settings.train.steps
+
+
+def without_idle_changes(settings: Settings, header: Header) -> Config:
+    """The config, but with the stored settings of every stage that is over."""
+    over = [Effect.PRETRAINING] * (header.stage == "train")
+    over += [Effect.TRAINING] * is_trained(settings, header)
+    if idle := changes(header.config, settings.config, *over):
+        listed = "; ".join(was_and_is(key, *pair) for key, pair in idle.items())
+        warn(
+            f"A changed setting has no effect, because its stage is already over: {listed}. Choose "
+            "another workdir to train anew.",
+            lasting=False,
+        )
+    config, done, n_steps = dict(settings.config), header.training_steps, settings.train.steps
+    if done > n_steps:
+        warn(f"The run already has {done} steps, more than train.steps={n_steps}.", lasting=False)
+        config["train"] = config["train"] | {"steps": done}
+    return overlaid(config, header.config, *over)
+
+
+def continued_header(settings: Settings, header: Header) -> Header:
+    """The record of a run that goes on. It holds no setting that only the evaluation will use."""
+    config = settings.config
+    if is_trained(settings, header):
+        config = overlaid(config, header.config, Effect.SAMPLING)
+    changed = changes(header.config, config, Effect.PRETRAINING, Effect.TRAINING, Effect.SAMPLING)
+    where = {"stage": header.stage, "step": header.step}
+    made = [where | {"key": key, "was": was, "now": now} for key, (was, now) in changed.items()]
+    for key, pair in changed.items():
+        _log.info("After %s step %d, %s.", header.stage, header.step, was_and_is(key, *pair))
+    return dataclasses.replace(
+        header, config=config, versions=package_versions(), changes=[*header.changes, *made]
+    )
+
+
+def restore_state(problem: Problem, checkpoint: Checkpoint) -> State:
+    """The stored state without the optimiser's, with as many walkers as the config asks for."""
+    walkers: Any = checkpoint.walkers(problem.settings.sampler.walkers, problem.dtype)
+    params = checkpoint.archive.restore("params", problem.param_shapes)
+    return new_state(checkpoint.archive.arrays["key"], params, walkers, checkpoint.header.step)
+
+
+def restore_optimizer(checkpoint: Checkpoint, fresh: State) -> State:
+    """`fresh` with the stored optimiser state in place of its own."""
+    opt_state = checkpoint.archive.restore("opt_state", fresh.opt_state)
+    return fresh._replace(opt_state=parallel.put(opt_state))
+
+
+def _checked_newest(problem: Problem) -> Checkpoint | None:
+    workdir, folder = problem.workdir, CheckpointFolder(problem.workdir)
+    checkpoint = folder.newest()
+    if checkpoint is None:
+        if folder.paths() or any(
+            p.exists() for p in (workdir.history, workdir.result, workdir.export)
+        ):
+            raise InputError(
+                f"{workdir.root} holds files of an earlier run but no usable checkpoint, and a new "
+                "run would overwrite them. Choose another workdir, or delete this one."
+            )
+        return None
+    check_same_calculation(problem, checkpoint.header)
+    folder.clear_after(checkpoint.archive.path)
+    return checkpoint

@@ -1,0 +1,1 @@
+"""Where a run's first parameters, baseline and target come from."""

@@ -1,0 +1,98 @@
+"""What pre-training aims at: Hartree-Fock, a small CASSCF, or `baseline_from`'s determinants."""
+
+import contextlib
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnvmc.chemistry.baseline import Baseline
+from nnvmc.chemistry.gaussians import GaussianOrbitals
+from nnvmc.chemistry.recipe import Recipe
+from nnvmc.chemistry.spin_states import higher_spin_gap
+from nnvmc.engine.problem import Problem
+from nnvmc.errors import InputError
+from nnvmc.runtime import cluster
+from nnvmc.storage.determinants import read_determinants, report_weight, write_determinants
+from nnvmc.storage.orbitals import cached_orbitals
+from nnvmc.vmc.pretrain import Target
+
+
+def check_baseline_from(problem: Problem) -> None:
+    """Refuse a new run that could not use its `baseline_from`."""
+    run, recipe = problem.settings.run, problem.recipe
+    if run.baseline_from is None:
+        return
+    if problem.others:
+        raise InputError("baseline_from is a start for one molecule, not for several. Unset it.")
+    if run.init_from is not None:
+        raise InputError("init_from and baseline_from both name a start. Unset one.")
+    if recipe and (recipe.active_electrons or recipe.active_orbitals):
+        raise InputError(
+            "baseline_from takes the place of a CASSCF baseline. Unset it, or set "
+            "ansatz.active_electrons and ansatz.active_orbitals to None."
+        )
+    if not (recipe or problem.pretrains):
+        raise InputError(
+            "baseline_from reaches this ansatz only through pre-training, which needs "
+            "pretrain.steps above 0 and an orbitals() method. Provide those, or unset it."
+        )
+    read_determinants(run.baseline_from, problem.molecule)
+
+
+def pretraining_target(problem: Problem, is_resumed: bool) -> Target:
+    """In the run's precision. Every process must call this."""
+    arrays = cluster.from_leader(lambda: (x := _expansion(problem, is_resumed)) and x.arrays())
+    if arrays:
+        baseline, count = Baseline.from_arrays(arrays).astype(problem.dtype), _determinants(problem)
+        if source := problem.settings.run.baseline_from:
+            report_weight(source, baseline.weights[:count])
+        return shared_out(baseline, count)
+    subject = problem.workdir.hartree_fock, problem.molecule, problem.settings.pretrain.basis
+    arrays = cluster.from_leader(lambda: cached_orbitals(*subject)._asdict())
+    columns: Any = np.arange(problem.system.n_electrons, dtype=np.int32)[None]
+    scales: Any = np.ones(columns.shape, problem.dtype)
+    return Target(GaussianOrbitals(**arrays).astype(problem.dtype), columns, scales)
+
+
+def _expansion(problem: Problem, is_resumed: bool) -> Baseline | None:
+    """Several determinants, or None for Hartree-Fock's one."""
+    settings, molecule, own = problem.settings, problem.molecule, problem.workdir.determinants
+    source, baseline = settings.run.baseline_from, None
+    if is_resumed:  # it keeps to its own copy, since the source may have changed or gone
+        return read_determinants(own, molecule) if source or own.exists() else None
+    if source:
+        baseline = read_determinants(source, molecule)
+    elif settings.train.spin_penalty and higher_spin_gap(molecule) < 0:
+        # Such a state has open shells. One determinant mixes it with others of its spin, as it
+        # does carbon's 1D with 1S, and training is slow to remove those.
+        size = abs(molecule.spin) + 2
+        with contextlib.suppress(InputError):  # Hartree-Fock is still a start
+            baseline = Recipe(settings.pretrain.basis, size, size).solve(molecule)[0]
+    if baseline:
+        write_determinants(own, molecule, baseline)
+    return baseline
+
+
+def shared_out(baseline: Baseline, count: int) -> Target:
+    """`count` determinants that sum to the leading ones of `baseline`, which repeat if need be.
+
+    Each weight is spread over all of its columns, so that small ones are fitted as well as large.
+    """
+    which = np.arange(count) % len(baseline.weights)
+    strings = [baseline.strings[spin] for spin in ("up", "down") if spin in baseline.strings]
+    columns: Any = np.hstack([occupied[chosen[which]] for occupied, chosen in strings])
+    weights = baseline.weights[which] / np.bincount(which)[which]
+    sizes = np.abs(weights / weights[0]) ** (1 / columns.shape[1])
+    scales: Any = np.repeat(sizes[:, None], columns.shape[1], 1).astype(baseline.weights.dtype)
+    scales[:, 0] *= np.sign(weights)
+    return Target(baseline.orbitals, columns, scales)
+
+
+def _determinants(problem: Problem) -> int:
+    def orbitals(params: Any, system: Any, r: Any) -> Any:
+        return problem.settings.ansatz.apply({"params": params}, system, r, method="orbitals")
+
+    r = np.zeros((problem.system.n_electrons, 3), problem.dtype)
+    return math.prod(jax.eval_shape(orbitals, problem.param_shapes, problem.system, r).shape[:-2])

@@ -1,0 +1,116 @@
+"""`init_from`: a new run that starts from another run's parameters."""
+
+import dataclasses
+import logging
+
+import jax
+import numpy as np
+
+from nnvmc.config.schema import changed_keys
+from nnvmc.engine.problem import Problem
+from nnvmc.errors import InputError
+from nnvmc.storage.archive import Archive
+from nnvmc.storage.newest import newest_parameters
+from nnvmc.systems.alignment import Alignment, align, as_listed
+from nnvmc.systems.builtin import display_name
+from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.names import usual_formula
+from nnvmc.types import Params
+
+_log = logging.getLogger(__name__)
+
+_SLIGHT_TURN = 15  # degrees
+_LARGEST_TURN = 65  # degrees: more than a methyl group's bonds turn from staggered to eclipsed
+
+
+def initial_params(problem: Problem) -> Params | None:
+    """The parameters that `init_from` names, on the host; None if it is unset."""
+    path = problem.settings.run.init_from
+    if path is None:
+        return None
+    try:
+        source = newest_parameters(path)
+    except InputError as error:
+        raise InputError(f"init_from: {error}") from None
+    header, old = source.header, source.header.molecule
+    changes = changed_keys(header.config["ansatz"], problem.settings.config["ansatz"])
+    changes.pop("determinant_penalty", None)  # which does not enter psi
+    is_narrowed = changes.get("single_molecule") == (False, True)
+    if is_narrowed:
+        del changes["single_molecule"]
+    for key, (theirs, ours) in changes.items():
+        raise InputError(
+            f"init_from: {path} has ansatz.{key}={theirs}, and this run has {ours}. Give both the "
+            "same ansatz."
+        )
+    is_for_any_molecule = header.config["ansatz"].get("single_molecule") is False
+    if not is_for_any_molecule and (cause := mismatch(old, problem)):
+        raise InputError(f"init_from: {path} {cause}, or unset init_from.")
+    try:
+        if is_narrowed:
+            params = _for_single_molecule(problem, source.archive)
+        else:
+            params = source.archive.restore("params", problem.param_shapes)
+    except InputError:
+        raise InputError(
+            f"init_from: the parameters in {path} do not fit. Start from a run with the same model "
+            f"code{', size of baseline' if problem.recipe else ''} and core_holes, or unset "
+            "init_from."
+        ) from None
+    if not is_for_any_molecule and (alignment := _needed_alignment(old, problem)):
+        params = _realigned(problem, params, alignment)
+        _log.info("The parameters are turned and reordered to match this run's atoms.")
+    subject = f"{len(header.molecules)} molecules" if header.others else display_name(old)
+    _log.info(
+        "Starting from %s: %s after %d training steps.",
+        *(source.archive.path, subject, header.training_steps),
+    )
+    return params
+
+
+def mismatch(old: Molecule, problem: Problem) -> str | None:
+    """Why parameters that belong to the atoms of `old` would be a poor start, and the fix."""
+    new = problem.molecule
+    if (old.n_up, old.n_down) != (new.n_up, new.n_down):
+        return (
+            f"has {old.n_up} up and {old.n_down} down electrons, and this run has {new.n_up} and "
+            f"{new.n_down}. Start from a run with the same counts"
+        )
+    if old.formula != new.formula:
+        return f"is of {usual_formula(old)}, and this run of {usual_formula(new)}. Start from that"
+    if (old.ecp, old.ecp_elements) != (new.ecp, new.ecp_elements):
+        return "has another pseudopotential. Give both runs the same"
+    alignment = _needed_alignment(old, problem)
+    if not alignment and old.symbols != new.symbols:
+        return f"lists its atoms as {' '.join(old.symbols)}. List them in that order"
+    turn = (alignment or as_listed(old)).largest_turn(old, new)
+    if turn > _LARGEST_TURN and not problem.recipe:  # a baseline turns with the molecule
+        return (
+            f"has a bond at {turn:.0f}° to this run's. Orient the molecule, and order like atoms, "
+            "as it does"
+        )
+    return None
+
+
+def _needed_alignment(old: Molecule, problem: Problem) -> Alignment | None:
+    """None if the atoms match as they are, or if the ansatz cannot be realigned."""
+    new = problem.molecule
+    turn = as_listed(old).largest_turn(old, new) if old.symbols == new.symbols else np.inf
+    if turn < _SLIGHT_TURN or not hasattr(problem.settings.ansatz, "realigned"):
+        return None
+    alignment = align(old, new)
+    blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), problem.param_shapes)
+    is_better = alignment.largest_turn(old, new) < turn
+    return alignment if is_better and _realigned(problem, blank, alignment) else None
+
+
+def _realigned(problem: Problem, params: Params, alignment: Alignment) -> Params:
+    return problem.settings.ansatz.realigned(params, problem.molecule.system(float), alignment)
+
+
+def _for_single_molecule(problem: Problem, archive: Archive) -> Params:
+    whole = problem.settings.ansatz.clone(single_molecule=False)
+    settings = dataclasses.replace(problem.settings, ansatz=whole)
+    params = archive.restore("params", Problem(settings, problem.molecule).param_shapes)
+    convert = jax.jit(whole.for_single_molecule)
+    return jax.device_get(convert(params, problem.host_system(problem.dtype)))

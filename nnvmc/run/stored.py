@@ -1,0 +1,161 @@
+"""Opening a stored run, to use or measure its wave function."""
+
+import dataclasses
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnvmc.config.components import BUILTIN
+from nnvmc.config.options import Option
+from nnvmc.config.schema import EvaluateSettings, resolve
+from nnvmc.engine import memory
+from nnvmc.engine.packed import Plan, member_seed
+from nnvmc.engine.problem import Problem, new_state
+from nnvmc.errors import InputError
+from nnvmc.layers.precision import dtype_of
+from nnvmc.observables import read_names
+from nnvmc.report.messages import reporting
+from nnvmc.run import conclusion, evaluation
+from nnvmc.run.burn_in import burn_in, steps_for_trained
+from nnvmc.run.joint_evaluation import evaluate_all
+from nnvmc.runtime import cluster, parallel
+from nnvmc.storage import claims
+from nnvmc.storage.checkpoint import Checkpoint
+from nnvmc.storage.newest import newest_parameters
+from nnvmc.storage.workdir import Workdir
+from nnvmc.systems.builtin import display_name
+from nnvmc.systems.molecule import Molecule
+from nnvmc.types import Count, Natural, State
+
+_log = logging.getLogger(__name__)
+
+_DEFAULT_STEPS = 1000
+_MOST_NAMES_SHOWN = 12
+
+
+def open_run(
+    path: str | os.PathLike,
+    allow_import: bool,
+    walkers: int | None = None,
+    precision: str | None = None,
+    system: int | str | None = None,
+) -> tuple[Problem, Checkpoint]:
+    """A stored run's newest parameters, and the problem of its one molecule, or of `system`."""
+    checkpoint = newest_parameters(path)
+    checkpoint = checkpoint.of_system(_index(checkpoint.header.molecules, system))
+    return _problem(checkpoint, allow_import, walkers, precision), checkpoint
+
+
+def _index(molecules: Sequence[Molecule], system: int | str | None) -> int:
+    names = [display_name(molecule) for molecule in molecules]
+    matches = [
+        i for i, x in enumerate(molecules) if system in (None, i, str(i), names[i], x.formula)
+    ]
+    if len(matches) != 1:
+        listed = ", ".join(f"{i} ({name})" for i, name in enumerate(names[:_MOST_NAMES_SHOWN]))
+        raise InputError(
+            f"{len(matches)} of this run's molecules match system={system!r}. Give system= or "
+            f"--system one number: {listed}{', ...' * (len(names) > _MOST_NAMES_SHOWN)}."
+        )
+    return matches[0]
+
+
+def _problem(
+    checkpoint: Checkpoint,
+    allow_import: bool,
+    walkers: int | None,
+    precision: str | None = None,
+    workdir: Workdir | None = None,
+) -> Problem:
+    # The optimiser plays no part from here on, so its class need not be importable.
+    config: dict[str, Any] = checkpoint.header.config | {"optimizer": {}}
+    if workdir:  # which may have moved
+        config["workdir"] = str(workdir.root)
+    if config["laplacian"]["name"] == "folx":
+        config["laplacian"] = {}
+    # The cheaper modes are for training alone.
+    config["precision"] = precision or dtype_of(config["precision"]).name
+    if walkers is not None:
+        config["sampler"] = config["sampler"] | {"walkers": walkers}
+    for kind in BUILTIN:
+        module, is_class, _ = config[kind].get("name", "").partition(":")
+        if is_class and not allow_import and module not in sys.modules:
+            raise InputError(
+                f"This run's {kind} is {config[kind]['name']}, and importing {module} would run "
+                "its code. If you trust it, pass allow_import=True, or --allow_import to the "
+                "command."
+            )
+    problem = Problem(resolve(config), checkpoint.header.molecule, others=checkpoint.header.others)
+    if problem.recipe:
+        problem = dataclasses.replace(problem, given_baseline=checkpoint.baseline())
+    return problem
+
+
+def equilibrated_state(
+    problem: Problem, checkpoint: Checkpoint, n_walkers: int, seed: int
+) -> State:
+    """The stored parameters, with independent walkers drawn from their |psi|^2."""
+    walkers = checkpoint.walkers(n_walkers, problem.dtype)
+    n_steps = steps_for_trained(problem, cold=walkers is None)
+    walkers = walkers or problem.fresh_walkers(n_walkers, seed)
+    params = checkpoint.archive.restore("params", problem.param_shapes)
+    key = np.random.SeedSequence(seed).generate_state(2)
+    return burn_in(problem, new_state(key, params, problem.padded(walkers)), n_steps)
+
+
+def evaluate_run(
+    path: str | os.PathLike,
+    steps: int | None,
+    walkers: int | None,
+    seed: int | None,
+    allow_import: bool,
+    observables: str | Sequence[str] | None = None,
+) -> Any:
+    """Measure a stored run afresh, and add that to its result. None keeps the run's own setting."""
+    workdir = Workdir(path)
+    if not workdir.root.is_dir():
+        raise InputError(f"{path} is not a directory. Give the work directory of a run.")
+    for name, kind, value in ("steps", Count, steps), ("seed", Natural, seed):
+        Option(kind | None, None).check(name, value)
+    with reporting() as warnings:
+        checkpoint = newest_parameters(path)
+        problem = _problem(checkpoint, allow_import, walkers, workdir=workdir)
+        if observables is not None:
+            problem = _observing(problem, read_names(observables, "--observables"))
+        settings, header = problem.settings, checkpoint.header
+        seed = settings.run.seed if seed is None else seed
+        n_steps = steps or settings.evaluate.steps or _DEFAULT_STEPS
+        n_walkers = settings.sampler.walkers
+
+        with problem.activated(), workdir.claim(claims.TRAINING):
+            flags: dict[str, Any] = {"--steps": n_steps, "--walkers": walkers, "--seed": seed}
+            flags |= {"--observables": problem.observables}
+            cluster.check_same(flags | {"the run": dataclasses.asdict(checkpoint.header)})
+            parallel.check_walkers_divide(n_walkers)
+            problem.check_same_programs()
+            memory.check_state_fits(problem)
+            if problem.others:
+                plan = Plan(problem)
+
+                def state_of(i: int) -> State:
+                    stored = plan.member(i), checkpoint.of_system(i)
+                    return equilibrated_state(*stored, n_walkers, member_seed(seed, i))
+
+                result: Any = evaluate_all(plan, header, state_of, n_steps, seed, warnings)
+            else:
+                state = equilibrated_state(problem, checkpoint, n_walkers, seed)
+                measured = evaluation.measure(problem, state, n_steps, workdir)
+                result = conclusion.conclude_together(problem, header, measured, seed, warnings)
+        _log.info("\n%s", result)
+    return result
+
+
+def _observing(problem: Problem, names: Sequence[str]) -> Problem:
+    section = EvaluateSettings(problem.settings.evaluate.steps or _DEFAULT_STEPS, ",".join(names))
+    return dataclasses.replace(
+        problem, settings=dataclasses.replace(problem.settings, evaluate=section)
+    )

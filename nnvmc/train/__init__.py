@@ -1,0 +1,51 @@
+"""`train(cfg)`, and `python -m nnvmc.train --config=FILE`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # the heavy imports wait, so that --help answers at once
+    from ml_collections import ConfigDict
+
+    from nnvmc.engine.problem import Problem
+
+
+def train(cfg: ConfigDict) -> Any:
+    """Pre-train, train and evaluate in `cfg.workdir`, resuming whatever is already there.
+
+    Returns a `Result`, or for several molecules a `JointResult` with one for each in `systems`.
+    Raises `nnvmc.InputError` for a config that cannot run, before anything is compiled, and
+    `nnvmc.RunError` for a run that cannot go on.
+    """
+    from nnvmc.report.messages import reporting
+    from nnvmc.run.driver import start_run
+    from nnvmc.scan.follow import follow
+
+    with reporting() as warnings:
+        problem = _problem(cfg, dry=False)
+        with problem.activated():
+            result = start_run(problem, warnings)
+        follow(problem.workdir.root)
+    return result
+
+
+def dry_run(cfg: ConfigDict) -> dict[str, Any]:
+    """Check `cfg` and describe its molecule and model, without compiling or writing anything."""
+    from nnvmc.report.messages import reporting
+    from nnvmc.run.rehearsal import rehearse
+
+    with reporting():
+        return rehearse(_problem(cfg, dry=True))
+
+
+def _problem(cfg: ConfigDict, dry: bool) -> Problem:
+    from nnvmc.config.schema import resolve
+    from nnvmc.engine.problem import readings_to_train
+    from nnvmc.errors import warn
+    from nnvmc.run.opening import open_problem
+    from nnvmc.storage.claims import TRAINING
+
+    settings = resolve(cfg)
+    if any(value is not None for value in settings.config["scan"].values()):
+        warn("Training ignores scan.*. For that, run `nnvmc scan`.", lasting=False)
+    return open_problem(settings, TRAINING, readings_to_train, dry)

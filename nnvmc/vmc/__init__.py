@@ -1,0 +1,1 @@
+"""Variational Monte Carlo as pure functions."""

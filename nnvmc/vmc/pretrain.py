@@ -1,0 +1,67 @@
+"""Pre-training: fit the ansatz's orbitals to a target's, at points sampled from that."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from nnvmc import ops
+from nnvmc.chemistry.gaussians import GaussianOrbitals
+from nnvmc.errors import InputError
+from nnvmc.types import Params, State, System
+from nnvmc.vmc.step import Stream, Vmc, step_key
+
+
+class Target(NamedTuple):
+    """A sum of determinants: one for each of the ansatz's, or one for all of them."""
+
+    orbitals: GaussianOrbitals
+    columns: Array  # (determinants, electrons): each one's orbitals, spin-up first
+    scales: Array  # (determinants, electrons), of those columns
+
+    def matrices(self, system: System, r: Array) -> Array:
+        """(determinants, electrons, electrons), with zeros between different spins."""
+        is_up = jnp.arange(system.n_electrons) < system.n_up
+        values = self.orbitals.values(system, r)[:, self.columns] * self.scales
+        return jnp.where(is_up[:, None] == is_up, values.swapaxes(0, 1), 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretraining:
+    vmc: Vmc
+    learning_rate: float
+
+    def init_optimizer(self, params: Params) -> Any:
+        return optax.adam(self.learning_rate).init(params)
+
+    def step(self, state: State, system: System, target: Target) -> tuple[State, Array]:
+        """One Adam step on the mean squared difference of the orbital matrices, and that loss."""
+        sampler = self.vmc.sampler
+
+        def target_log_abs(r: Array) -> Array:
+            return ops.determinant_sum(target.matrices(system, r)).log_abs
+
+        key = step_key(state, Stream.PRETRAIN)
+        walkers, acceptance = sampler.move(key, target_log_abs, system, state.walkers)
+
+        def walker_loss(params: Params, r: Array) -> Array:
+            orbitals: Any = self.vmc.ansatz.apply({"params": params}, system, r, method="orbitals")
+            orbitals, n = jnp.asarray(orbitals), system.n_electrons
+            if orbitals.shape[-2:] != (n, n):
+                raise InputError(
+                    f"The ansatz's orbitals() returned shape {orbitals.shape}. Pre-training needs "
+                    f"(determinants, {n}, {n}); return that, or set pretrain.steps=0."
+                )
+            return jnp.mean((orbitals - target.matrices(system, r)) ** 2)
+
+        def loss(params: Params) -> Array:
+            return jnp.mean(jax.vmap(walker_loss, (None, 0))(params, walkers.r))
+
+        value, gradient = jax.value_and_grad(loss)(state.params)
+        change, opt_state = optax.adam(self.learning_rate).update(gradient, state.opt_state)
+        params = optax.apply_updates(state.params, change)
+        walkers = sampler.adapt(walkers, acceptance)
+        return State(state.step + 1, state.key, params, walkers, opt_state), value

@@ -1,0 +1,243 @@
+"""Variational Monte Carlo as pure functions: the stages of a step, and their compositions."""
+
+import dataclasses
+import enum
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.tree_util import Partial
+
+from nnvmc.ansatz.orbformer import Orbformer
+from nnvmc.hamiltonian import coulomb as hamiltonian
+from nnvmc.hamiltonian import non_local
+from nnvmc.hamiltonian.spin import local_spin_squared
+from nnvmc.laplacian.forward import Forward
+from nnvmc.layers.dense import GENERATED
+from nnvmc.layers.precision import Precision
+from nnvmc.ops.arithmetic import ALL_PAIRS, Arithmetic, ListSlots
+from nnvmc.optim.scores import Scores
+from nnvmc.runtime import parallel
+from nnvmc.runtime.chunking import Chunking
+from nnvmc.runtime.labels import Part, Phase
+from nnvmc.types import (
+    BoundPsi,
+    Laplacian,
+    LogAbs,
+    Optimizer,
+    Params,
+    Psi,
+    Sampler,
+    State,
+    System,
+    Walkers,
+)
+from nnvmc.vmc import lost_walkers, objective
+
+
+class Stream(enum.IntEnum):
+    """Independent random streams. Their values fix a run's random numbers: never renumber."""
+
+    PARAMS = 0
+    PRETRAIN = 1
+    BURN_IN = 2
+    TRAIN = 3
+    EVALUATE = 4
+    SPIN = 5
+
+
+def step_key(state: State, stream: Stream) -> Array:
+    """A key that depends on the step's number alone, so a resumed run draws the same numbers."""
+    return jax.random.fold_in(jax.random.fold_in(state.key, stream), state.step)
+
+
+class Measurement(NamedTuple):
+    energies: Array  # (walkers,), Ha
+    acceptance: Array
+    penalties: Any = None  # (walkers,), Ha: minimised along with the energies
+
+
+class Metrics(NamedTuple):
+    """One training step's statistics, over unclipped local energies."""
+
+    energy: Any  # Ha
+    variance: Any  # Ha^2
+    acceptance: Any
+    step_size: Any  # bohr
+    skipped: Any  # 1 if the update was not finite and was dropped
+    replaced: Any  # walkers whose energy was not finite; the other figures are without them
+
+
+@dataclasses.dataclass(frozen=True)
+class Vmc:
+    """An ansatz with the components that sample, measure and improve it."""
+
+    ansatz: nn.Module
+    sampler: Sampler
+    laplacian: Laplacian
+    optimizer: Optimizer
+    clip: float = 5.0
+    precision: Precision = dataclasses.field(default_factory=Precision)
+    chunking: Chunking = dataclasses.field(default_factory=Chunking)  # of the local energies
+    list_slots: ListSlots = ALL_PAIRS  # in sampling and the forward Laplacian
+    spin_penalty: float = 0.0  # Ha, the weight of S^2
+
+    def psi(self, params: Params, system: System, r: Any) -> Psi:
+        """The wave function at one walker (electrons, 3), by plain operations."""
+        return Psi(*self.ansatz.apply({"params": params}, system, r))
+
+    def bound_psi(self, params: Params, system: System, arithmetic: Arithmetic) -> BoundPsi:
+        """As a pytree of its arrays, so that it can be passed to `parallel.on_each_device`."""
+
+        def psi(variables: Any, system: System, r: Any) -> Psi:
+            with arithmetic.scope(), Part.INTERACTION.scope():
+                return Psi(*self.ansatz.apply(variables, system, r))
+
+        variables = self.precision.variables(params)
+        if isinstance(self.ansatz, Orbformer):  # here, so that no loop over moves or chunks has it
+            arguments = {"params": params}, system, self.precision.as_weights
+            variables[GENERATED] = {"molecule": self.ansatz.apply(*arguments, method="generate")}
+        return Partial(psi, variables, system)
+
+    def log_abs(self, params: Params, system: System, arithmetic: Arithmetic) -> LogAbs:
+        return Partial(lambda psi, r: psi(r).log_abs, self.bound_psi(params, system, arithmetic))
+
+    def sampled_psi(self, params: Params, system: System) -> BoundPsi:
+        """Computed as the sampler computes it, which is the fastest way to values alone."""
+        return self.bound_psi(params, system, self._with_lists(self.precision.sampling))
+
+    def scores(self, state: State, system: System) -> Scores:
+        return Scores(self.ansatz, state.params, system, state.walkers.r, self.precision)
+
+    def init_optimizer(self, state: State, system: System) -> Any:
+        return self.optimizer.init(self.scores(state, system))
+
+    @Phase.SAMPLING.scope()
+    def sample(self, key: Array, state: State, system: System) -> tuple[Walkers, Array]:
+        """The moved walkers and the acceptance."""
+        log_abs = self.log_abs(state.params, system, self._with_lists(self.precision.sampling))
+        return self.sampler.move(key, log_abs, system, state.walkers)
+
+    @Phase.LOCAL_ENERGY.scope()
+    def local_energies(self, key: Array, params: Params, system: System, r: Array) -> Array:
+        """E_L (walkers,) in hartree."""
+        spread = parallel.on_each_device(self.batch_energies, len(r), (None, None, 0, 0))
+        return spread(params, system, jax.random.split(key, len(r)), r)
+
+    def batch_energies(self, params: Params, system: System, keys: Array, r: Array) -> Array:
+        """`local_energies` on one device, with a key for each walker."""
+        return self.local_part(params, system, keys, r) + self.non_local_part(params, system, r)
+
+    def non_local_part(self, params: Params, system: System, r: Array) -> Any:
+        if system.cores is None:
+            return 0
+        return non_local.energies(self.sampled_psi(params, system), system, r, self.chunking)
+
+    def local_part(self, params: Params, system: System, keys: Array, r: Array) -> Array:
+        arithmetic = Arithmetic()
+        if isinstance(self.laplacian, Forward):
+            arithmetic = self._with_lists(self.precision.forward_laplacian)
+        log_abs = self.log_abs(params, system, arithmetic)
+
+        def one_walker(key: Array, r: Array) -> Array:
+            return hamiltonian.local_energy(self.laplacian, key, log_abs, system, r)
+
+        return self.chunking.map(one_walker, keys, r)
+
+    @Phase.LOCAL_ENERGY.scope()
+    def local_spins(self, key: Array, params: Params, system: System, r: Array) -> Array:
+        """An unbiased estimate of the local S^2, (walkers,)."""
+
+        def batch(params: Params, system: System, keys: Array, r: Array) -> Array:
+            one_walker = Partial(local_spin_squared, self.sampled_psi(params, system), system)
+            return self.chunking.map(one_walker, r, keys)
+
+        spread = parallel.on_each_device(batch, len(r), (None, None, 0, 0))
+        return spread(params, system, jax.random.split(key, len(r)), r)
+
+    def measure(self, state: State, system: System) -> tuple[State, Measurement]:
+        """The first half of a training step, which leaves the optimiser's state alone."""
+        sample_key, energy_key = jax.random.split(step_key(state, Stream.TRAIN))
+        walkers, acceptance = self.sample(sample_key, state, system)
+        energies = self.local_energies(energy_key, state.params, system, walkers.r)
+        measured = Measurement(energies, acceptance)
+        if self.spin_penalty:
+            spins = self.local_spins(step_key(state, Stream.SPIN), state.params, system, walkers.r)
+            measured = measured._replace(penalties=self.spin_penalty * spins)
+        return state._replace(walkers=walkers), measured
+
+    @Phase.OPTIMIZER.scope()
+    def update(self, state: State, system: System, measured: Measurement) -> tuple[State, Array]:
+        """The second half: an optimiser step, unless it is not finite.
+
+        The `Metrics` come as one array, for one transfer.
+        """
+        state, energies, losses, n_lost = _without_lost_walkers(state, measured)
+        acceptance = measured.acceptance
+        weights = objective.gradient_weights(losses, self.clip, system.share)
+        scores = self.scores(state, system)
+        if isinstance(self.ansatz, Orbformer) and self.ansatz.has_penalty:
+            spreads = parallel.by_walker(objective.spreads(weights)).ravel()
+            scores = dataclasses.replace(scores, penalty_weights=spreads)
+        weights = parallel.by_walker(weights).ravel()
+        change, opt_state = self.optimizer.update(state.opt_state, scores, weights, state.step)
+        new = optax.apply_updates(state.params, change), opt_state
+        # A NaN or an infinity anywhere survives the sum.
+        finite = jnp.isfinite(jnp.sum(losses) + optax.tree.sum(new))
+        params, opt_state = optax.tree.where(finite, new, (state.params, state.opt_state))
+        step_size = state.walkers.step_size
+        skipped = jnp.broadcast_to(~finite, step_size.shape)
+        metrics = Metrics(energies.mean(0), energies.var(0), acceptance, step_size, skipped, n_lost)
+        walkers = self.sampler.adapt(state.walkers, acceptance)
+        return State(state.step + 1, state.key, params, walkers, opt_state), jnp.stack(metrics)
+
+    def train_step(self, state: State, system: System) -> tuple[State, Array]:
+        state, measured = self.measure(state, system)
+        # Left free, XLA holds the gradient's arrays through the local energy, which is the peak.
+        return self.update(*jax.lax.optimization_barrier((state, system, measured)))
+
+    def burn_in_step(self, state: State, system: System) -> tuple[State, Array]:
+        """Move the walkers and adapt the step size; returns the acceptance."""
+        walkers, acceptance = self.sample(step_key(state, Stream.BURN_IN), state, system)
+        walkers = self.sampler.adapt(walkers, acceptance)
+        return state._replace(step=state.step + 1, walkers=walkers), acceptance
+
+    def evaluation_move(self, state: State, system: System) -> tuple[State, Array]:
+        """Move the walkers; returns a key with which to measure them.
+
+        The step size is fixed, because adapting it would break detailed balance.
+        """
+        sample_key, energy_key = jax.random.split(step_key(state, Stream.EVALUATE))
+        walkers, _ = self.sample(sample_key, state, system)
+        return state._replace(step=state.step + 1, walkers=walkers), energy_key
+
+    def evaluate_step(self, state: State, system: System) -> tuple[State, Array]:
+        """Move and measure; returns the local energies."""
+        state, key = self.evaluation_move(state, system)
+        energies = self.local_energies(key, state.params, system, state.walkers.r)
+        return _with_copies_for(~jnp.isfinite(energies), state), energies
+
+    def _with_lists(self, arithmetic: Arithmetic) -> Arithmetic:
+        return dataclasses.replace(arithmetic, list_slots=self.list_slots)
+
+
+def _without_lost_walkers(state: State, measured: Measurement) -> tuple[State, Array, Array, Array]:
+    """The state, energies and losses, with the others' means for lost walkers; and their count."""
+    energies = losses = parallel.gathered(measured.energies)
+    if measured.penalties is not None:
+        losses += parallel.gathered(measured.penalties)
+    is_sound = jnp.isfinite(losses)
+    is_lost = ~is_sound & lost_walkers.are_few(~is_sound)
+    energies, losses = (
+        jnp.where(is_lost, x.mean(0, where=is_sound), x) for x in (energies, losses)
+    )
+    state = _with_copies_for(parallel.by_walker(is_lost), state)
+    return state, energies, losses, jnp.sum(is_lost, 0, energies.dtype)
+
+
+def _with_copies_for(is_lost: Array, state: State) -> State:
+    r = lost_walkers.replaced_on_each_device(state.walkers.r, is_lost)
+    return state._replace(walkers=state.walkers._replace(r=r))

@@ -1,0 +1,127 @@
+"""Hartree-Fock, CASSCF and `contract` reach the right state, in a basis that fits."""
+
+import numpy as np
+import pytest
+from chemistry.test_spin_states import build
+from pyscf import gto, mcscf, scf
+from tensornet.test_contract import config_of
+
+from nnvmc.chemistry import bases, hartree_fock
+from nnvmc.chemistry.recipe import Recipe
+from nnvmc.chemistry.stable_scf import converge
+from nnvmc.engine.problem import Problem
+from nnvmc.errors import InputError, Warnings
+from nnvmc.storage.archive import read_archive, write_archive
+from nnvmc.storage.orbitals import cached_orbitals
+from nnvmc.systems import pseudopotentials
+from nnvmc.systems.elements import SYMBOLS
+from nnvmc.tensornet import contract
+from nnvmc.tensornet.task import Task
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("molecule", "gain"),
+    [
+        (build("C; C 1.243"), 0.029),
+        pytest.param(build("V").with_ecp("ccecp", ["V"]), 0.1, marks=slow),
+        pytest.param(build("Fe; O 1.616", spin=4), 0.14, marks=slow),
+    ],
+)
+def test_hartree_fock_is_stable(molecule, gain):
+    mole = hartree_fock.pyscf_molecule(molecule, "cc-pvdz")
+    solution = converge(mole)
+    assert solution.converged and solution.stability(return_status=True)[2]
+    assert solution.e_tot < scf.RHF(mole).kernel() - gain
+
+
+def test_a_metal_atom_is_in_its_ground_configuration():
+    """The Hartree-Fock limit of 3d8 4s2 is -1506.8709 Ha, and 3d9 4s1 is 47 mHa higher."""
+    assert hartree_fock.solve(build("Ni"), "cc-pvdz").energy == pytest.approx(-1506.8709, abs=2e-3)
+
+
+def test_an_unconverged_solution_is_refused_or_warned_of(tmp_path, monkeypatch):
+    def hurried(mole):
+        return scf.RHF(mole).run(max_cycle=1)
+
+    for module in ("chemistry.hartree_fock", "chemistry.recipe"):
+        monkeypatch.setattr(f"nnvmc.{module}.converge", hurried)
+    molecule = build("Li; H 1.6")
+    with pytest.raises(InputError, match="did not converge for LiH"):
+        Recipe("6-31g").solve(molecule)
+    for _ in ("solved", "cached"):
+        with Warnings().collecting() as warnings:
+            cached_orbitals(tmp_path / "hf.npz", molecule, "6-31g")
+        assert "did not converge" in warnings.sentences[0]
+
+
+def test_orbitals_that_were_cached_without_a_verdict_are_kept(tmp_path, monkeypatch):
+    path, molecule = tmp_path / "hf.npz", build("H; H 0.74")
+    orbitals = cached_orbitals(path, molecule, "sto-3g")
+    write_archive(path, {"subject": read_archive(path).manifest["subject"]}, orbitals._asdict())
+    monkeypatch.delattr(hartree_fock, "solve")
+    with Warnings().collecting() as warnings:
+        cached_orbitals(path, molecule, "sto-3g")
+    assert not warnings.sentences
+
+
+def test_casscf_gives_the_stated_multiplicity():
+    """Carbon's 1D term lies 46 mHa above 3P, and some 58 mHa without dynamic correlation."""
+    singlet, triplet = (Recipe("6-31g", 4, 4).solve(build("C", spin=n))[1] for n in (0, 2))
+    assert 0.04 < singlet - triplet < 0.07
+
+
+@slow
+@pytest.mark.parametrize("options", [{}, {"state": "circuit"}])
+def test_contract_gives_the_stated_multiplicity(options, tmp_path):
+    solution = scf.RHF(gto.M(atom="C", basis="sto-3g", verbose=0)).run()
+    singlet = mcscf.CASCI(solution, 3, 2).fix_spin_(ss=0).kernel()[0]
+    options = options | {"active_electrons": 2, "active_orbitals": 3, "system__spin": 0}
+    result = contract(config_of(tmp_path, "C", **options))
+    assert (result.energy, result.spin_squared) == pytest.approx((singlet, 0), abs=1e-3)
+
+
+@pytest.mark.parametrize("basis", ["cc-pvdz", "def2-svp", "ccecp-cc-pvdz"])
+def test_hydrogen_iodide_gets_its_core(basis):
+    """Iodine's Hartree-Fock limit is -6918.0 Ha."""
+    molecule = build("H; I 1.609")
+    assert "dzp (I)" in hartree_fock.basis_name(molecule, basis)
+    assert hartree_fock.solve(molecule, basis).energy == pytest.approx(-6918.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("basis", ["cc-pvdz", "6-311g", "sto-3g"])
+def test_every_element_has_a_basis_with_every_pseudopotential(basis):
+    for z, symbol in enumerate(SYMBOLS, 1):
+        atom = build(symbol)
+        mole = hartree_fock.pyscf_molecule(atom, basis)
+        assert np.concatenate(mole.bas_exps()).max() > 1.5 * z**2  # tight enough for 1s
+        for name in (x for x in pseudopotentials.NAMES if pseudopotentials.table(x, symbol)):
+            mole = hartree_fock.pyscf_molecule(covered := atom.with_ecp(name, [symbol]), basis)
+            assert mole.nelec == (covered.n_up, covered.n_down)
+            assert hartree_fock.basis_name(covered, basis).startswith(name)
+
+
+@pytest.mark.parametrize(
+    ("given", "symbol", "ecp", "expected"),
+    [
+        ("cc-pVTZ", "Cl", "ccecp", "ccecp-cc-pvtz"),
+        ("aug-cc-pvqz", "Cl", "ccecp-he", "ccecp-he-aug-cc-pvqz"),
+        ("6-311g", "Cl", "bfd", "bfd-vdz"),
+        ("cc-pvdz", "Fe", "bfd", "bfd-vtz"),
+        ("bfd-vtz", "Cl", None, "cc-pvtz"),
+        ("ccECP_cc-pVDZ", "Cl", "ccecp", "ccECP_cc-pVDZ"),
+        ("ccecp-cc-pvdz", "Cl", "ccecp-he", "ccecp-he-cc-pvdz"),
+        ("6-31g", "Cl", None, "6-31g"),
+        ("lanl2dz", "Cl", None, "dzp"),
+        ("sto-3g", "Xe", None, "3-21g"),
+    ],
+)
+def test_each_atom_gets_a_basis_of_its_kind(given, symbol, ecp, expected):
+    assert bases.fitting_basis(given, symbol, ecp) == expected
+
+
+def test_the_spin_of_a_chain_is_measured(tmp_path):
+    task = Task.of(Problem.from_config(config_of(tmp_path, "H2", system__spin=0)))
+    empty, down, up, both = np.eye(4)[:, None, :, None]
+    assert [task.spin_squared(x) for x in ([both, empty], [up, down])] == pytest.approx([0, 1])

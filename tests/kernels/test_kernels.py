@@ -1,0 +1,573 @@
+"""Each fused kernel against its twin in float64: on a GPU if there is one, else interpreted."""
+
+import dataclasses
+import importlib.util
+import json
+import logging
+import re
+from types import SimpleNamespace
+from unittest import mock
+
+import interpreter
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import (
+    KEY,
+    ORBFORMER,
+    PAULINET,
+    ROOT,
+    TINY,
+    positions,
+    python,
+    random_params,
+    slow,
+    system_of,
+    with_baseline,
+)
+
+from nnvmc import ops
+from nnvmc.benchmark.cases import row_config
+from nnvmc.engine.problem import Problem
+from nnvmc.harness.rig import Rig
+from nnvmc.kernels import device, ptx
+from nnvmc.kernels.launch import Tiling
+from nnvmc.laplacian.forward import Forward
+from nnvmc.layers.precision import Precision
+from nnvmc.ops import elimination, fusion
+from nnvmc.ops.arithmetic import Arithmetic
+from nnvmc.ops.attention import DistanceBias, gated_attention
+from nnvmc.ops.convolution import Convolution
+from nnvmc.ops.dense import DenseOp
+from nnvmc.ops.filters import Filter, Matrix
+from nnvmc.ops.jet import Jet, Positions, Support
+from nnvmc.ops.neighbours import electron_neighbours, nuclear_neighbours
+from nnvmc.ops.norm import layer_norm
+from nnvmc.ops.orbitals import orbital_matrices
+from nnvmc.optim.inverses import invert_all
+from nnvmc.runtime.chunking import Chunking
+from nnvmc.systems.formats.reading import SystemSettings
+from nnvmc.systems.padding import Shape
+from nnvmc.types import System
+from nnvmc.vmc.batch import BatchVmc
+from nnvmc.vmc.step import Vmc
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+
+WALKERS, N = 3, 5
+DENSE, ONE, PAIR = Support(N), Support(N, (range(N),)), Support(N, (range(N), range(N)))
+MIXED, FLOAT32, SPLIT = (Precision(mode, True) for mode in ("mixed", "float32", "tf32x3"))
+HALF, SINGLE = 2e-3, 1e-5  # tolerances, relative to an array's largest entry
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _kernels_can_run():
+    if jax.default_backend() == "cpu":
+        interpreter.install()
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+@dataclasses.dataclass
+class Random:
+    """An operand: a batch of arrays, or of jets if there is a support."""
+
+    shape: tuple
+    support: Support | None = None
+    tangent_type: str = "float16"
+    laplacian_scale: float = 1.0
+
+    def arrays(self, rng):
+        value, laplacian = rng.normal(size=(2, WALKERS, *self.shape)).astype(np.float32)
+        if self.support is None:
+            return (value,)
+        count = 3 if self.support.rank else 3 * self.support.n_electrons
+        tangents = rng.normal(size=(WALKERS, count, *self.shape)).astype(self.tangent_type)
+        if self.support.rank == 2:  # r_i - r_i does not move
+            tangents[:, :, range(N), range(N)] = 0
+        return value, tangents, np.float32(self.laplacian_scale) * laplacian
+
+
+def compare(operation, arithmetic, operands, tolerances, kernel):
+    """`operation` fused against plain in float64. `tolerances` has one for each array of a jet."""
+    rng = np.random.default_rng(0)
+    arrays = [x and x.arrays(rng) for x in operands]
+
+    def one_walker(arithmetic, arrays):
+        pairs = zip(arrays, operands, strict=True)
+        with arithmetic.scope():
+            return fusion.parts(operation(*(x and fusion.assemble(a, x.support) for a, x in pairs)))
+
+    traced = jax.jit(jax.vmap(lambda a: one_walker(arithmetic, a))).trace(arrays)
+    assert f"nnvmc.kernels.{kernel}" in str(traced.jaxpr)
+    ours = traced.lower().compile()(arrays)
+    with jax.enable_x64(True):
+        wide = jax.tree.map(np.float64, arrays)
+        expected = jax.device_get(jax.jit(jax.vmap(lambda a: one_walker(Arithmetic(), a)))(wide))
+    for x, y, tolerance in zip(ours, expected, tolerances, strict=True):
+        np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * np.abs(y).max())
+
+
+def dense_layer(fan_in, features, activation=ops.tanh, scale=0.7):
+    rng = np.random.default_rng(1)
+    weights = (rng.normal(size=(fan_in, features)) / fan_in**0.5).astype(np.float16)
+    bias = rng.normal(size=features).astype(np.float32)
+
+    def layer(first, second, shared, residual):
+        inputs = [x for x in (first, second) if x is not None]
+        op = DenseOp(activation, scale, lambda y: y)
+        return op(jnp.asarray(weights), bias, inputs, shared, residual)
+
+    return layer
+
+
+DENSE_CASES = {
+    "all parts": [((N, 20), DENSE), ((N, 6), DENSE), ((9,), DENSE), ((N, 70), DENSE)],
+    "sparse among dense": [((N, 16), ONE), ((N, 6), DENSE), None, ((N, 70), ONE)],
+    "one electron": [((N, 7), ONE), None, None, None],
+    "pairs": [((N, N, 4), PAIR), None, None, ((N, N, 70), PAIR)],
+    "pairs made dense": [((N, N, 4), PAIR), None, None, ((N, N, 70), DENSE)],
+}
+
+
+@pytest.mark.parametrize("case", DENSE_CASES.values(), ids=DENSE_CASES)
+def test_dense_layers(case):
+    layer = dense_layer(sum(x[0][-1] for x in case[:3] if x), 70)
+    jets = [x and Random(*x) for x in case]
+    # Only the shared input's tangents are rounded on their way to the Laplacian.
+    tolerances = SINGLE, HALF, HALF if case[2] else SINGLE
+    compare(layer, MIXED.forward_laplacian, jets, tolerances, "dense")
+
+
+def test_dense_layers_in_sampling_and_with_another_activation():
+    arrays = [Random(x[0]) for x in DENSE_CASES["all parts"]]
+    for activation in (ops.tanh, ops.pointwise(jax.nn.silu), None):
+        compare(dense_layer(35, 70, activation), MIXED.sampling, arrays, [HALF], "dense")
+
+
+@pytest.mark.parametrize("support", [DENSE, None], ids=["jets", "sampling"])
+def test_each_molecules_own_weights_take_one_launch(support):
+    rng, op = np.random.default_rng(0), DenseOp(None, 1.0, lambda y: y, slice(1, 4))
+    weights, bias = np.float16(rng.normal(size=(2, 9, 40))), np.float32(rng.normal(size=(2, 40)))
+    arrays = jax.tree.map(
+        lambda *x: np.stack(x), *(Random((N, 9), support).arrays(rng) for _ in "ab")
+    )
+
+    def batch(precision):
+        def layer(weights, bias, arrays):
+            with (precision.forward_laplacian if support else precision.sampling).scope():
+                return fusion.parts(
+                    op(weights, bias, [fusion.assemble(arrays, support)], None, None)
+                )
+
+        return jax.jit(jax.vmap(jax.vmap(layer, (None, None, 0))))
+
+    text = str(batch(MIXED).trace(weights, bias, arrays).jaxpr)
+    assert "nnvmc.kernels.dense" in text and "scan" not in text
+    ours, twins = (batch(x)(weights, bias, arrays) for x in (MIXED, Precision("mixed")))
+    for x, y in zip(ours, twins, strict=True):
+        np.testing.assert_allclose(x, y, atol=HALF * np.abs(y).max())
+
+
+def test_the_tangents_of_input_features_are_not_rounded():
+    jets = [Random((N, 8), ONE, "float32"), Random((N, 6), DENSE, "float32"), None, None]
+    compare(dense_layer(14, 8), MIXED.forward_laplacian, jets, (SINGLE, HALF, SINGLE), "dense")
+
+
+def test_a_laplacian_far_beyond_float16_passes_through_a_dense_layer():
+    jets = [Random((N, 16), DENSE, laplacian_scale=1e12), None, None, None]
+    compare(dense_layer(16, 8), MIXED.forward_laplacian, jets, (SINGLE, HALF, SINGLE), "dense")
+
+
+@pytest.mark.parametrize(
+    ("precision", "x", "tolerances"),
+    [
+        (MIXED, Random((N, 24), DENSE), (SINGLE, HALF, SINGLE)),
+        (FLOAT32, Random((N, N, 16), PAIR, "float32"), [SINGLE] * 3),
+        (FLOAT32, Random((N, 24)), [SINGLE]),
+    ],
+)
+def test_layer_norm(precision, x, tolerances):
+    scale, offset = np.random.default_rng(1).normal(size=(2, x.shape[-1])).astype(np.float32)
+
+    def norm(x):
+        return layer_norm(x, scale, offset, 1e-2)
+
+    compare(norm, precision.forward_laplacian, [x], tolerances, "norm")
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "x", "tolerances"),
+    [
+        (MIXED.forward_laplacian, Random((N, 2, 6), DENSE), (SINGLE, HALF, HALF)),
+        (SPLIT.forward_laplacian, Random((N, 2, 16), ONE, "float32"), [SINGLE] * 3),
+        (SPLIT.forward_laplacian, Random((7, 1, 6), Support(7), "float32"), [SINGLE] * 3),
+        (FLOAT32.sampling, Random((N, 2, 6)), [SINGLE]),
+        (MIXED.sampling, Random((18, 2, 6)), [HALF]),
+    ],
+)
+def test_attention(arithmetic, x, tolerances):
+    compare(ops.attention, arithmetic, [x] * 3, tolerances, "attention")
+
+
+@pytest.mark.parametrize(
+    ("precision", "supports", "tolerances"),
+    [
+        (MIXED, (ONE, ONE, DENSE), (SINGLE, HALF, HALF)),
+        (SPLIT, (ONE, ONE, DENSE), [SINGLE] * 3),
+        (SPLIT, (ONE, DENSE, ONE), [SINGLE] * 3),
+    ],
+)
+def test_attention_with_some_one_electron_operands(precision, supports, tolerances):
+    kind = precision.forward_laplacian.tangent_type("float32")
+    operands = [Random((N, 2, 6), support, kind) for support in supports]
+    compare(ops.attention, precision.forward_laplacian, operands, tolerances, "attention")
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "x", "present", "tolerances"),
+    [
+        (MIXED.forward_laplacian, Random((N, 2, 6), DENSE), None, (SINGLE, HALF, HALF)),
+        (SPLIT.forward_laplacian, Random((N, 2, 6), DENSE, "float32"), [0, 1, 3], [SINGLE] * 3),
+        (SPLIT.forward_laplacian, Random((N, 2, 6), ONE, "float32"), [0, 1, 3], [SINGLE] * 3),
+        (FLOAT32.sampling, Random((N, 2, 6)), [0, 1, 3], [SINGLE]),
+    ],
+    ids=["mixed", "padded", "one electron", "sampling"],
+)
+def test_attention_with_a_gate_and_a_distance_bias(arithmetic, x, present, tolerances):
+    present = present and np.isin(range(N), present)
+
+    def attend(r, *operands):
+        r = 4 * r  # so that pairs lie on both sides of the bias's reach
+        r = Positions.seed(r) if x.support else r
+        return gated_attention(*operands, DistanceBias(r, np.float32([0.1, 0.4]), present))
+
+    compare(attend, arithmetic, [Random((N, 3)), *[x] * 4], tolerances, "attention")
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "n_up", "features", "cutoff", "tolerances"),
+    [
+        (MIXED.forward_laplacian, 3, Random((N, 20), DENSE), None, (SINGLE, HALF, SINGLE)),
+        (SPLIT.forward_laplacian, 3, Random((N, 16), DENSE, "float32"), 2.5, [SINGLE] * 3),
+        (SPLIT.forward_laplacian, N, Random((N, 6)), None, [SINGLE] * 3),
+        (SPLIT.forward_laplacian, 3, Random((19, 6)), 2.5, [SINGLE] * 3),
+        (MIXED.sampling, 3, Random((N, 6)), 2.5, [HALF]),
+    ],
+    ids=["mixed", "cutoff", "constant features", "nuclei", "sampling"],
+)
+def test_convolution(arithmetic, n_up, features, cutoff, tolerances):
+    compare_convolution(arithmetic, N, n_up, features, cutoff, tolerances)
+
+
+@pytest.mark.parametrize("slots", [None, 1, 3])
+def test_convolution_over_segments_of_several_tiles_and_over_lists(slots, monkeypatch):
+    from nnvmc.kernels import convolution
+
+    monkeypatch.setattr(convolution, "_tiling", lambda slots: Tiling(8, 2, 1))
+    arithmetic = dataclasses.replace(SPLIT.forward_laplacian, list_slots=(slots, None))
+    features = Random((6, 6), Support(6), "float32")
+    compare_convolution(arithmetic, 6, 5, features, 2.0, [SINGLE] * 3)
+
+
+def compare_convolution(arithmetic, n, n_up, features, cutoff, tolerances):
+    """Features that are not the `n` electrons' belong to nuclei."""
+    rng, (n_senders, width) = np.random.default_rng(2), features.shape
+    coords = np.float32(rng.normal(size=(n_senders, 3)))
+    system, of_nuclei = System(coords, np.ones(n_senders), n_up, n - n_up), n_senders != n
+    is_mixed = arithmetic.half_tangents or arithmetic.products == "half"
+
+    def random_filter():
+        hidden, bias, output = (np.float32(rng.normal(size=s)) for s in ((7, 9), 9, (9, width)))
+        matrix = Matrix.in_half if is_mixed else Matrix
+        return Filter(matrix(hidden), bias, matrix(output))
+
+    find = nuclear_neighbours if of_nuclei else electron_neighbours
+    filters = {kind: random_filter() for kind in find(system, coords, None).all_pairs}
+
+    def convolve(r, h):
+        near, r = find(system, r, cutoff), Positions.seed(r) if len(tolerances) > 1 else r
+        return Convolution(cutoff)(filters, r, coords if of_nuclei else None, h, near)
+
+    compare(convolve, arithmetic, [Random((n, 3)), features], tolerances, "convolution")
+
+
+@pytest.mark.parametrize("n", [1, 4, 5, 18])
+def test_elimination(n):
+    matrices = np.random.default_rng(n).normal(size=(7, n, n)).astype(np.float32)
+    matrices[0] = np.eye(n)[::-1]  # fails without pivoting
+    matrices[1, 0] = 0
+    with FLOAT32.sampling.scope():
+        signs, logs, inverses = jax.jit(elimination.slogdet_and_inverse)(matrices)
+        alone = jax.jit(elimination.slogdet)(matrices)
+    expected = np.linalg.slogdet(np.float64(matrices))
+    for ours in (signs, logs), alone:
+        np.testing.assert_array_equal(ours[0], expected.sign)
+        np.testing.assert_allclose(ours[1], expected.logabsdet, atol=1e-4)
+    regular = np.flatnonzero(expected.sign)
+    products = np.float64(inverses)[regular] @ matrices[regular]
+    np.testing.assert_allclose(products - np.eye(n), 0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("precision", "n_up"), [(MIXED, 3), (FLOAT32, N)])
+def test_determinants_with_their_envelopes(precision, n_up):
+    spins = [rows for rows in (range(n_up), range(n_up, N)) if rows]
+    kind = precision.forward_laplacian.tangent_type("float32")
+    blocks = [Random((len(rows), 2 * N), DENSE, kind) for rows in spins]
+    envelopes = [Random((len(rows), 2 * N), Support(N, (rows,)), "float32") for rows in spins]
+
+    def log_abs(*factors):
+        matrices = orbital_matrices(factors[: len(spins)], factors[len(spins) :])
+        return ops.determinant_sum(matrices).log_abs
+
+    compare(log_abs, precision.forward_laplacian, blocks + envelopes, [1e-4] * 3, "traces")
+
+
+def test_kfacs_inverses_are_as_good_as_choleskys_on_ill_conditioned_factors():
+    rng = np.random.default_rng(0)
+    stacks = []
+    for size in (3, 70):
+        rotation = np.linalg.qr(rng.normal(size=(2, size, size))).Q
+        stacks.append(np.float32(rotation * np.logspace(-5, 0, size) @ rotation.mT))
+    ours, twins = (jax.jit(invert_all, static_argnums=1)(stacks, fused) for fused in (True, False))
+    for stack, inverse, twin in zip(stacks, ours, twins, strict=True):
+        exact = np.linalg.inv(np.float64(stack))
+        assert np.linalg.norm(inverse - exact) < 4 * np.linalg.norm(twin - exact)
+
+
+MODELS = TINY | {"paulinet": PAULINET, "orbformer": ORBFORMER}
+
+
+def in_type(dtype, tree):
+    return jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, tree)
+
+
+def vmc_of(name, precision):
+    return Vmc(MODELS[name], None, Forward(), None, precision=precision)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_fused_model_has_the_energies_of_float64_on_the_same_rounded_weights(name):
+    system = with_baseline(PAULINET, "LiH", charge=-1)
+    params, r = random_params(MODELS[name], system), positions(system, 4)
+    params |= {"cusp_shifts": 0.1 * params["cusp_shifts"]} if name == "paulinet" else {}
+    # The Laplacians here are beyond float16. With an exact cusp they cancel the potential, and any
+    # nearer even float32 would lose the rest.
+    r[0, 0] = system.coords[0] + [5e-5 if name == "paulinet" else 1e-6, 0, 0]
+    arguments = in_type(np.float32, (params, system, r))
+    ours = jax.jit(vmc_of(name, MIXED).local_energies)(KEY, *arguments)
+    rounded = jax.tree.map_with_path(
+        lambda path, x: np.float16(x) if path[-1].key == "kernel" else x, arguments[0]
+    )
+    reference = Precision("float64")
+    if name == "orbformer":  # which rounds the matrices that it generates, and not the generator's
+        rounded, reference = arguments[0], Precision("float64", rounded=True)
+    with jax.enable_x64(True):
+        wide = in_type(np.float64, (rounded, *arguments[1:]))
+        expected = jax.jit(vmc_of(name, reference).local_energies)(KEY, *wide)
+    np.testing.assert_allclose(ours, expected, rtol=5e-3, atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["ferminet", slow("psiformer")])
+def test_the_non_local_potential_runs_through_the_samplers_kernels(name):
+    system = system_of("Al 0 0 0; H 0 0 1.6", ecp="ccecp")
+    arguments = random_params(MODELS[name], system), system, positions(system, 2)
+    ours, expected = (
+        jax.jit(vmc_of(name, precision).non_local_part)(*in_type(np.float32, arguments))
+        for precision in (MIXED, Precision(rounded=True))
+    )
+    np.testing.assert_allclose(ours, expected, rtol=0.02)
+
+
+@pytest.mark.slow
+def test_a_fused_batch_of_padded_molecules_has_each_ones_own_energies():
+    molecules, shape = [SystemSettings(x).read() for x in ("H2", "Li")], Shape(2, 1, 2)
+    own = [in_type(np.float32, (x.system(float), positions(x.system(float), 3))) for x in molecules]
+    params = in_type(np.float32, random_params(ORBFORMER, own[0][0]))
+    batch = jax.tree.map(lambda *x: np.stack(x), *(shape.system(x, np.float32) for x in molecules))
+    r = np.stack([shape.pad(x, r) for x, (_, r) in zip(molecules, own, strict=True)], 1)
+    fused = BatchVmc(ORBFORMER, None, Forward(), None, precision=MIXED)
+    ours = jax.jit(fused.local_energies)(
+        KEY, params, dataclasses.replace(batch, share=np.ones(2)), r
+    )
+    alone = jax.jit(vmc_of("orbformer", Precision(rounded=True)).local_energies)
+    np.testing.assert_allclose(ours.T, [alone(KEY, params, *x) for x in own], rtol=5e-3, atol=0.02)
+
+
+def test_autodiff_and_ensembles_work_through_kernels():
+    system = jax.tree.map(np.float32, system_of("Li"))
+    params = jax.tree.map(np.float32, random_params(TINY["psiformer"], system))
+    r = np.float32(positions(system, 1)[0])
+
+    def log_abs(precision, params):
+        return vmc_of("psiformer", precision).log_abs(params, system, precision.sampling)
+
+    fused, plain = (jax.jit(jax.grad(log_abs(p, params)))(r) for p in (MIXED, Precision("mixed")))
+    np.testing.assert_allclose(fused, plain, rtol=1e-3)
+    ensemble = jax.tree.map(lambda x: np.stack([x, 0.9 * x]), params)
+    fused, plain = (
+        jax.jit(jax.vmap(lambda member, p=p: log_abs(p, member)(r)))(ensemble)
+        for p in (FLOAT32, Precision())
+    )
+    np.testing.assert_allclose(fused, plain, rtol=1e-4)
+
+
+def test_a_layer_too_wide_for_its_kernel_says_so_once(caplog):
+    layer, x = (
+        dense_layer(600, 4),
+        Jet(*(a[0] for a in Random((N, 600), ONE).arrays(np.random.default_rng(0))), ONE),
+    )
+    with MIXED.forward_laplacian.scope(), caplog.at_level(logging.INFO, "nnvmc"):
+        for _ in range(2):
+            assert "nnvmc_kernel" not in str(
+                jax.make_jaxpr(lambda: layer(x, None, None, None).value)()
+            )
+    assert ["wider than 512" in line for line in caplog.messages] == [True]
+
+
+KERNELS = "dense", "norm", "attention", "convolution", "elimination", "traces", "panel", "update"
+shares_compilation = pytest.mark.xdist_group("cross compiling")
+
+
+def cross_compile(capability, *functions, **variables):
+    script = ROOT / "tests" / "cross_compiling.py"
+    variables |= {"TRITON_INTERPRET": "0", "TRITON_DISABLE_LINE_INFO": "1", "JAX_PLATFORMS": "cpu"}
+    done = python(script, capability, *functions, **variables)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    single = "attention_on_blackwell", "dense_with_a_residual", "convolution_of_values"
+    return cross_compile(90, *single, "small_models", DISABLE_PTXAS_OPT="1")
+
+
+@shares_compilation
+def test_every_kernel_compiles_without_a_gpu(compiled):
+    assert set(compiled["small_models"]) == {f"{name}_kernel" for name in KERNELS}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", [80, 90])
+def test_whole_steps_and_the_largest_kernels_fit_the_gpus_that_get_no_trials(capability):
+    found = cross_compile(capability, "whole_steps", "largest_kernels")
+    assert set(found["whole_steps"]) == {f"{name}_kernel" for name in KERNELS}
+
+
+@shares_compilation
+def test_attention_beyond_the_tensor_memory_falls_back(compiled):
+    large, small, (line,) = compiled["attention_on_blackwell"]
+    assert (large, small) == ([], ["attention_kernel"])
+    assert re.search(r"No fused kernel for attention: it needs \d+ columns of tensor memory", line)
+
+
+@pytest.mark.parametrize(
+    ("excess", "unit"),
+    [
+        ({"shared": 99 * 1024 + 1}, "shared memory"),
+        ({"tmem_size": 513}, "tensor memory"),
+        ({"num_warps": 64}, "threads"),
+        ({"global_scratch_size": 128}, "scratch"),
+        ({"profile_scratch_size": 128}, "scratch"),
+        (None, "registers"),
+    ],
+)
+def test_a_kernel_beyond_any_resource_gives_way_to_its_twin(
+    excess, unit, monkeypatch, caplog, capsys
+):
+    import triton
+
+    def compile(source, target, options):
+        if excess is None:
+            print("the whole of the PTX")
+            raise triton.runtime.errors.PTXASError("Register allocation failed")
+        usual = {"name": source.name, "shared": 0, "tmem_size": None, "num_warps": 4}
+        usual |= {"global_scratch_size": 0, "profile_scratch_size": 0}
+        return SimpleNamespace(metadata=SimpleNamespace(**usual | excess))
+
+    monkeypatch.setattr(triton, "compile", compile)
+    monkeypatch.setattr(triton.compiler, "ASTSource", lambda *_: mock.Mock())
+    monkeypatch.setattr(device, "capability", lambda: 120)
+    monkeypatch.setattr(ptx, "_jobs", {})
+
+    def program(precision):
+        with precision.sampling.scope(), caplog.at_level(logging.INFO, "nnvmc"):
+            return str(jax.make_jaxpr(lambda x: layer_norm(x, x, x, 0.1))(np.ones(4, "f4")))
+
+    assert program(FLOAT32) == program(Precision())
+    assert unit in caplog.text and not capsys.readouterr().out
+
+
+@shares_compilation
+def test_a_residuals_tangents_stay_out_of_the_tensor_cores(compiled):
+    """There they would be rounded towards zero, and their values not, which biases the energy."""
+    # The tangents' products alone take both operands from shared memory. A 0 clears the sum.
+    product = r"wgmma\.mma_async.*}, %rd\d+, %rd\d+, (\S+),"
+    assert re.findall(product, compiled["dense_with_a_residual"])[:1] == ["0"]
+
+
+@shares_compilation
+def test_the_convolution_states_about_as_much_elementwise_work_as_its_code_has(compiled):
+    """Without tangents it has no loop, so each thread runs every instruction once."""
+    stated, code = compiled["convolution_of_values"]
+    found = re.findall(r"\b(fma|add|sub|mul|div|abs|max|ex2|sqrt)\.[\w.]*f32\b", code)
+    assert stated == pytest.approx(len(found) + found.count("fma"), rel=0.2)
+
+
+SHARDED = """
+import jax, numpy as np, interpreter
+from support import KEY, TINY, positions, random_params, system_of
+from nnvmc.laplacian.forward import Forward
+from nnvmc.layers.precision import Precision
+from nnvmc.vmc.step import Vmc
+
+interpreter.install()
+system, model = system_of("Li"), TINY["ferminet"].clone(layers=1)
+arguments = random_params(model, system), system, positions(system, 4)
+arguments = jax.tree.map(np.float32, arguments)
+vmc = Vmc(model, None, Forward(), None, precision=Precision("mixed", True))
+spread = jax.jit(vmc.local_energies).trace(KEY, *arguments)
+assert "f16[2,9,3,6]" in str(spread.jaxpr) and "f16[4,9,3,6]" not in str(spread.jaxpr)
+alone = jax.jit(vmc.batch_energies)(*arguments[:2], np.zeros((4, 2), np.uint32), arguments[2])
+np.testing.assert_allclose(spread.lower().compile()(KEY, *arguments), alone, rtol=1e-3)
+"""
+
+
+def test_each_device_launches_the_kernels_on_its_own_walkers():
+    done = python("-c", SHARDED, timeout=200, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("row", [f"{name}:C2H6" for name in MODELS])
+def test_full_size_models_equal_their_twins_on_a_gpu(row):
+    if jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+    problem = Problem.from_config(row_config(row, {"sampler.walkers": "250"}))
+    with problem.activated():
+        assert problem.vmc.precision == MIXED
+        state, system = problem.fresh_state(), problem.system
+
+        def energies(precision, chunking):
+            vmc = dataclasses.replace(problem.vmc, precision=precision, chunking=chunking)
+            return jax.jit(vmc.local_energies)(KEY, state.params, system, state.walkers.r)
+
+        fused, chunked = (energies(MIXED, Chunking(walkers)) for walkers in (None, 100))
+        exact = energies(Precision("float32", rounded=True), Chunking())
+    assert np.median(np.abs(fused - exact) / np.abs(exact)) < 1e-3
+    assert np.median(np.abs(fused - chunked) / np.abs(exact)) < 1e-4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("row", [f"{name}:LiH" for name in MODELS])
+def test_full_size_updates_are_finite_on_a_gpu(row):
+    """A GPU may round one value in two ways, which no CPU run shows."""
+    if jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+    problem = Problem.from_config(row_config(row, {}))
+    with problem.activated():
+        rig = Rig.compile(problem)
+        rig.start(problem.fresh_state())
+        assert not any(rig.step().skipped for _ in range(3))
