@@ -2,13 +2,37 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    runtime_checkable,
+)
 
 import jax
+import numpy as np
 from jax import Array
 
-Params: TypeAlias = Any
-"""Nested dict of arrays, as under a Flax module's "params" collection."""
+if TYPE_CHECKING:
+    from nnvmc.chemistry.recipe import Recipe
+    from nnvmc.ops import Value
+    from nnvmc.optim.scores import Scores
+    from nnvmc.systems.alignment import Alignment
+    from nnvmc.systems.molecule import Molecule
+
+Params: TypeAlias = dict[str, "Params | Array"]
+"""As under a Flax module's "params" collection."""
+
+Arrays: TypeAlias = dict[str, np.ndarray]
+"""On the host, by name."""
+
+OptState = TypeVar("OptState")
+"""An optimiser's own tree of arrays."""
 
 LogAbs: TypeAlias = Callable[[Any], Any]
 """ln|psi| of one walker, as a function of its positions (electrons, 3)."""
@@ -54,7 +78,7 @@ class System:
     charges: Array  # (nuclei,), less the electrons of any pseudopotential
     n_up: int = dataclasses.field(metadata={"static": True})
     n_down: int = dataclasses.field(metadata={"static": True})
-    baseline: Any = None  # a `systems.baseline.Baseline`, for an ansatz that has a `recipe`
+    baseline: Any = None  # a `Baseline`, for an ansatz that has a `recipe`
     present: Any = None  # if padded, (electrons,): True for the real ones, first in each spin
     share: Any = None  # in a batch, the molecule's weight in the gradient; 0 for an empty place
     cores: Any = None  # `Cores`, if the run has pseudopotentials
@@ -104,6 +128,11 @@ class Walkers(NamedTuple):
     r: Array  # (walkers, electrons, 3), bohr, spin-up first
     step_size: Array  # standard deviation of a proposal's noise, bohr
 
+    @classmethod
+    def of(cls, r: object, step_size: object) -> Self:
+        """From arrays on the host, or mere shapes."""
+        return cls._make([r, step_size])
+
 
 class State(NamedTuple):
     """Everything that a step reads and rewrites, and so everything that a checkpoint holds."""
@@ -145,12 +174,88 @@ class Laplacian(Protocol):
     def __call__(self, key: Array, log_abs: LogAbs, r: Array) -> Array: ...
 
 
-class Optimizer(Protocol):
-    """Turns the walkers' scores (`nnvmc.optim.scores.Scores`) into a change of parameters."""
+class Optimizer(Protocol[OptState]):
+    """Turns the walkers' scores into a change of parameters."""
 
-    def init(self, scores: Any) -> Any: ...
+    def init(self, scores: "Scores") -> OptState: ...
 
     def update(
-        self, opt_state: Any, scores: Any, weights: Array, step: Array
-    ) -> tuple[Params, Any]:
+        self, opt_state: OptState, scores: "Scores", weights: Array, step: Array
+    ) -> tuple[Params, OptState]:
         """The change to add, and the new state. The gradient is `scores.gradient(weights)`."""
+
+
+class Sums(Protocol):
+    """An observable's running sums on the host."""
+
+    def add(self, values: np.ndarray, /) -> None: ...
+
+    def arrays(self) -> Arrays:
+        """Everything that `restore` needs to go on exactly."""
+
+    def restore(self, arrays: Arrays) -> None: ...
+
+
+# An ansatz is a Flax module (system, r) -> Psi. Generic code asks it for these capabilities.
+
+
+@runtime_checkable
+class HasOrbitals(Protocol):
+    def orbitals(self, system: System, r: "Value") -> "Value":
+        """(determinants, electrons, orbitals), for pre-training."""
+
+
+@runtime_checkable
+class OnBaseline(Protocol):
+    @property
+    def recipe(self) -> "Recipe":
+        """How a run makes `system.baseline`."""
+
+
+@runtime_checkable
+class Local(Protocol):
+    @property
+    def list_cutoff(self) -> float | None:
+        """The reach of its neighbour lists, in bohr."""
+
+
+@runtime_checkable
+class Prepared(Protocol):
+    def prepare(self, system: System, as_weights: Callable[[Array], Array]) -> tuple:
+        """What depends on the molecule alone. A step computes it once, for all walkers."""
+
+
+@runtime_checkable
+class Penalised(Protocol):
+    @property
+    def has_penalty(self) -> bool: ...
+
+    def penalised(self, system: System, r: Array) -> tuple[Array, Array]:
+        """ln|psi|, and a penalty to minimise, in units of the local energies' spread."""
+
+
+@runtime_checkable
+class Transferable(Protocol):
+    @property
+    def is_transferable(self) -> bool:
+        """Whether one set of its parameters serves all molecules."""
+
+    def check(self, molecule: "Molecule") -> None:
+        """Refuse one that it cannot take."""
+
+    def work(self, n_electrons: int, n_nuclei: int) -> int:
+        """The cost of one walker in a step, by which molecules are packed."""
+
+
+@runtime_checkable
+class Adopting(Protocol):
+    def can_adopt(self, option: str, theirs: object) -> bool:
+        """Whether it can start from an ansatz of its class that has this other option."""
+
+    def adopt(self, source: Self, params: Params, system: System) -> Params: ...
+
+
+@runtime_checkable
+class Realignable(Protocol):
+    def realigned(self, params: Params, system: System, alignment: "Alignment") -> Params | None:
+        """Those that give the same psi for the new geometry, if there are any."""

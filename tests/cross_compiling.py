@@ -16,6 +16,7 @@ from jax import ShapeDtypeStruct as Shape
 from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import state_shapes
 from nnvmc.kernels import attention, convolution, dense, device, elimination, norm, ptx, traces
 from nnvmc.layers.precision import Precision
 from nnvmc.ops import fusion
@@ -52,7 +53,7 @@ def kernels_of_rows(rows, part, optimizer):
     for row, options in rows.items():
         problem = Problem.from_config(row_config(row, options | settings))
         with problem.activated():
-            found += kernels_in(getattr(problem.vmc, part), problem.state_shapes, problem.system)
+            found += kernels_in(getattr(problem.vmc, part), state_shapes(problem), problem.system)
     return found
 
 

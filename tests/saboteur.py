@@ -41,10 +41,10 @@ from nnvmc.cli import main  # noqa: E402
 from nnvmc.report.progress import Progress  # noqa: E402
 
 
-def update(progress, done, original=Progress.update):
+def update(progress, done, is_last, original=Progress.update):
     if progress._stage == stage and done >= int(cue):
         strike()
-    original(progress, done)
+    original(progress, done, is_last)
 
 
 Progress.update = update

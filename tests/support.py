@@ -19,10 +19,17 @@ from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.ansatz.psiformer import Psiformer
 from nnvmc.config import default_config
 from nnvmc.config.overrides import apply_overrides
+from nnvmc.config.schema import resolve
+from nnvmc.engine.problem import readings_to_train
+from nnvmc.hamiltonian.coulomb import Coulomb
+from nnvmc.hamiltonian.kinetic import Kinetic
+from nnvmc.run.opening import open_ensemble
 from nnvmc.runtime import xla
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
+from nnvmc.storage.claims import TRAINING
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.formats.reading import SystemSettings
+from nnvmc.types import Psi
 
 ROOT = Path(__file__).parents[1]
 KEY = np.zeros(2, np.uint32)
@@ -144,3 +151,17 @@ def contents(folder):
 
 def newest(workdir):
     return CheckpointFolder(Workdir(workdir)).newest()
+
+
+def potential_energy(system, r):
+    return Coulomb().local(None, system, r)
+
+
+def local_energy(laplacian, key, log_abs, system, r):
+    """Of one walker, without a non-local potential."""
+    kinetic = Kinetic(laplacian).local(lambda r: Psi(1, log_abs(r)), system, r, key)
+    return kinetic + potential_energy(system, r)
+
+
+def ensemble(config):
+    return open_ensemble(resolve(config), TRAINING, readings_to_train)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self, cast
 
 import flax.linen as nn
 import jax
@@ -81,14 +81,14 @@ class Orbformer(nn.Module):
         return Psi(sign, log_abs + self._jastrow(system, r))
 
     def penalised(self, system: System, r: Array) -> tuple[Array, Array]:
-        """ln|psi|, and a penalty that grows as some determinants come to outweigh the others."""
+        """The penalty grows as some determinants come to outweigh the others."""
         psi, balance = determinant_sum_and_balance(jnp.asarray(self.orbitals(system, r)))
         return psi.log_abs + self._jastrow(system, r), -self.determinant_penalty * balance
 
     @nn.compact
     def orbitals(self, system: System, r: Value) -> Value:
         """The (determinants, electrons, orbitals) matrices. Padding is that of the identity."""
-        made: Generated = self.get_variable(GENERATED, "molecule") or self.generate(system)
+        made: Generated = self.get_variable(GENERATED, "molecule") or self.prepare(system)
         with Part.FEATURES.scope():
             features = for_each_electron(functools.partial(_features, system, made), r)
             u = ops.sum(dense("features", self.width)(features) * made.gates, 1)
@@ -100,7 +100,7 @@ class Orbformer(nn.Module):
 
     @nn.compact
     @Part.ORBITALS.scope()
-    def generate(self, system: System, as_weights: Callable = jnp.asarray) -> Generated:
+    def prepare(self, system: System, as_weights: Callable = jnp.asarray) -> Generated:
         """`as_weights` gives a matrix the type of the dense layers' own."""
         dtype, n_nuclei = system.coords.dtype, len(system.coords)
         nuclei, envelopes, readouts = self._orbital_parameters(system)
@@ -126,6 +126,14 @@ class Orbformer(nn.Module):
     def has_penalty(self) -> bool:
         return self.determinant_penalty > 0 and self.determinants > 1
 
+    @property
+    def is_transferable(self) -> bool:
+        return not self.single_molecule
+
+    @nn.nowrap
+    def can_adopt(self, option: str, theirs: object) -> bool:
+        return option == "determinant_penalty" or (option, theirs) == ("single_molecule", False)
+
     @nn.nowrap
     def check(self, molecule: Molecule) -> None:
         """Refuse a molecule that the tables have no rows for."""
@@ -150,9 +158,13 @@ class Orbformer(nn.Module):
         return (3 * n + _PASSES_BESIDE_THE_TANGENTS) * network + embedding + 3 * generator
 
     @nn.nowrap
-    def for_single_molecule(self, params: Params, system: System) -> Params:
-        """The parameters under `single_molecule` that give the same psi as a whole model's."""
-        made: Any = self._generator(parent=None).apply({"params": params["generator"]}, system)
+    def adopt(self, source: Self, params: Params, system: System) -> Params:
+        """For the same psi. Under `single_molecule`, the generator's outputs become parameters."""
+        if source.single_molecule == self.single_molecule:
+            return params
+        made: Any = self._generator(parent=None).apply(
+            {"params": cast(Params, params["generator"])}, system
+        )
         own = {name: x for name, x in params.items() if name != "generator"}
         for spin in system.spin_channels:
             own[f"envelope_{spin}"] = made.envelopes[spin]

@@ -41,8 +41,11 @@ class PauliNet(nn.Module):
 
     @property
     def recipe(self) -> Recipe:
-        """How a run makes `system.baseline`."""
         return Recipe(self.basis, self.active_electrons, self.active_orbitals, self.ci_threshold)
+
+    @property
+    def list_cutoff(self) -> float | None:
+        return self.cutoff
 
     @nn.compact
     def __call__(self, system: System, r: Value) -> Psi:

@@ -5,9 +5,9 @@ The networks see the nuclei only through their first layers and their envelopes.
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 import scipy.linalg
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from nnvmc.systems.alignment import Alignment
 from nnvmc.types import Params
@@ -25,12 +25,10 @@ def of_nuclei(alignment: Alignment) -> np.ndarray:
 
 def realigned(params: Params, alignment: Alignment, **inputs: Sequence[np.ndarray]) -> Params:
     """With the `head` reordered, and each named dense layer's inputs mapped block by block."""
-    head = dict(params["head"])
-    for name in (name for name in head if name.startswith("envelope_")):
-        head[name] = jax.tree.map(lambda x: x[np.argsort(alignment.order)], head[name])
-    layers = {}
+    flat = flatten_dict(params)
+    for path in (path for path in flat if path[0] == "head" and path[1].startswith("envelope_")):
+        flat[path] = flat[path][np.argsort(alignment.order)]
     for name, blocks in inputs.items():
-        kernel = params[name]["kernel"]
-        mapped = scipy.linalg.block_diag(*blocks) @ kernel
-        layers[name] = params[name] | {"kernel": mapped.astype(kernel.dtype)}
-    return params | layers | {"head": head}
+        kernel = flat[name, "kernel"]
+        flat[name, "kernel"] = (scipy.linalg.block_diag(*blocks) @ kernel).astype(kernel.dtype)
+    return unflatten_dict(flat)

@@ -130,7 +130,7 @@ class _Bench:
 
         def log_abs(params: Params, system: System, r: jax.Array) -> jax.Array:
             def on_one_device(params: Params, system: System, r: jax.Array) -> jax.Array:
-                return jax.vmap(vmc.log_abs(params, system, mode.sampling))(r)
+                return jax.vmap(vmc.bound_psi(params, system, mode.sampling))(r).log_abs
 
             return parallel.on_each_device(on_one_device, len(r), (None, None, 0))(
                 params, system, r

@@ -15,6 +15,7 @@ import numpy as np
 
 from nnvmc.benchmark.stored_edges import StoredEdges
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import fresh_walkers
 from nnvmc.errors import InputError, RunError
 from nnvmc.ops import fusion
 from nnvmc.ops.arithmetic import Arithmetic
@@ -110,7 +111,7 @@ class _Bench:
     def _operands(self, jets: bool) -> tuple:
         """The filters in full and in half precision, the positions, and the features."""
         problem, ansatz = self.problem, self.problem.settings.ansatz
-        r = problem.fresh_walkers(problem.settings.sampler.walkers).r
+        r = fresh_walkers(problem, problem.settings.sampler.walkers).r
         kinds = electron_pairs(problem.molecule.system(float))
         if not kinds:
             raise InputError("A convolution needs two electrons. Choose a larger molecule.")

@@ -10,14 +10,15 @@ import numpy as np
 
 from nnvmc.config.schema import resolve
 from nnvmc.engine import memory
-from nnvmc.engine.epochs import EpochLoop, joint_state
+from nnvmc.engine.checks import check_step
 from nnvmc.engine.offload import compile_training
-from nnvmc.engine.packed import Plan
+from nnvmc.engine.packed import EpochLoop, Packed
 from nnvmc.engine.problem import Problem, readings_to_train
-from nnvmc.engine.spin_choice import with_ground_spins
+from nnvmc.engine.spin_choice import with_ground_spins, with_spin_penalty
 from nnvmc.errors import InputError
 from nnvmc.harness.rig import check_mostly_finite
 from nnvmc.profiling.exchange import exchange
+from nnvmc.run.start import first
 from nnvmc.runtime import parallel
 from nnvmc.vmc.step import Metrics
 
@@ -27,13 +28,13 @@ def time_epoch(config: dict[str, Any], n_epochs: int) -> dict[str, Any]:
     plan = _plan(config)
     problem, n_steps = plan.problem, len(plan.batches)
     with problem.activated():
-        problem.check_step()
+        check_step(problem)
         before = time.perf_counter()
-        loop = EpochLoop(plan)
+        loop = EpochLoop(plan, None)
         compile_s = time.perf_counter() - before
         memory.reset_host_peak()
-        walkers = plan.fresh_walkers()
-        state = loop.park(joint_state(plan, problem.key, problem.fresh_params(), walkers, 0))
+        start = first.fresh(plan, None)
+        state = loop.park(plan.training_state(start.params, start.walkers, 0))
         outputs: list[Any] = []
         clock = []
         for _ in range(1 + n_epochs):
@@ -56,14 +57,14 @@ def count_largest_exchange(config: dict[str, Any]) -> dict[str, Any]:
     """What the step of the most expensive batch exchanges."""
     plan = _plan(config)
     with plan.problem.activated():
-        plan.problem.check_step()
+        check_step(plan.problem)
         loop = compile_training(plan.batch_problem(plan.batches[-1]))
         return dataclasses.asdict(exchange(loop.programs))
 
 
-def _plan(config: dict[str, Any]) -> Plan:
+def _plan(config: dict[str, Any]) -> Packed:
     settings = resolve(config)
-    problem = Problem.of(settings, with_ground_spins(readings_to_train(settings)))
-    if not problem.others:
+    molecules = tuple(with_ground_spins(readings_to_train(settings)))
+    if not molecules[1:]:
         raise InputError("This config has one molecule, so there is nothing to pack. Add more.")
-    return Plan(problem)
+    return Packed(Problem(with_spin_penalty(settings, molecules), molecules[0]), molecules)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError
 from nnvmc.harness.rig import Rig
-from nnvmc.run import resume
+from nnvmc.run.start import first
 from nnvmc.run.start.stored_baseline import with_baseline
 from nnvmc.runtime import parallel
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
@@ -31,7 +32,7 @@ def time_non_local(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
     if not problem.molecule.ecp:
         raise InputError("This config has no pseudopotential to time. Set system.ecp.")
     checkpoint = CheckpointFolder(problem.workdir).newest()
-    if not checkpoint or set_conflicts(checkpoint.header.molecules, problem.molecules):
+    if not checkpoint or set_conflicts(checkpoint.header.molecules, [problem.molecule]):
         raise InputError(f"{problem.workdir.root} holds no run of this molecule. Train it first.")
     with problem.activated():
         problem, row = with_baseline(problem), {}
@@ -39,7 +40,9 @@ def time_non_local(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
         variants = {"step_ms": problem, "local_ms": _WithoutNonLocalPart(**fields)}
         for name, variant in variants.items():
             rig = Rig.compile(variant)
-            rig.start(resume.restore_state(variant, checkpoint))
+            ensemble = Ensemble(variant, (variant.molecule,))
+            params, walkers, _ = first.stored(ensemble, checkpoint)
+            rig.start(ensemble.training_state(params, walkers, checkpoint.header.step))
             row[name] = statistics.median(rig.awaited_ms(n_steps))
         system, r = problem.host_system(float), checkpoint.archive.arrays["walkers/r"]
         is_close = np.linalg.norm(r[:, :, None] - system.coords, axis=-1) < system.cores.radii

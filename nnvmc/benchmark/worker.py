@@ -6,8 +6,10 @@ import time
 from typing import Any
 
 from nnvmc.engine import memory
+from nnvmc.engine.checks import check_step
 from nnvmc.engine.offload import compile_training
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import fresh_state
 from nnvmc.harness.rig import Rig
 from nnvmc.profiling.exchange import exchange
 from nnvmc.runtime import parallel
@@ -19,7 +21,7 @@ def time_step(config: dict[str, Any], n_steps: int, launched: float) -> dict[str
     with problem.activated():
         rig = Rig.compile(problem)
         memory.reset_host_peak()
-        rig.start(problem.fresh_state())
+        rig.start(fresh_state(problem))
         rig.step()
         start_s = time.time() - launched
         return {
@@ -36,5 +38,5 @@ def time_step(config: dict[str, Any], n_steps: int, launched: float) -> dict[str
 def count_exchange(config: dict[str, Any]) -> dict[str, Any]:
     problem = Problem.from_config(config)
     with problem.activated():
-        problem.check_step()
+        check_step(problem)
         return dataclasses.asdict(exchange(compile_training(problem).programs))

@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnvmc.config.components import KEPT_ON_RENAME
-from nnvmc.config.schema import Settings, changed_keys, resolve
-
-Config = dict[str, Any]
+from nnvmc.config.schema import Config, Settings, changed_keys, resolve
 
 
 class Effect(enum.Enum):

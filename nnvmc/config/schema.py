@@ -15,7 +15,10 @@ from nnvmc.observables import read_names
 from nnvmc.runtime.xla import XlaSettings
 from nnvmc.systems.formats import sources
 from nnvmc.systems.formats.reading import SystemSettings
-from nnvmc.types import Bound, Count, Natural, Positive
+from nnvmc.types import Bound, Count, Laplacian, Natural, Optimizer, Positive, Sampler
+
+Config = dict[str, Any]
+"""Keys and sections with their values, as JSON holds them."""
 
 Seed = Annotated[int, Bound("between 0 and 4294967295", lambda x: 0 <= x < 2**32)]
 Tolerance = Annotated[float, Bound("above 0 and at most 0.001", lambda x: 0 < x <= 1e-3)]
@@ -134,7 +137,7 @@ SECTIONS: dict[str, type] = {
 class Settings:
     """A checked config, with its components made."""
 
-    config: dict[str, Any]  # every key and its value, as JSON holds them
+    config: Config  # with every key
     run: RunSettings
     system: SystemSettings
     pretrain: PretrainSettings
@@ -147,9 +150,9 @@ class Settings:
     scan: ScanSettings
     what_if: WhatIfSettings
     ansatz: Any
-    sampler: Any
-    laplacian: Any
-    optimizer: Any
+    sampler: Sampler
+    laplacian: Laplacian
+    optimizer: Optimizer
     stated: frozenset[str]  # the dotted keys that are the user's, and not defaults
 
 

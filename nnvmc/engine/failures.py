@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnvmc.engine.problem import Problem
-from nnvmc.runtime import parallel
-from nnvmc.types import Params, State
+from nnvmc.engine.states import fresh_params, fresh_walkers
+from nnvmc.types import Params, Walkers
 from nnvmc.vmc.lost_walkers import are_few
 
 _WALKERS = 32
@@ -14,10 +14,12 @@ _USUAL_SLIP = "Look in the ansatz for a root, norm, division or logarithm at zer
 _ANEW = "Set precision=float64, or start again with a lower learning rate."
 
 
-def fault_of_psi(problem: Problem, state: State, with_energies: bool) -> str | None:
+def fault_of_psi(
+    problem: Problem, params: Params, walkers: Walkers, with_energies: bool
+) -> str | None:
     """What is not finite at the first walkers, by plain operations, or None if all is."""
-    params, r = jax.device_get(parallel.whole((state.params, state.walkers.r)))
-    vmc, system, r = problem.exact_vmc, problem.host_system(problem.dtype), r[:_WALKERS]
+    vmc, system = problem.exact_vmc, problem.host_system(problem.dtype)
+    r = problem.padded(walkers).r[:_WALKERS]
 
     def log_abs(params: Params, r: jax.Array) -> jax.Array:
         return vmc.psi(params, system, r).log_abs
@@ -58,6 +60,8 @@ def explain_training(problem: Problem, fault: str | None, follows_an_update: boo
 
 
 def explain_pretraining(problem: Problem) -> str:
-    if fault := fault_of_psi(problem, problem.fresh_state(), with_energies=False):
+    if fault := fault_of_psi(
+        problem, fresh_params(problem), fresh_walkers(problem, _WALKERS), with_energies=False
+    ):
         return f"Pre-training is not finite, because from the start {fault}. {_USUAL_SLIP}"
     return "Pre-training diverged. Lower pretrain.learning_rate."

@@ -13,8 +13,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from nnvmc.engine.loop import Loop
+from nnvmc.engine.loop import Loop, Step
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.programs import stepper
 from nnvmc.ops.neighbours import longest_segments, slots_for
 from nnvmc.runtime import parallel
 from nnvmc.types import State, System
@@ -23,28 +24,28 @@ _log = logging.getLogger(__name__)
 
 _STEPS_BETWEEN_LOOKS = 25
 
-Rebuild = Callable[[Problem, State], tuple[Loop, State]]
+
+def with_growing_lists(problem: Problem, build: Callable[[Problem], Loop]) -> Loop:
+    """`build(problem)`, which is built again whenever the lists have to grow."""
+    return _Growing(problem, build) if any(problem.vmc.list_slots) else build(problem)
 
 
-def with_growing_lists(problem: Problem, loop: Loop, rebuild: Rebuild) -> Loop:
-    """`loop`, which `rebuild` replaces whenever the lists have to grow."""
-    return _Growing(problem, loop, rebuild) if any(problem.vmc.list_slots) else loop
-
-
-def growing_stepper(problem: Problem, step_of: Callable[[Problem], Callable], state: State) -> Loop:
+def growing_stepper(problem: Problem, step_of: Callable[[Problem], Step], state: State) -> Loop:
     """A loop over `step_of(problem)(state, system)`."""
-
-    def build(problem: Problem, state: State) -> tuple[Loop, State]:
-        return problem.stepper(step_of(problem), state), state
-
-    return with_growing_lists(problem, build(problem, state)[0], build)
+    shapes = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), state
+    )
+    return with_growing_lists(problem, lambda x: stepper(x, step_of(x), shapes))
 
 
 class _Growing(Loop):
-    def __init__(self, problem: Problem, loop: Loop, rebuild: Rebuild) -> None:
-        self._problem, self._loop, self._rebuild, self._steps = problem, loop, rebuild, 0
+    def __init__(self, problem: Problem, build: Callable[[Problem], Loop]) -> None:
+        self._problem, self._loop, self._build, self._steps = problem, build(problem), build, 0
         longest = functools.partial(_longest, cutoff=problem.cutoff)
         self._longest = jax.jit(longest, out_shardings=parallel.replicated())
+
+    def park(self, state: State) -> State:
+        return self._loop.park(state)
 
     def __call__(self, state: State) -> tuple[State, jax.Array]:
         if self._steps % _STEPS_BETWEEN_LOOKS == 0:
@@ -64,7 +65,8 @@ class _Growing(Loop):
                 *(slots or "all" for slots in new),
             )
             self._problem = dataclasses.replace(problem, list_slots=new)
-            self._loop, state = self._rebuild(self._problem, state)
+            self._loop = self._build(self._problem)
+            state = self.park(state)
         return state
 
 

@@ -19,6 +19,10 @@ _LONGEST_GROUP = 64
 _LONGEST_GROUP_ON_CPU = 8
 
 
+Step = Callable[..., tuple[State, Any]]
+"""`step(state, *constants) -> (state, output)`."""
+
+
 class Loop(abc.ABC):
     """A step, to be run many times."""
 
@@ -27,6 +31,10 @@ class Loop(abc.ABC):
     @abc.abstractmethod
     def __call__(self, state: State) -> tuple[State, jax.Array]:
         """Queue one step, which uses `state` up; the next state and the step's output."""
+
+    def park(self, state: State) -> State:
+        """`state` as the first step takes it, with the optimiser's part where that rests."""
+        return state
 
     def run(
         self,
@@ -56,13 +64,13 @@ class Loop(abc.ABC):
 
 
 class Stepper(Loop):
-    """One compiled `step(state, *constants) -> (state, output)`."""
+    """One compiled step."""
 
-    def __init__(self, step: Callable[..., tuple[State, Any]], state: State, *constants: Any):
+    def __init__(self, step: Step, state: State, *constants: object):
         self._compiled = parallel.jit_step(step).lower(state, *constants).compile()
         self._constants = constants
 
-    def on(self, *constants: Any) -> "Stepper":
+    def on(self, *constants: object) -> "Stepper":
         """The same program, on other constants of the same shapes."""
         twin = copy.copy(self)
         twin._constants = constants

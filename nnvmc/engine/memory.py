@@ -7,6 +7,7 @@ import os
 import re
 import resource
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import jax
 
 from nnvmc.engine.offload import TrainingLoop
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import state_shapes
 from nnvmc.errors import OutOfMemoryError
 from nnvmc.report.units import format_bytes
 
@@ -41,8 +43,8 @@ def footprint(problem: Problem, loop: TrainingLoop) -> Footprint:
         for plan in plans
     )
     return Footprint(
-        params_bytes=_size(problem.state_shapes.params),
-        optimizer_bytes=_size(problem.state_shapes.opt_state),
+        params_bytes=_size(state_shapes(problem).params),
+        optimizer_bytes=_size(state_shapes(problem).opt_state),
         temporary_bytes=max(plan.temp_size_in_bytes for plan in plans),
         estimate_bytes=buffers + (0 if _allocator() else _resident("VmRSS")),
     )
@@ -55,10 +57,11 @@ def _as_allocated(size: int) -> int:
     return region if grows and region - size < _SMALLEST_REMAINDER else size
 
 
-def check_state_fits(problem: Problem) -> None:
+def check_state_fits(members: Sequence[Problem]) -> None:
     """Stop a run whose walkers and parameters alone are too large, without compiling it."""
+    problem = members[0]
     n_walkers = problem.settings.sampler.walkers // jax.device_count()
-    n_electrons = sum(molecule.n_up + molecule.n_down for molecule in problem.molecules)
+    n_electrons = sum(x.molecule.n_up + x.molecule.n_down for x in members)
     walkers = n_walkers * n_electrons * 3 * problem.dtype.itemsize
     params, limit = _size(problem.param_shapes), limit_bytes()
     if walkers + params > limit:
@@ -78,7 +81,7 @@ def check_fits(problem: Problem, loop: TrainingLoop) -> None:
         walkers = int(0.9 * problem.settings.sampler.walkers * (limit - fixed) / (needed - fixed))
         walkers -= walkers % jax.device_count()
         advice = f"Lower sampler.walkers to about {walkers}, or set a smaller memory.chunk."
-        if problem.others:
+        if problem.system.is_batch:
             advice = f"Lower train.molecules, or else sampler.walkers to about {walkers}."
         # The optimiser's temporaries are a few times its state.
         if walkers < 2 or 4 * fixed > limit:
@@ -139,5 +142,5 @@ def _resident(field: str) -> int:
     return peak if sys.platform == "darwin" else 1024 * peak
 
 
-def _size(tree: Any) -> int:
+def _size(tree: object) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))

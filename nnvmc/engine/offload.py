@@ -4,7 +4,6 @@ Memory peaks during the local energy, which has no use for that state. With offl
 two programs, and only the second is given the state.
 """
 
-import abc
 import copy
 import mmap
 import tempfile
@@ -14,8 +13,10 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from nnvmc.engine.loop import Loop
+from nnvmc.engine.loop import Loop, Step
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.programs import once_per_shape
+from nnvmc.engine.states import state_shapes
 from nnvmc.runtime import parallel
 from nnvmc.storage.files import explain_write_failure
 from nnvmc.types import State, System
@@ -38,10 +39,6 @@ class TrainingLoop(Loop):
         twin.programs = [program.compile(options) for program in self._lowered]
         return twin
 
-    @abc.abstractmethod
-    def park(self, state: State) -> State:
-        """`state` with the optimiser's part moved to where it rests between steps."""
-
 
 def compile_training(problem: Problem, folder: Path | None = None) -> TrainingLoop:
     """The loop that `memory.offload` asks for. `folder` takes the file of `disk`."""
@@ -55,7 +52,7 @@ def compile_training(problem: Problem, folder: Path | None = None) -> TrainingLo
             case _:
                 return _OnDevice(problem)
 
-    loop = copy.copy(problem.once_per_shape("train_step", build))
+    loop = copy.copy(once_per_shape(problem, "train_step", build))
     loop._system, loop._folder = problem.system, folder or Path(tempfile.gettempdir())
     return loop
 
@@ -63,7 +60,7 @@ def compile_training(problem: Problem, folder: Path | None = None) -> TrainingLo
 class _OnDevice(TrainingLoop):
     def __init__(self, problem: Problem) -> None:
         step = parallel.jit_step(problem.vmc.train_step)
-        super().__init__(step.lower(problem.state_shapes, problem.system))
+        super().__init__(step.lower(state_shapes(problem), problem.system))
 
     def park(self, state: State) -> State:
         return state._replace(opt_state=jax.device_put(state.opt_state, parallel.replicated()))
@@ -73,9 +70,9 @@ class _OnDevice(TrainingLoop):
 
 
 class _InHalves(TrainingLoop):
-    def __init__(self, problem: Problem, update: Any, home: jax.sharding.Sharding) -> None:
+    def __init__(self, problem: Problem, update: Step, home: jax.sharding.Sharding) -> None:
         """`update` is given the optimiser's state in `home`, and leaves it there."""
-        shapes, system = problem.state_shapes, problem.system
+        shapes, system = state_shapes(problem), problem.system
         by_walker, everywhere = parallel.state_sharding().walkers
         shardings = Measurement(by_walker, everywhere, by_walker)
         measure = parallel.jit_step(problem.vmc.measure, output=shardings)

@@ -1,27 +1,25 @@
-"""From checked settings to a `Vmc` and its first state."""
+"""From checked settings and a molecule to a `Vmc`."""
 
 import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Self
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from ml_collections import ConfigDict
 from numpy.typing import DTypeLike
 
-from nnvmc.ansatz import checks as contract
-from nnvmc.ansatz.orbformer import Orbformer
-from nnvmc.ansatz.paulinet import PauliNet
+from nnvmc.ansatz import checks
 from nnvmc.chemistry.baseline import Baseline
-from nnvmc.chemistry.hartree_fock import pyscf_molecule
 from nnvmc.chemistry.recipe import Recipe
 from nnvmc.config.components import BUILTIN
-from nnvmc.config.schema import Settings, resolve
-from nnvmc.engine.loop import Stepper
+from nnvmc.config.schema import Config, Settings, resolve
 from nnvmc.engine.spin_choice import with_ground_spins, with_spin_penalty
 from nnvmc.errors import InputError, OutOfMemoryError, warn
 from nnvmc.kernels import device
@@ -34,53 +32,42 @@ from nnvmc.observables import read_names
 from nnvmc.ops import fusion
 from nnvmc.ops.arithmetic import ALL_PAIRS, ListSlots
 from nnvmc.ops.neighbours import longest_segments, slots_for
-from nnvmc.report import tensorboard
-from nnvmc.runtime import cluster, parallel, xla
+from nnvmc.runtime import parallel, xla
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.sampling.start import initial_positions
 from nnvmc.storage.determinants import read_determinants, report_weight
-from nnvmc.storage.digest import digest
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.formats.reading import Reading
 from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.padding import Shape
-from nnvmc.types import Laplacian, Params, State, System, Walkers
-from nnvmc.vmc.step import Stream, Vmc
+from nnvmc.types import Laplacian, Local, OnBaseline, Params, System, Transferable, Walkers
+from nnvmc.vmc.step import Vmc
 
 _WALKERS_TO_SIZE_LISTS = 256
-# The points of a scan may differ in these, if they were trained at different times.
-_COMPILED_IN = "pretrain", "train", "sampler", "laplacian", "optimizer", "evaluate", "precision"
+KEY_SHAPE = jax.ShapeDtypeStruct((2,), jnp.uint32)
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """A molecule, or several for a joint run, under one config. Use it inside `activated`."""
+    """One molecule under one config. Use it inside `activated`."""
 
     settings: Settings
     molecule: Molecule
     given_baseline: Baseline | None = None
     list_slots: ListSlots | None = None  # unset: enough for fresh walkers
-    others: tuple[Molecule, ...] = ()
     padded_to: Shape | None = None
-    # Problems with the same components may share this, and so compile once for each shape.
-    programs: dict[Any, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    # See `programs`. Problems that share it compile once for each shape.
+    programs: dict[Hashable, object] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     @classmethod
-    def from_config(cls, config: Any) -> Self:
+    def from_config(cls, config: ConfigDict | Config) -> Self:
         """That of a new run on one molecule, without starting JAX."""
         settings = resolve(config)
-        return cls.of(settings, with_ground_spins([settings.system.read_one()]))
-
-    @classmethod
-    def of(cls, settings: Settings, molecules: Sequence[Molecule]) -> Self:
-        return cls(
-            with_spin_penalty(settings, molecules), molecules[0], others=tuple(molecules[1:])
-        )
-
-    @property
-    def molecules(self) -> tuple[Molecule, ...]:
-        return self.molecule, *self.others
+        molecules = with_ground_spins([settings.system.read_one()])
+        return cls(with_spin_penalty(settings, molecules), molecules[0])
 
     @contextlib.contextmanager
     def activated(self, insist: bool = True) -> Iterator[None]:
@@ -91,11 +78,7 @@ class Problem:
 
     @property
     def workdir(self) -> Workdir:
-        more = f"_and_{len(self.others)}_more" if self.others else ""
-        # By Hill's formula, which is the same for every way to write the molecule.
-        subject = display_name(self.molecule, self.molecule.formula)
-        name = f"{subject}{more}_{self._ansatz_name}".lower()
-        return Workdir(self.settings.run.workdir or "runs/" + re.sub(r"[^\w+-]+", "_", name))
+        return workdir_of(self.settings, [self.molecule])
 
     @property
     def dtype(self) -> np.dtype:
@@ -117,15 +100,14 @@ class Problem:
 
     @property
     def recipe(self) -> Recipe | None:
-        return self.settings.ansatz.recipe if isinstance(self.settings.ansatz, PauliNet) else None
+        return self.settings.ansatz.recipe if isinstance(self.settings.ansatz, OnBaseline) else None
 
     @property
     def cutoff(self) -> float | None:
-        """The reach of the ansatz's neighbour lists, in bohr."""
-        return self.settings.ansatz.cutoff if isinstance(self.settings.ansatz, PauliNet) else None
+        return self.settings.ansatz.list_cutoff if isinstance(self.settings.ansatz, Local) else None
 
     @functools.cached_property
-    def baseline(self) -> Any:
+    def baseline(self) -> Baseline | None:
         """The given one, or else `baseline_from`'s or the recipe's; None without a recipe."""
         if self.given_baseline or not self.recipe:
             return self.given_baseline
@@ -136,10 +118,10 @@ class Problem:
         return baseline
 
     def host_system(self, dtype: DTypeLike) -> System:
-        baseline = self.baseline and self.baseline.astype(dtype)
-        return dataclasses.replace(self._system_of(self.molecule, dtype), baseline=baseline)
+        baseline = self.baseline.astype(np.dtype(dtype)) if self.baseline else None
+        return dataclasses.replace(self.system_of(self.molecule, dtype), baseline=baseline)
 
-    def _system_of(self, molecule: Molecule, dtype: DTypeLike) -> System:
+    def system_of(self, molecule: Molecule, dtype: DTypeLike) -> System:
         shape = self.padded_to
         system = shape.system(molecule, dtype) if shape else molecule.system(dtype)
         if system.cores is None:
@@ -156,12 +138,12 @@ class Problem:
     def laplacian(self) -> Laplacian:
         """The config's, but `jvp` in place of `forward` if the ansatz cannot take jets."""
         s = self.settings
-        if not (self.is_users_ansatz and isinstance(s.laplacian, Forward)) or contract.takes_jets(
-            s.ansatz, self.param_shapes, self.system, self._walker_shape
+        if not (self.is_users_ansatz and isinstance(s.laplacian, Forward)) or checks.takes_jets(
+            s.ansatz, self.param_shapes, self.system, self.walker_shape
         ):
             return s.laplacian
         warn(
-            f"{self._ansatz_name} is not written with nnvmc.ops alone, so the forward Laplacian "
+            f"{self.ansatz_name} is not written with nnvmc.ops alone, so the forward Laplacian "
             "cannot run on it. Falling back to laplacian.name=jvp, which is exact but slower."
         )
         return Jvp()
@@ -185,173 +167,59 @@ class Problem:
     @functools.cached_property
     def param_shapes(self) -> Params:
         """The parameters' shapes, found by tracing; refuses an ansatz that breaks the contract."""
-        if isinstance(self.settings.ansatz, Orbformer):
-            for molecule in self.molecules:
-                self.settings.ansatz.check(molecule)
+        if isinstance(self.settings.ansatz, Transferable):
+            self.settings.ansatz.check(self.molecule)
         trace = functools.partial(jax.eval_shape, self.settings.ansatz.init_with_output)
         system = self.system  # outside the `try`, since a baseline's refusals speak for themselves
         try:
-            psi, variables = trace(_KEY_SHAPE, system, self._walker_shape)
+            psi, variables = trace(KEY_SHAPE, system, self.walker_shape)
             chex.assert_shape([psi[0], psi[1]], ())
         except Exception as error:
             raise InputError(
-                f"The ansatz {self._ansatz_name} must take (system, r) for one walker and return "
+                f"The ansatz {self.ansatz_name} must take (system, r) for one walker and return "
                 f"two scalars, (sign, log_abs). Calling it gave {type(error).__name__}: {error}"
             ) from error
         if extra := variables.keys() - {"params"}:
             raise InputError(
-                f"The ansatz {self._ansatz_name} has the mutable collection {min(extra)!r}. Keep "
+                f"The ansatz {self.ansatz_name} has the mutable collection {min(extra)!r}. Keep "
                 "all its variables in 'params'."
             )
         return jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, self.dtype), variables.get("params", {})
         )
 
-    @functools.cached_property
-    def state_shapes(self) -> State:
-        """The shapes and shardings of the state in training."""
-        shape: Any = jax.ShapeDtypeStruct
-        batch = self.system.charges.shape[:-1]
-        r = shape((self.settings.sampler.walkers, *batch, *self._walker_shape.shape), self.dtype)
-        walkers = Walkers(r, shape(batch, self.dtype))
-        state = State(shape((), np.int32), _KEY_SHAPE, self.param_shapes, walkers, None)
-        state = parallel.placed(state, parallel.state_sharding())
-        opt_state = self._init_optimizer.eval_shape(state, self.system)
-        return state._replace(opt_state=parallel.placed(opt_state, parallel.replicated()))
-
     @property
     def n_params(self) -> int:
         return sum(x.size for x in jax.tree.leaves(self.param_shapes))
 
-    @property
-    def pretrains(self) -> bool:
-        return self._asks_for_pretraining and hasattr(self.settings.ansatz, "orbitals")
-
-    def check_trainable(self) -> None:
-        """Refuse, or warn of, whatever would otherwise fail after minutes of work."""
-        settings = self.settings
-        parallel.check_walkers_divide(settings.sampler.walkers)
-        if settings.train.steps:
-            self.check_step()
-        if settings.run.tensorboard:
-            tensorboard.check_installed()
-        if settings.run.baseline_from is not None:
-            return  # no Hartree-Fock will be needed
-        if self.pretrains:
-            pyscf_molecule(self.molecule, settings.pretrain.basis)
-        elif self._asks_for_pretraining:
-            warn(
-                f"{self._ansatz_name} has no orbitals(system, r) method, so pre-training is "
-                "skipped."
-            )
-
-    def check_same_programs(self) -> None:
-        """Refuse a cluster whose processes would compile different steps, and so hang."""
-        vmc = self.vmc
-        fields = {"the use of fused kernels": vmc.precision.fused}
-        cluster.check_same(fields | {"memory.chunk": dataclasses.astuple(vmc.chunking)})
-
-    def check_step(self) -> None:
-        """Refuse a config for which there is no training step."""
-        parallel.check_walkers_divide(self.settings.sampler.walkers)
-        if self.settings.contract.state:
-            warn("Training ignores contract.state. For the solver, run `nnvmc contract`.", False)
-        if not self.n_params:
-            raise InputError(f"{self._ansatz_name} has no parameters to train. Set train.steps=0.")
-        if self.settings.sampler.walkers < 2:
-            raise InputError("A gradient needs at least two walkers. Raise sampler.walkers.")
-
-    @property
-    def key(self) -> np.ndarray:
-        return np.array([0, self.settings.run.seed], np.uint32)
-
-    def fresh_params(self) -> Params:
-        """Random ones, on the host."""
-        ansatz = self.settings.ansatz
-
-        def init(key: jax.Array, system: System, r: jax.Array) -> Params:
-            variables = ansatz.init(jax.random.fold_in(key, Stream.PARAMS), system, r)
-            # Stock Flax layers make float32 parameters whatever the run's precision.
-            return jax.tree.map(lambda x: x.astype(r.dtype), variables.get("params", {}))
-
-        r = self.padded(self.fresh_walkers(1)).r[0]
-        # A GPU's compiler takes ten times as long over the random number generators.
-        with jax.default_device(_host_device()):
-            params = self.jitted("init", init)(self.key, self.host_system(self.dtype), r)
-        # Hosts with different processors could round differently.
-        return cluster.from_leader(lambda: jax.device_get(params))
-
-    def fresh_state(self) -> State:
-        """Random parameters and unequilibrated walkers, with no optimiser state."""
-        walkers = self.fresh_walkers(self.settings.sampler.walkers)
-        state = new_state(self.key, self.fresh_params(), self.padded(walkers))
-        if self.is_users_ansatz:
-            ansatz, name = self.settings.ansatz, self._ansatz_name
-            contract.check_antisymmetry(ansatz, name, state.params, self.system, walkers.r[:8])
-        return state
-
-    def fresh_walkers(self, n_walkers: int, seed: int | None = None) -> Walkers:
-        rng = np.random.default_rng(self.settings.run.seed if seed is None else seed)
-        r: Any = initial_positions(rng, self.molecule.system(float), n_walkers).astype(self.dtype)
-        step_size: Any = np.asarray(self.settings.sampler.step_size, self.dtype)
-        return Walkers(r, step_size)
-
-    def padded(self, walkers: Any) -> Any:
+    def padded(self, walkers: Walkers) -> Walkers:
         """The molecule's own walkers, on the host, as `system` takes them."""
         shape = self.padded_to
-        return walkers._replace(r=shape.pad(self.molecule, walkers.r)) if shape else walkers
+        return (
+            Walkers.of(shape.pad(self.molecule, walkers.r), walkers.step_size) if shape else walkers
+        )
 
-    def unpadded(self, r: Any) -> Any:
+    def unpadded(self, r: np.ndarray) -> np.ndarray:
         """The positions of the molecule's own electrons."""
         return r[:, self.padded_to.present(self.molecule)] if self.padded_to else r
 
-    def with_fresh_optimizer(self, state: State) -> State:
-        opt_state = self._init_optimizer(state._replace(opt_state=None), self.system)
-        return state._replace(opt_state=opt_state)
-
-    def once_per_shape(self, name: str, build: Callable[[], Any], *arguments: Any) -> Any:
-        """What `build` gave the first problem with these shapes that asked under `name`."""
-        leaves, structure = jax.tree.flatten((self.system, arguments))
-        settings = digest([self.settings.config[section] for section in _COMPILED_IN])
-        key = name, settings, self.vmc.list_slots, structure, *((x.shape, x.dtype) for x in leaves)
-        if key not in self.programs:
-            self.programs[key] = build()
-        return self.programs[key]
-
-    def jitted(self, name: str, function: Callable, shardings: Any = None) -> Any:
-        return self.once_per_shape(name, lambda: jax.jit(function, out_shardings=shardings))
-
-    def stepper(self, step: Callable, state: State, *constants: Any) -> Stepper:
-        """A loop over `step(state, system, *constants)`."""
-        build = functools.partial(Stepper, step, state, self.system, *constants)
-        shared = self.once_per_shape(step.__qualname__, build, state, constants)
-        return shared.on(self.system, *constants)
-
     @property
-    def _init_optimizer(self) -> Any:
-        return self.jitted("init_optimizer", self.vmc.init_optimizer, parallel.replicated())
-
-    @property
-    def _asks_for_pretraining(self) -> bool:
-        has_a_start = self.settings.run.init_from is not None or self.recipe is not None
-        return self.settings.pretrain.steps > 0 and not has_a_start and not self.others
-
-    @property
-    def _ansatz_name(self) -> str:
+    def ansatz_name(self) -> str:
         return self.settings.config["ansatz"]["name"]
 
     @property
     def is_users_ansatz(self) -> bool:
-        return self._ansatz_name not in BUILTIN["ansatz"]
+        return self.ansatz_name not in BUILTIN["ansatz"]
 
     @property
-    def _walker_shape(self) -> jax.ShapeDtypeStruct:
+    def walker_shape(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((self.system.n_electrons, 3), self.dtype)
 
     def _first_slots(self) -> ListSlots:
         if self.cutoff is None:
             return ALL_PAIRS
-        system, r = self.molecule.system(float), self.fresh_walkers(_WALKERS_TO_SIZE_LISTS).r
+        system, rng = self.molecule.system(float), np.random.default_rng(self.settings.run.seed)
+        r = initial_positions(rng, system, _WALKERS_TO_SIZE_LISTS).astype(self.dtype)
         return slots_for(system, np.max([longest_segments(system, x, self.cutoff) for x in r], 0))
 
     def _fuses(self) -> bool:
@@ -363,7 +231,11 @@ class Problem:
         return not reason
 
 
-_KEY_SHAPE: Any = jax.ShapeDtypeStruct((2,), jnp.uint32)
+def workdir_of(settings: Settings, molecules: Sequence[Molecule]) -> Workdir:
+    """By default it is named by Hill's formula, which is the same however the atoms lie."""
+    first, more = molecules[0], f"_and_{len(molecules) - 1}_more" if molecules[1:] else ""
+    name = f"{display_name(first, first.formula)}{more}_{settings.config['ansatz']['name']}"
+    return Workdir(settings.run.workdir or "runs/" + re.sub(r"[^\w+-]+", "_", name.lower()))
 
 
 def apply_to_process(settings: Settings, insist: bool = True) -> None:
@@ -379,22 +251,8 @@ def readings_to_train(settings: Settings) -> list[Reading]:
     return system.read_all() if is_transferable(settings.ansatz) else [system.read_one()]
 
 
-def is_transferable(ansatz: Any) -> bool:
-    """Whether one set of its parameters serves all molecules."""
-    return isinstance(ansatz, Orbformer) and not ansatz.single_molecule
-
-
-def new_state(key: Any, params: Params, walkers: Walkers, step: int = 0) -> State:
-    """A state on the devices, from arrays on the host."""
-    counter: Any = np.asarray(step, np.int32)
-    return parallel.put(State(counter, key, params, walkers, None), parallel.state_sharding())
-
-
-def _host_device() -> Any:
-    try:
-        return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
-        return jax.local_devices()[0]
+def is_transferable(ansatz: nn.Module) -> bool:
+    return isinstance(ansatz, Transferable) and ansatz.is_transferable
 
 
 @contextlib.contextmanager

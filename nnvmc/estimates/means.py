@@ -1,12 +1,12 @@
 """Means of local values, and functions of those means, with error bars made as the energy's is."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from nnvmc.estimates.tally import FEWEST_INDEPENDENT_WALKERS
 from nnvmc.reblocking import reblock
+from nnvmc.types import Arrays
 
 _NUDGE = 1e-5  # the share of a deviation over which a function's slope is taken
 
@@ -16,7 +16,7 @@ class Means:
 
     def __init__(self) -> None:
         self._steps: list[np.ndarray] = []
-        self._sums: Any = 0.0
+        self._sums = np.zeros(())
         self.dropped = 0
 
     def add(self, values: np.ndarray) -> None:
@@ -28,7 +28,9 @@ class Means:
         self._steps.append(np.broadcast_to(mean, values.shape[1:]))
         self._sums = self._sums + values
 
-    def estimate(self, function: Callable[[np.ndarray], np.ndarray] = np.array) -> tuple[Any, Any]:
+    def estimate(
+        self, function: Callable[[np.ndarray], np.ndarray] = np.array
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`function` of the mean, and its standard error. It must take leading axes.
 
         The error is that of the function's tangent, which accounts for all covariances.
@@ -45,10 +47,13 @@ class Means:
             error = np.fmax(error, tangent(self._sums / len(steps)).std(0, ddof=1) / np.sqrt(n))
         return value, error
 
-    def arrays(self) -> dict[str, Any]:
-        """Everything that `restore` needs to go on exactly."""
-        return {"steps": np.array(self._steps), "sums": self._sums, "dropped": self.dropped}
+    def arrays(self) -> Arrays:
+        return {
+            "steps": np.array(self._steps),
+            "sums": self._sums,
+            "dropped": np.array(self.dropped),
+        }
 
-    def restore(self, arrays: dict[str, Any]) -> None:
+    def restore(self, arrays: Arrays) -> None:
         self._steps, self._sums = list(arrays["steps"]), arrays["sums"]
         self.dropped = int(arrays["dropped"])

@@ -3,12 +3,13 @@
 import collections
 import dataclasses
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from nnvmc.errors import RunError
 from nnvmc.reblocking import reblock
+from nnvmc.types import Arrays
 
 _KEPT_SAMPLES = 100_000  # for a histogram
 FEWEST_INDEPENDENT_WALKERS = 16
@@ -74,12 +75,12 @@ class Tally:
         centred = self._moments - (n - 1) / 2 * (self._sums + self._filled_in)
         return centred * 12 / (n * (n + 1))
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    def arrays(self) -> Arrays:
         """Everything that `from_arrays` needs to go on exactly."""
         return {name.lstrip("_"): np.array(value) for name, value in vars(self).items()}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Any]) -> Self:
+    def from_arrays(cls, arrays: Arrays) -> Self:
         tally = cls(len(arrays["sums"]))
         tally.step_means.extend(arrays["step_means"])
         tally.recent.extend(arrays["recent"])

@@ -1,32 +1,27 @@
-"""The Born-Oppenheimer Hamiltonian, in hartree."""
+"""The Coulomb energy of all electrons and nuclei, and the pseudopotentials' local part."""
 
-import jax
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nnvmc.hamiltonian.term import Term
 from nnvmc.ops.geometry import real_displacements
-from nnvmc.types import BoundPsi, Laplacian, LogAbs, System
+from nnvmc.types import BoundPsi, System
 
 
-def local_energy(
-    laplacian: Laplacian, key: Array, log_abs: LogAbs, system: System, r: Array
-) -> Array:
-    """E_L = (H psi) / psi = -(laplacian psi) / (2 psi) + V for one walker `r` (electrons, 3).
-
-    A pseudopotential's non-local part is still to be added: see `non_local`.
-    """
-    return -0.5 * laplacian(key, log_abs, r) + potential_energy(system, r)
-
-
-def potential_energy(system: System, r: Array) -> Array:
-    """The Coulomb energy of all electrons and nuclei, and the pseudopotentials' local part."""
-    ones = jnp.ones(len(r), r.dtype) if system.present is None else system.present.astype(r.dtype)
-    distances = jnp.linalg.norm(real_displacements(system, r), axis=-1)
-    attraction = ones[:, None] * system.charges / distances
-    if system.cores is not None:
-        attraction -= ones[:, None] * channel_potentials(system.cores.terms[:, 0], distances)
-    return _repulsion(r, ones) + _repulsion(system.coords, system.charges) - jnp.sum(attraction)
+@dataclasses.dataclass(frozen=True)
+class Coulomb(Term):
+    def local(self, psi: BoundPsi, system: System, r: Array, *where: Array) -> Array:
+        ones = (
+            jnp.ones(len(r), r.dtype) if system.present is None else system.present.astype(r.dtype)
+        )
+        distances = jnp.linalg.norm(real_displacements(system, r), axis=-1)
+        attraction = ones[:, None] * system.charges / distances
+        if system.cores is not None:
+            attraction -= ones[:, None] * channel_potentials(system.cores.terms[:, 0], distances)
+        return _repulsion(r, ones) + _repulsion(system.coords, system.charges) - jnp.sum(attraction)
 
 
 def channel_potentials(terms: Array, distances: Array) -> Array:
@@ -34,12 +29,6 @@ def channel_potentials(terms: Array, distances: Array) -> Array:
     (c, n, a), r = jnp.moveaxis(terms, -1, 0), distances[..., None]
     powers = jnp.where(n < 0, 1 / r, jnp.where(n > 0, r, 1))  # n is -1, 0 or 1
     return jnp.sum(c * powers * jnp.exp(-a * r**2), -1)
-
-
-def ratios(psi: BoundPsi, r: Array, others: Array) -> Array:
-    """psi(r') / psi(r) for each r' in `others` (points, electrons, 3), from one batch."""
-    sign, log_abs = jax.vmap(psi)(jnp.concatenate([r[None], others]))
-    return sign[1:] * sign[0] * jnp.exp(log_abs[1:] - log_abs[0])
 
 
 def _repulsion(positions: Array, charges: Array) -> Array:

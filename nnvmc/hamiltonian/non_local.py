@@ -4,7 +4,7 @@ An electron at a distance d from a nucleus adds sum_l (2l + 1) v_l(d) <P_l(cos t
 where the mean is over the sphere of radius d, and psi' has the electron turned by t on it.
 """
 
-from collections.abc import Callable
+import dataclasses
 from typing import Any
 
 import jax
@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nnvmc.hamiltonian.coulomb import channel_potentials, ratios
+from nnvmc.hamiltonian.coulomb import channel_potentials
+from nnvmc.hamiltonian.term import Piece, Term, ratios
 from nnvmc.ops.geometry import real_displacements
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.types import BoundPsi, System
@@ -26,54 +27,52 @@ _ICOSAHEDRON = np.array(
 _WALKERS_FOR_EACH_PAIR_IN_A_ROUND = 4
 
 
-def energies(psi: BoundPsi, system: System, r: Array, chunking: Chunking) -> Array:
-    """The non-local energy (walkers,) in hartree, at `r` (walkers, electrons, 3)."""
-    return sum_over_close_pairs(lambda *pair: pair_energy(psi, system, *pair), system, r, chunking)
+@dataclasses.dataclass(frozen=True)
+class NonLocal(Term):
+    def local(self, psi: BoundPsi, system: System, r: Array, *where: Array) -> Array:
+        """One electron's term at one nucleus, for one walker."""
+        electron, nucleus = where
+        centre = system.coords[nucleus]
+        offset = r[electron] - centre
+        distance = jnp.linalg.norm(offset)
+        directions = _turned_corners(r[electron])
+        is_moved = jnp.arange(len(r))[:, None] == electron
+        moved = jnp.where(is_moved, (centre + distance * directions)[:, None], r)
 
+        cosines = jnp.sum(directions * offset, -1) / distance
+        projectors = jnp.stack([jnp.ones_like(cosines), 3 * cosines, 2.5 * (3 * cosines**2 - 1)])
+        potentials = channel_potentials(system.cores.terms[nucleus, 1:], distance)
+        return jnp.mean(jnp.sum(potentials[:, None] * projectors, 0) * ratios(psi, r, moved))
 
-def pair_energy(psi: BoundPsi, system: System, r: Array, electron: Array, nucleus: Array) -> Array:
-    """One electron's term at one nucleus, for one walker."""
-    centre = system.coords[nucleus]
-    offset = r[electron] - centre
-    distance = jnp.linalg.norm(offset)
-    directions = _turned_corners(r[electron])
-    is_moved = jnp.arange(len(r))[:, None] == electron
-    moved = jnp.where(is_moved, (centre + distance * directions)[:, None], r)
+    def summed(self, piece: Piece, system: System, keys: Array, r: Array, by: Chunking) -> Array:
+        """Over the pairs (electron, nucleus) within the cores' radii.
 
-    cosines = jnp.sum(directions * offset, -1) / distance
-    projectors = jnp.stack([jnp.ones_like(cosines), 3 * cosines, 2.5 * (3 * cosines**2 - 1)])
-    potentials = channel_potentials(system.cores.terms[nucleus, 1:], distance)
-    return jnp.mean(jnp.sum(potentials[:, None] * projectors, 0) * ratios(psi, r, moved))
+        The pairs of all walkers make one list, which is worked off in as many rounds as it needs.
+        So no pair outside a core costs anything, and there is no capacity that could overflow.
+        """
+        displacements = jax.vmap(real_displacements, (None, 0))(system, r)
+        is_close = jnp.linalg.norm(displacements, axis=-1) < system.cores.radii
+        if system.present is not None:
+            is_close &= system.present[:, None]
+        size = max(1, min(len(r), by.walkers or len(r)) // _WALKERS_FOR_EACH_PAIR_IN_A_ROUND)
+        count, (listed,) = (
+            jnp.sum(is_close),
+            jnp.nonzero(is_close.ravel(), size=is_close.size + size),
+        )
 
+        def one_round(index: Array, sums: Array) -> Array:
+            pairs = jax.lax.dynamic_slice_in_dim(listed, index * size, size)
+            walker, electron, nucleus = jnp.unravel_index(pairs, is_close.shape)
+            values = by.map(piece, r[walker], electron, nucleus)
+            # Each pair has its own place, since a GPU's sums into one place vary in order.
+            places = jnp.where(index * size + jnp.arange(size) < count, pairs, is_close.size)
+            return sums.at[places].set(values, mode="drop")
 
-def sum_over_close_pairs(
-    term: Callable[[Array, Array, Array], Array], system: System, r: Array, chunking: Chunking
-) -> Array:
-    """For each walker, the sum of `term(walker, electron, nucleus)` within the cores' radii.
-
-    The pairs of all walkers make one list, which is worked off in as many rounds as it needs. So
-    no pair outside a core costs anything, and there is no capacity that could overflow.
-    """
-    displacements = jax.vmap(real_displacements, (None, 0))(system, r)
-    is_close = jnp.linalg.norm(displacements, axis=-1) < system.cores.radii
-    if system.present is not None:
-        is_close &= system.present[:, None]
-    size = max(1, min(len(r), chunking.walkers or len(r)) // _WALKERS_FOR_EACH_PAIR_IN_A_ROUND)
-    count, (listed,) = jnp.sum(is_close), jnp.nonzero(is_close.ravel(), size=is_close.size + size)
-
-    def one_round(index: Array, sums: Array) -> Array:
-        pairs = jax.lax.dynamic_slice_in_dim(listed, index * size, size)
-        walker, electron, nucleus = jnp.unravel_index(pairs, is_close.shape)
-        values = chunking.map(term, r[walker], electron, nucleus)
-        # Each pair has its own place, since a GPU's sums into one place vary in order.
-        places = jnp.where(index * size + jnp.arange(size) < count, pairs, is_close.size)
-        return sums.at[places].set(values, mode="drop")
-
-    index: Any = jax.ShapeDtypeStruct((), listed.dtype)
-    one = jax.eval_shape(term, r[0], index, index)
-    nothing = jnp.zeros((is_close.size, *one.shape), one.dtype)
-    terms = jax.lax.fori_loop(0, -(-count // size), one_round, nothing)
-    return terms.reshape(len(r), -1, *one.shape).sum(1)
+        index: Any = jax.ShapeDtypeStruct((), listed.dtype)
+        one = jax.eval_shape(piece, r[0], index, index)
+        nothing = jnp.zeros((is_close.size, *one.shape), one.dtype)
+        terms = jax.lax.fori_loop(0, -(-count // size), one_round, nothing)
+        return terms.reshape(len(r), -1, *one.shape).sum(1)
 
 
 def _turned_corners(position: Array) -> Array:

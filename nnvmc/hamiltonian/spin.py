@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nnvmc.hamiltonian.coulomb import ratios
+from nnvmc.hamiltonian.term import ratios
 from nnvmc.types import BoundPsi, System
 
 

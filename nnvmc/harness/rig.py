@@ -9,8 +9,10 @@ from typing import Any, Self
 import jax
 
 from nnvmc.engine import memory
+from nnvmc.engine.checks import check_step
 from nnvmc.engine.offload import TrainingLoop, compile_training
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import with_fresh_optimizer
 from nnvmc.errors import RunError
 from nnvmc.types import State
 from nnvmc.vmc.step import Metrics
@@ -30,7 +32,7 @@ class Rig:
 
     @classmethod
     def compile(cls, problem: Problem) -> Self:
-        problem.check_step()
+        check_step(problem)
         jax.block_until_ready(problem.system)  # starts the back end, which is no part of compiling
         before = time.perf_counter()
         loop = compile_training(problem)
@@ -41,7 +43,7 @@ class Rig:
     def start(self, state: State) -> None:
         """Go on from `state`, with a fresh optimiser."""
         self.state = None
-        self.state = self.loop.park(self.problem.with_fresh_optimizer(state))
+        self.state = self.loop.park(with_fresh_optimizer(self.problem, state))
 
     def step(self) -> Metrics:
         """One step, awaited."""

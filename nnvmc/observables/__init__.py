@@ -1,4 +1,4 @@
-"""What an evaluation can measure besides the energy."""
+"""What an evaluation can measure besides the energy: for each name, a module with that class."""
 
 import re
 from collections.abc import Sequence

@@ -1,46 +1,66 @@
 """The electron and spin densities, as means over the voxels of a grid."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from nnvmc.storage.cube import Grid
-from nnvmc.systems.molecule import Molecule
+from nnvmc.observables.observable import Observable
+from nnvmc.storage.cube import Grid, write_cube
+from nnvmc.storage.workdir import Workdir
+from nnvmc.types import Arrays, Sums
 
 _FINEST_SPACING = 0.2  # bohr
 _MOST_VOXELS = 10**6
 _ENCLOSED = 0.999  # of the first step's electrons; the margin is a bohr more than they need
+_LEAST_HELD = 0.995  # of all steps' electrons, below which a warning is given
 _LEAST_MARGIN = 3.0  # bohr
 # Independent sets of walkers, whose scatter is the error. A series for each voxel would not fit.
 _GROUPS = 8
 
 
-class Density:
-    def __init__(self, molecule: Molecule) -> None:
-        self._molecule = molecule
-        self.grid: Any = None  # set by the first walkers
-        self._counts: Any = None  # (groups, spins, *grid.shape)
-        self._samples: Any = None  # (groups,)
+class Density(Observable):
+    """It is its own `sums`, which the first walkers size."""
+
+    grid: Grid
+    _counts: np.ndarray  # (groups, spins, *grid.shape)
+    _samples = np.zeros(0, int)  # (groups,)
+
+    @property
+    def sums(self) -> Sums:
+        return self
+
+    def local(self, step: Arrays) -> np.ndarray:
+        return step["r"]
 
     def add(self, r: np.ndarray) -> None:
         """One step's positions, (walkers, electrons, 3)."""
-        if self.grid is None:
-            self.grid = _enclosing_grid(np.array(self._molecule.coords), r)
+        if not len(self._samples):
+            self.grid = _enclosing_grid(np.array(self.molecule.coords), r)
             self._samples = np.zeros(min(_GROUPS, len(r)), int)
             self._counts = np.zeros((len(self._samples), 2, *self.grid.shape), np.uint32)
         cells = np.rint((r - self.grid.origin) / self.grid.spacing).astype(int)
         walker, electron = np.nonzero(((cells >= 0) & (cells < self.grid.shape)).all(-1))
         groups = np.arange(len(r)) % len(self._samples)
-        index: Any = groups[walker], electron >= self._molecule.n_up, *cells[walker, electron].T
+        index: Any = groups[walker], electron >= self.molecule.n_up, *cells[walker, electron].T
         flat = np.ravel_multi_index(index, self._counts.shape)
         np.add.at(self._counts.reshape(-1), flat, np.uint32(1))
         self._samples += np.bincount(groups)
 
-    @property
-    def electrons(self) -> float:
-        """How many the grid holds, on average."""
-        return float(self._counts.sum(dtype=np.int64) / self._samples.sum())
+    def check(self, samples: int) -> Iterator[str]:
+        held = self._counts.sum(dtype=np.int64) / self._samples.sum()
+        if held < _LEAST_HELD * (count := self.molecule.n_up + self.molecule.n_down):
+            yield (
+                f"The cube files hold only {held:.3f} of the {count} electrons. Their box is "
+                "fitted to the first walkers, so evaluate with more of those."
+            )
+
+    def write(self, workdir: Workdir, name: str) -> None:
+        for kind, down in {"density": 1, "spin_density": -1}.items():
+            for stem, x in zip((kind, f"{kind}_error"), self.estimate(down), strict=True):
+                title = f"{name}: {stem.replace('_', ' ')} per bohr^3, as means over the voxels"
+                write_cube(workdir.cubes[stem], title, self.molecule, self.grid, x)
 
     def estimate(self, down: int) -> tuple[np.ndarray, np.ndarray]:
         """The density of up, plus `down` times that of down, and its error, per bohr^3."""
@@ -51,11 +71,11 @@ class Density:
         error = np.sqrt(scatter * (n / (n - 1) if n > 1 else math.nan)) / total
         return mean / self.grid.spacing**3, error / self.grid.spacing**3
 
-    def arrays(self) -> dict[str, Any]:
-        grid = {"origin": self.grid.origin, "spacing": self.grid.spacing}
+    def arrays(self) -> Arrays:
+        grid = {"origin": self.grid.origin, "spacing": np.array(self.grid.spacing)}
         return grid | {"counts": self._counts, "samples": self._samples}
 
-    def restore(self, arrays: dict[str, Any]) -> None:
+    def restore(self, arrays: Arrays) -> None:
         self._counts, self._samples = np.array(arrays["counts"]), np.array(arrays["samples"])
         self.grid = Grid(arrays["origin"], float(arrays["spacing"]), self._counts.shape[2:])
 

@@ -10,54 +10,59 @@ The first term has no pole at a nucleus, and the second is Pulay's. Both diverge
 distance d from a node, which a smooth cutoff turns into a finite variance.
 """
 
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from nnvmc.hamiltonian import coulomb as hamiltonian
-from nnvmc.hamiltonian import non_local
+from nnvmc.estimates.diagnostics import check_dropped
+from nnvmc.hamiltonian.term import Term
+from nnvmc.observables.observable import Estimates, Observable
 from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.geometry import real_displacements
-from nnvmc.types import Params, System
+from nnvmc.types import Arrays, BoundPsi, Params, System
 from nnvmc.vmc.step import Vmc
 
 # The cutoff's width, as a share of the distance from a node at which a typical walker is.
 _NODE_WIDTH = 0.1
 
 
-def force_terms(vmc: Vmc, params: Params, system: System, r: Array) -> Array:
-    """D E_L and D ln(|psi| sqrt(J)) of one device's walkers, cut off: (walkers, 2, nuclei, 3)."""
+class Forces(Observable):
+    @staticmethod
+    def on_device(vmc: Vmc, params: Params, system: System, r: Array) -> Array:
+        """D E_L and D ln(|psi| sqrt(J)), cut off: (walkers, 2, nuclei, 3)."""
 
-    def at(coords: Array) -> tuple[Any, System]:
-        moved = system.at(coords)
-        return vmc.bound_psi(params, moved, Arithmetic()), moved
+        def at(coords: Array) -> tuple[BoundPsi, System]:
+            moved = system.at(coords)
+            return vmc.bound_psi(params, moved, Arithmetic()), moved
 
-    def local_energy(coords: Array, r: Array) -> Array:
-        psi, moved = at(coords)
-        key: Any = None  # the Laplacian is exact
-        return hamiltonian.local_energy(vmc.laplacian, key, lambda r: psi(r).log_abs, moved, r)
+        def slope(term: Term, r: Array, *where: Array) -> Array:
+            slopes = jax.grad(lambda coords, r: term.local(*at(coords), r, *where), (0, 1))
+            return _along_warp(system, r, *slopes(system.coords, r))
 
-    def one_walker(r: Array) -> Array:
-        """The two terms, and below them the cutoff."""
-        slopes = jax.grad(lambda coords, r: at(coords)[0](r).log_abs, (0, 1))(system.coords, r)
-        energy = _along_warp(system, r, *jax.grad(local_energy, (0, 1))(system.coords, r))
-        size = _along_warp(system, r, *slopes) + _warp_divergence(system, r) / 2
-        return jnp.stack([energy, size, jnp.full_like(size, _node_cutoff(system, slopes[1]))])
+        def size_and_cutoff(r: Array) -> Array:
+            slopes = jax.grad(lambda coords, r: at(coords)[0](r).log_abs, (0, 1))(system.coords, r)
+            size = _along_warp(system, r, *slopes) + _warp_divergence(system, r) / 2
+            return jnp.stack([size, jnp.full_like(size, _node_cutoff(system, slopes[1]))])
 
-    def one_pair(r: Array, electron: Array, nucleus: Array) -> Array:
-        def energy(coords: Array, r: Array) -> Array:
-            return non_local.pair_energy(*at(coords), r, electron, nucleus)
+        keys = jnp.zeros((len(r), 2), jnp.uint32)  # the Laplacian is exact
+        energy, _ = vmc.hamiltonian(system).sum(lambda x: partial(slope, x), system, keys, r)
+        size, cutoff = vmc.chunking.map(size_and_cutoff, r).swapaxes(0, 1)
+        return jnp.stack([energy, size], 1) * cutoff[:, None]
 
-        return _along_warp(system, r, *jax.grad(energy, (0, 1))(system.coords, r))
+    def local(self, step: Arrays) -> np.ndarray:
+        slope, size = step["forces"][:, :, : len(self.molecule.symbols)].swapaxes(0, 1)
+        energy = np.broadcast_to(step["energy"].astype(float)[:, None, None], size.shape)
+        return np.stack([slope + 2 * energy * size, energy, size], -1)
 
-    terms, cutoff = jnp.split(vmc.chunking.map(one_walker, r), [2], 1)
-    if system.cores is not None:
-        terms = terms.at[:, 0].add(
-            non_local.sum_over_close_pairs(one_pair, system, r, vmc.chunking)
-        )
-    return terms * cutoff
+    def estimates(self) -> Estimates:
+        return {"forces": self.means.estimate(lambda x: 2 * x[..., 1] * x[..., 2] - x[..., 0])}
+
+    def check(self, samples: int) -> Iterator[str]:
+        return check_dropped(self.means.dropped, samples, "values of the forces")
 
 
 def _warp_weights(system: System, r: Array) -> Array:

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
-from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.optim.schedule import NaturalGradient
 from nnvmc.optim.scores import Scores
 from nnvmc.optim.taps import DenseCall, tap_dense_layers
 from nnvmc.runtime.compat import import_kfac_jax
-from nnvmc.types import Params, System
+from nnvmc.types import Params, Prepared, System
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,11 +55,11 @@ class KfacJax(NaturalGradient):
 def _arguments(scores: Scores) -> tuple[Params, tuple[System | None, Array]]:
     """The parameters and the walkers.
 
-    The library wants a row for each walker in every layer. Orbformer has layers that see only the
-    molecule, so there each walker brings its own copy of that.
+    The library wants a row for each walker in every layer. A `Prepared` ansatz has layers
+    that see only the molecule, so there each walker brings its own copy of that.
     """
     systems, r = scores.each(lambda *walker: walker)
-    return scores.params, (systems if isinstance(scores.ansatz, Orbformer) else None, r)
+    return scores.params, (systems if isinstance(scores.ansatz, Prepared) else None, r)
 
 
 def _estimator(scores: Scores) -> Any:

@@ -1,12 +1,15 @@
 """Step lengths."""
 
 import dataclasses
+from typing import TypeVar
 
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from nnvmc.types import Fraction, Params, Positive
+from nnvmc.types import Fraction, Positive
+
+Tree = TypeVar("Tree")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +33,7 @@ class NaturalGradient(DecayingRate):
     norm_constraint: Positive = 1e-3
     curvature_decay: Fraction = 0.95
 
-    def constrained_step(self, direction: Params, gradient: Params, step: Array) -> Params:
+    def constrained_step(self, direction: Tree, gradient: object, step: Array) -> Tree:
         """-eta U, shortened until its squared Fisher norm eta^2 U.g is within the constraint."""
         squared_norm = jnp.abs(optax.tree.vdot(direction, gradient))
         length = jnp.minimum(self.rate(step), jnp.sqrt(self.norm_constraint / squared_norm))

@@ -129,7 +129,7 @@ class Scores:
 
     def _gradient_by_slices(self, weights: Array) -> Params:
         """With a penalty. Layers that see the electrons take their long sums by `summed_outer`."""
-        molecular = find_sites(lambda: self._apply(self.params, self.system, "generate"))
+        molecular = find_sites(lambda: self._apply(self.params, self.system, "prepare"))
         sites = {path: outputs for path, outputs in self.sites.items() if path not in molecular}
         zeros = jax.tree.map(lambda x: jnp.zeros((len(self.r), *x.shape), x.dtype), sites)
 

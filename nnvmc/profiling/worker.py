@@ -11,6 +11,7 @@ import jax
 from nnvmc.engine import memory
 from nnvmc.engine.offload import TrainingLoop
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import fresh_state, state_shapes
 from nnvmc.harness import isolation
 from nnvmc.harness.rig import Rig
 from nnvmc.profiling import trace
@@ -34,8 +35,8 @@ def measure(config: dict[str, Any], n_steps: int, folder: str, turn: str | None)
     with problem.activated():
         rig = Rig.compile(problem)
         training, traceable = rig.loop, _without_graphs(rig.loop)
-        rig.start(problem.fresh_state())
-        jaxpr = jax.make_jaxpr(problem.vmc.train_step)(problem.state_shapes, problem.system)
+        rig.start(fresh_state(problem))
+        jaxpr = jax.make_jaxpr(problem.vmc.train_step)(state_shapes(problem), problem.system)
         estimates = cost_estimates(jaxpr.jaxpr)
         programs = [program.as_text() or "" for program in traceable.programs]
         isolation.take_turn(turn)
@@ -74,7 +75,7 @@ def run_one_step(config: dict[str, Any], turn: str | None) -> None:
     with problem.activated():
         rig = Rig.compile(problem)
         rig.loop = _without_graphs(rig.loop)
-        rig.start(problem.fresh_state())
+        rig.start(fresh_state(problem))
         isolation.take_turn(turn)
         rig.step()
 

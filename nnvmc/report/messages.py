@@ -23,21 +23,27 @@ class _Printer(logging.Handler):
 
 
 @contextlib.contextmanager
-def reporting(subject: str = "", warnings: Warnings | None = None) -> Iterator[Warnings]:
-    """Print the package's log on stderr, and collect its warnings, after any earlier `warnings`.
+def labelled(subject: str) -> Iterator[None]:
+    """Print the package's log on stderr. Each line names the `subject`, or else an outer one.
 
-    Each line names the `subject`, if there is one.
     `logging.getLogger("nnvmc").setLevel(logging.WARNING)` silences all but the warnings.
     """
     logger = logging.getLogger("nnvmc")
     if logger.level == logging.NOTSET:
         logger.setLevel(logging.INFO)
     before = logger.handlers, logger.propagate
-    logger.handlers = [h for h in logger.handlers if not isinstance(h, _Printer)]
-    logger.handlers.append(_Printer(subject))
+    if subject or not any(isinstance(h, _Printer) for h in logger.handlers):
+        others = (h for h in logger.handlers if not isinstance(h, _Printer))
+        logger.handlers = [*others, _Printer(subject)]
     logger.propagate = False  # a root handler, such as absl's, would print each line again
     try:
-        with (warnings or Warnings()).collecting() as collected:
-            yield collected
+        yield
     finally:
         logger.handlers, logger.propagate = before
+
+
+@contextlib.contextmanager
+def reporting(subject: str = "", warnings: Warnings | None = None) -> Iterator[Warnings]:
+    """`labelled`, and collecting the warnings, after any earlier ones."""
+    with labelled(subject), (warnings or Warnings()).collecting() as collected:
+        yield collected

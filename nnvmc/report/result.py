@@ -26,6 +26,12 @@ class _Stored:
 
         return dataclasses.asdict(self, dict_factory=without_unset)
 
+    def with_warnings(self, more: Sequence[str]) -> Self:
+        stored = self.as_dict()
+        return self.from_dict(
+            stored | {"warnings": list(dict.fromkeys([*stored["warnings"], *more]))}
+        )
+
     def write(self, path: Path) -> None:
         write_json(path, self.as_dict())
 

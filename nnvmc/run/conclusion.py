@@ -3,12 +3,13 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
 from nnvmc.config.effects import Effect, changes
+from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import Warnings
 from nnvmc.estimates import diagnostics
@@ -16,32 +17,90 @@ from nnvmc.estimates.tally import Estimate
 from nnvmc.layers.precision import dtype_of
 from nnvmc.reblocking import reblock
 from nnvmc.report.evaluations import Evaluation, Evaluations
-from nnvmc.report.plots import save_energy_plot
-from nnvmc.report.result import Result, format_energy, package_versions
-from nnvmc.run.evaluation import Measured
+from nnvmc.report.messages import labelled
+from nnvmc.report.plots import save_energy_plot, save_joint_plot
+from nnvmc.report.result import JointResult, Result, format_energy, package_versions
+from nnvmc.run.evaluation import Measuring
+from nnvmc.run.resume import is_trained
 from nnvmc.run.training import RECENT_STEPS
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.archive import write_archive
-from nnvmc.storage.checkpoint import Header
+from nnvmc.storage.checkpoint import Checkpoint, Header
 from nnvmc.storage.history import read_history
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name, recognise
+from nnvmc.types import Arrays
 
 _log = logging.getLogger(__name__)
 
-History = dict[str, np.ndarray]
+
+def finished_result(
+    ensemble: Ensemble, checkpoint: Checkpoint | None, warnings: Warnings
+) -> Result | JointResult | None:
+    """The stored result with this command's warnings, if running again would add nothing."""
+    problem, settings = ensemble.problem, ensemble.problem.settings
+    if not checkpoint or not is_trained(settings, header := checkpoint.header):
+        return None
+    size, own = settings.evaluate.steps * settings.sampler.walkers, _own_settings(problem, header)
+
+    def find() -> Result | JointResult | None:
+        folders = map(ensemble.folder, range(len(ensemble.members)))
+        made = (Evaluations.read(folder, header.step) for folder in folders)
+        is_done = all(x.cover(size, problem.observables, own) if size else x.made for x in made)
+        result = _kind(ensemble).read(problem.workdir.result) if is_done else None
+        return result and result.with_warnings(warnings.sentences)
+
+    return _from_leader(ensemble, find)
 
 
-def is_evaluated(problem: Problem, workdir: Workdir, header: Header) -> bool:
-    """Whether the evaluation that the config asks for would add nothing to the stored ones."""
-    settings, stored = problem.settings, Evaluations.read(workdir, header.training_steps)
-    size = settings.evaluate.steps * settings.sampler.walkers
-    if not size:
-        return bool(stored.made)
-    return stored.cover(size, problem.observables, _own_settings(problem, header))
+def conclude(
+    ensemble: Ensemble,
+    header: Header,
+    measured: Sequence[Measuring | None],
+    seed: int | None,
+    warnings: Warnings,
+) -> Result | JointResult:
+    """Write each member's files and result, and then the run's. Every process must call this."""
+    workdir = ensemble.problem.workdir
+
+    def alone() -> Result | JointResult:
+        passing = [*warnings.passing, *_training_warnings(workdir, header)]
+        gathered = Warnings([*header.warnings, *warnings.lasting], passing)
+        own, results = gathered if ensemble.is_single else Warnings(), []
+        for i, member in enumerate(ensemble.members):
+            with labelled(ensemble.subject(i)):
+                results.append(
+                    _conclude(member, ensemble.folder(i), header, measured[i], seed, own)
+                )
+        return results[0] if ensemble.is_single else _conclude_all(workdir, results, gathered)
+
+    return cast(Result | JointResult, _from_leader(ensemble, alone))
 
 
-def training_warnings(workdir: Workdir, header: Header) -> Iterator[str]:
+def _kind(ensemble: Ensemble) -> type[Result | JointResult]:
+    return Result if ensemble.is_single else JointResult
+
+
+def _from_leader(
+    ensemble: Ensemble, compute: Callable[[], Result | JointResult | None]
+) -> Result | JointResult | None:
+    stored = cluster.json_from_leader(lambda: (result := compute()) and result.as_dict())
+    return stored and _kind(ensemble).from_dict(stored)
+
+
+def _conclude_all(workdir: Workdir, results: list[Result], warnings: Warnings) -> JointResult:
+    earlier = JointResult.read(workdir.result)
+    if not earlier or earlier.steps != results[0].steps:
+        workdir.retire_result()
+    lasting = [*(earlier.lasting_warnings if earlier else ()), *warnings.lasting]
+    result = JointResult.of(results, lasting, warnings.passing)
+    histories = [read_history(workdir.of_system(i).history) for i in range(len(results))]
+    save_joint_plot(workdir.plot, histories, result)
+    result.write(workdir.result)
+    return result
+
+
+def _training_warnings(workdir: Workdir, header: Header) -> Iterator[str]:
     history, done = read_history(workdir.history), header.training_steps
     if done < (n_steps := header.config["train"]["steps"]):
         yield f"Training stopped at step {done} of {n_steps}."
@@ -51,11 +110,11 @@ def training_warnings(workdir: Workdir, header: Header) -> Iterator[str]:
         yield f"Walkers that had no finite energy in training, and were replaced: {count}."
 
 
-def conclude(
+def _conclude(
     problem: Problem,
     workdir: Workdir,
     header: Header,
-    measured: Measured | None,
+    measured: Measuring | None,
     seed: int | None,
     warnings: Warnings,
 ) -> Result:
@@ -87,24 +146,7 @@ def conclude(
     return result
 
 
-def conclude_together(
-    problem: Problem,
-    header: Header,
-    measured: Measured | None,
-    seed: int | None,
-    warnings: Warnings,
-) -> Result:
-    """`conclude` in the leader. Every process must call this, and gets the result."""
-
-    def alone() -> dict[str, Any]:
-        passing = [*warnings.passing, *training_warnings(problem.workdir, header)]
-        gathered = Warnings([*header.warnings, *warnings.lasting], passing)
-        return conclude(problem, problem.workdir, header, measured, seed, gathered).as_dict()
-
-    return Result.from_dict(cluster.json_from_leader(alone))
-
-
-def _own_settings(problem: Problem, header: Header) -> dict[str, Any]:
+def _own_settings(problem: Problem, header: Header) -> dict[str, object]:
     """Those in which the evaluation differs from the training. Its Laplacian is always exact."""
     changed = changes(header.config, problem.settings.config, Effect.SAMPLING)
     own = {key: new for key, (_, new) in changed.items() if key.startswith("sampler.")}
@@ -114,11 +156,11 @@ def _own_settings(problem: Problem, header: Header) -> dict[str, Any]:
 
 
 def _evaluation(
-    problem: Problem, header: Header, history: History, measured: Measured | None, seed: int | None
+    problem: Problem, header: Header, history: Arrays, measured: Measuring | None, seed: int | None
 ) -> Evaluation:
     n_walkers, known = header.config["sampler"]["walkers"], recognise(problem.molecule)
     if measured:
-        estimate, warnings = measured.tally.estimate(), list(measured.warnings)
+        estimate, warnings = measured.tally.estimate(), list(measured.warnings())
         steps = header.training_steps
         warnings += diagnostics.check_against_training(estimate, history, steps, n_walkers)
     else:
@@ -133,13 +175,13 @@ def _evaluation(
     }
     if not measured:
         return Evaluation(0, seed, {}, [], warnings, figures)
-    observations, lost = measured.observations, measured.tally.dropped
-    figures |= observations.figures() if observations else {}
-    names, settings = observations.names if observations else [], _own_settings(problem, header)
+    figures |= measured.observer.figures()
+    names, lost = list(measured.observer.observables), measured.tally.dropped
+    settings = _own_settings(problem, header)
     return Evaluation(estimate.samples + lost, seed, settings, names, warnings, figures, lost)
 
 
-def _estimate_from_training(history: History, n_walkers: int) -> tuple[Estimate, list[str]]:
+def _estimate_from_training(history: Arrays, n_walkers: int) -> tuple[Estimate, list[str]]:
     kept = np.flatnonzero(history["skipped"] == 0)
     kept = kept[len(kept) // 2 :][-RECENT_STEPS:]
     if not len(kept):
@@ -153,9 +195,9 @@ def _estimate_from_training(history: History, n_walkers: int) -> tuple[Estimate,
     return Estimate(blocks.mean, blocks.error, variance, len(kept) * n_walkers), [warning]
 
 
-def _write_files(workdir: Workdir, measured: Measured, improved: list[str], name: str) -> None:
+def _write_files(workdir: Workdir, measured: Measuring, improved: list[str], name: str) -> None:
     if "energy" in improved:
         means, recent = np.array(measured.tally.step_means), np.array(measured.tally.recent)
         write_archive(workdir.evaluation, {}, {"step_energies": means, "local_energies": recent})
-    if measured.observations:
-        measured.observations.write(workdir, name, improved)
+    for key in measured.observer.observables.keys() & improved:
+        measured.observer.observables[key].write(workdir, name)

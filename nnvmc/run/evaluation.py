@@ -1,100 +1,109 @@
-"""Measuring a wave function: unclipped local energies, and an error bar that can be trusted."""
+"""The stage that measures a wave function: unclipped local energies, and any observables."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 
+from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.list_growth import growing_stepper
+from nnvmc.engine.loop import Step
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import at_step
 from nnvmc.estimates import diagnostics
 from nnvmc.estimates.tally import Tally
-from nnvmc.observables.observer import Observations
-from nnvmc.observables.step import Observer
+from nnvmc.observables.observer import Observer
+from nnvmc.report.messages import labelled
 from nnvmc.report.result import format_energy
-from nnvmc.run.burn_in import at_step
-from nnvmc.run.stage import advance
+from nnvmc.run.stage import Stage
 from nnvmc.runtime import cluster, parallel
+from nnvmc.storage.archive import below
 from nnvmc.storage.unfinished_evaluation import find_unfinished, fingerprint, write_unfinished
 from nnvmc.storage.workdir import Workdir
-from nnvmc.types import State, Walkers
+from nnvmc.types import Arrays, State, System, Walkers
 
 
-class Measured(NamedTuple):
-    tally: Tally
-    observations: Observations | None
-    warnings: list[str]
-    checkpoint: Path  # of the evaluation, to be deleted once the result is written
+def measure(ensemble: Ensemble, states: Iterable[State], n_steps: int) -> list["Measuring | None"]:
+    """Sample each member from its equilibrated state at step 0, or finish doing so.
+
+    Until all results are written, a finished one is the checkpoint from which it would resume.
+    """
+    measured: list[Measuring | None] = [None] * len(ensemble.members)
+    for i, state in enumerate(states if n_steps else ()):
+        with labelled(ensemble.subject(i)):
+            stage = measured[i] = Measuring(ensemble.members[i], ensemble.folder(i), state, n_steps)
+            stage.last_sizes = stage.cloud_sizes(stage.advance(stage.resumed(state)))
+    return measured
 
 
-def measure(problem: Problem, state: State, n_steps: int, workdir: Workdir) -> Measured:
-    """Sample `n_steps` from equilibrated walkers, or finish doing so."""
-    state = at_step(state, 0)._replace(opt_state=None)
-    monitor = _EvaluationMonitor(problem, state)
-    state = monitor.resumed(workdir, state, n_steps)
-    stepper = growing_stepper(problem, _step_of, state)
-    state = advance(stepper, state, n_steps, problem.settings.checkpoint.every, monitor)
+class Measuring(Stage[State, Arrays | np.ndarray]):
+    name = "evaluate"
 
-    tally, sizes = monitor.tally, (monitor.first_sizes, _cloud_sizes(problem, state))
-    warnings = [*diagnostics.check_series(tally), *diagnostics.check_equilibrium(tally, *sizes)]
-    if monitor.observations:
-        warnings += monitor.observations.check(tally.estimate().samples)
-    return Measured(tally, monitor.observations, warnings, monitor.path)
+    def __init__(self, problem: Problem, workdir: Workdir, state: State, n_steps: int) -> None:
+        self._problem, self.tally = problem, Tally(len(state.walkers.r))
+        self.observer = Observer(problem.molecule, problem.observables)
+        self.first_sizes = self.last_sizes = self.cloud_sizes(state)
+        loop = growing_stepper(problem, self._step_of, state)
+        super().__init__(loop.run, 0, n_steps, problem.settings.checkpoint.every)
 
-
-def _step_of(problem: Problem) -> Callable:
-    vmc, names = problem.exact_vmc, problem.observables
-    return Observer(vmc, names).step if names else vmc.evaluate_step
-
-
-class _EvaluationMonitor:
-    stage = "evaluate"
-    has_failed = False
-
-    def __init__(self, problem: Problem, state: State) -> None:
-        self.tally = Tally(len(state.walkers.r))
-        self.first_sizes = _cloud_sizes(problem, state)
         config, molecule = problem.settings.config, problem.molecule.identity()
         settings = [molecule, *(config[key] for key in ("ansatz", "sampler", "precision"))]
-        settings += [problem.padded_to] if problem.padded_to else []
-        names, self._problem = problem.observables, problem
-        settings += [names] if names else []
-        self.observations = Observations(problem.molecule, names) if names else None
+        settings += filter(None, [problem.padded_to, problem.observables])
         self._subject = fingerprint(settings, (state.key, state.params))
-
-    def resumed(self, workdir: Workdir, state: State, n_steps: int) -> State:
-        """`state`, or where an earlier attempt at this evaluation was saved."""
+        cluster.from_leader(workdir.create)
         found = cluster.from_leader(lambda: find_unfinished(workdir, self._subject, n_steps))
-        self.path, stored = Path(found["path"]), found["arrays"]
-        if stored is None:
+        self.checkpoint, self._stored = Path(found["path"]), found["arrays"]
+
+    def resumed(self, state: State) -> State:
+        """`state`, or where an earlier attempt at this evaluation was saved."""
+        if (stored := self._stored) is None:
             return state
-        self.tally = Tally.from_arrays({k.removeprefix("tally/"): x for k, x in stored.items()})
-        self.first_sizes = stored["first_sizes"]
-        if self.observations:
-            self.observations.restore({k.removeprefix("observed/"): x for k, x in stored.items()})
+        self.tally, self.first_sizes = (
+            Tally.from_arrays(below(stored, "tally")),
+            stored["first_sizes"],
+        )
+        for name, observable in self.observer.observables.items():
+            observable.sums.restore(below(stored, f"observed/{name}"))
+        self.done = len(self.tally.step_means)
         walkers = Walkers(stored["walkers/r"], stored["walkers/step_size"])
         state = state._replace(walkers=parallel.put(walkers, parallel.state_sharding().walkers))
-        return at_step(state, len(self.tally.step_means))
+        return at_step(state, self.done)
 
-    def record(self, first_step: int, outputs: list[Any]) -> None:
+    def record(self, outputs: list[Arrays | np.ndarray]) -> None:
         for output in outputs:
-            self.tally.add(output["energy"] if self.observations else output)
-            if self.observations:
-                self.observations.add(output | {"r": self._problem.unpadded(output["r"])})
+            self.tally.add(output["energy"] if isinstance(output, dict) else output)
+            if isinstance(output, dict):
+                self.observer.add(output | {"r": self._problem.unpadded(output["r"])})
 
     def describe(self) -> str:
         estimate = self.tally.estimate()
         return format_energy(estimate.energy, estimate.error)
 
-    def save(self, step: int, state: State, is_last: bool) -> None:
+    def save(self, state: State, is_last: bool) -> None:
         walkers = parallel.whole(state.walkers)
         if cluster.is_leader():
-            arrays = {"tally": self.tally.arrays(), "first_sizes": self.first_sizes}
-            arrays["observed"] = self.observations and self.observations.arrays()
-            write_unfinished(self.path, self._subject, step, arrays | {"walkers": walkers})
+            observed = {name: x.sums.arrays() for name, x in self.observer.observables.items()}
+            arrays = {"tally": self.tally.arrays(), "observed": observed, "walkers": walkers}
+            write_unfinished(
+                self.checkpoint,
+                self._subject,
+                self.done,
+                arrays | {"first_sizes": self.first_sizes},
+            )
 
+    def warnings(self) -> Iterator[str]:
+        yield from diagnostics.check_series(self.tally)
+        yield from diagnostics.check_equilibrium(self.tally, self.first_sizes, self.last_sizes)
+        for observable in self.observer.observables.values():
+            yield from observable.check(self.tally.estimate().samples)
 
-def _cloud_sizes(problem: Problem, state: State) -> np.ndarray:
-    r = problem.unpadded(np.array(parallel.whole(state.walkers.r)))
-    return diagnostics.cloud_sizes(problem.molecule, r)
+    def cloud_sizes(self, state: State) -> np.ndarray:
+        r = self._problem.unpadded(np.array(parallel.whole(state.walkers.r)))
+        return diagnostics.cloud_sizes(self._problem.molecule, r)
+
+    def _step_of(self, problem: Problem) -> Step:
+        def observe(state: State, system: System) -> tuple[State, dict[str, Array]]:
+            return self.observer.step(problem.exact_vmc, state, system)
+
+        return observe if problem.observables else problem.exact_vmc.evaluate_step

@@ -2,8 +2,11 @@
 
 import dataclasses
 import functools
+import logging
+from collections.abc import Mapping
+from typing import cast
 
-from nnvmc.engine.problem import Problem
+from nnvmc.engine.ensemble import Ensemble
 from nnvmc.errors import Warnings
 from nnvmc.report.evaluations import Evaluations
 from nnvmc.report.result import package_versions
@@ -11,13 +14,17 @@ from nnvmc.report.tensorboard import Events
 from nnvmc.run import resume
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.background import BackgroundWriter
-from nnvmc.storage.checkpoint import Checkpoint, Header, Stage, write_checkpoint
+from nnvmc.storage.checkpoint import Checkpoint, Header, StageName, write_checkpoint
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.storage.digest import digest
 from nnvmc.storage.files import flush_to_disk
 from nnvmc.storage.history import append_history, start_history
-from nnvmc.types import Params, State
+from nnvmc.types import Params, State, Walkers
 from nnvmc.vmc.step import Metrics
+
+_log = logging.getLogger(__name__)
+
+Rows = Mapping[int, Metrics]  # by step
 
 
 class Journal:
@@ -25,44 +32,59 @@ class Journal:
 
     def __init__(
         self,
-        problem: Problem,
+        ensemble: Ensemble,
         checkpoint: Checkpoint | None,
         writer: BackgroundWriter,
         warnings: Warnings,
     ) -> None:
-        settings, self._workdir, self._writer = problem.settings, problem.workdir, writer
-        self._folder, self._warnings = CheckpointFolder(problem.workdir), warnings
-        self._keep, self._baseline = settings.checkpoint.keep, problem.baseline
-        self._events = Events(problem.workdir.tensorboard) if settings.run.tensorboard else None
+        settings, (first, *others) = ensemble.problem.settings, ensemble.molecules
+        self._ensemble, self._workdir, self._writer = ensemble, ensemble.problem.workdir, writer
+        self._folder, self._warnings = CheckpointFolder(self._workdir), warnings
+        self._members = [ensemble.folder(i) for i in range(len(ensemble.molecules)) if others]
+        self._events = Events(self._workdir.tensorboard) if settings.run.tensorboard else None
         if checkpoint:
+            _log.info("Resuming from %s.", checkpoint.archive.path)
             self.header = resume.continued_header(settings, checkpoint.header)
-        else:
-            subject = settings.config, problem.molecule, package_versions(), problem.others
-            self.header = Header(_new_run_id(problem), "pretrain", 0, *subject)
+        else:  # so that equal runs write equal files
+            run_id = digest(settings.config | {"workdir": None}, *ensemble.molecules)
+            subject = settings.config, first, package_versions(), tuple(others)
+            self.header = Header(run_id, "pretrain", 0, *subject)
         self._finished = checkpoint if resume.is_trained(settings, self.header) else None
 
     @cluster.leader_only
     def open(self) -> None:
         self._folder.claim(self.header.run_id)
-        if not self._finished:
-            self._retire_results()
+        if not self._finished:  # the results are out of date, but the run's warnings are not
+            self._warnings.lasting += Evaluations.read(self._workdir, self.header.step).run_warnings
+            for workdir in (self._workdir, *self._members):
+                workdir.retire_result()
         self._workdir.write_config(self.header.config)
 
     @cluster.leader_only
-    def start_history(self, n_steps: int) -> None:
-        start_history(self._workdir, n_steps)
+    def start_history(self) -> None:
+        start_history(self._workdir, self.header.step)
+        for workdir in self._members:
+            workdir.create()
+            start_history(workdir, self.header.step, has_gaps=True)
 
     @cluster.leader_only
-    def record(self, first_step: int, rows: list[Metrics]) -> None:
-        by_step = dict(enumerate(rows, first_step))
-        replaced = self.header.replaced_walkers + round(sum(row.replaced for row in rows))
+    def record(self, rows: Rows, visits: Mapping[int, Rows]) -> None:
+        """The run's own rows, and each member's."""
+        replaced = sum(row.replaced for own in visits.values() for row in own.values())
+        replaced = self.header.replaced_walkers + round(replaced)
         self.header = dataclasses.replace(self.header, replaced_walkers=replaced)
-        append_history(self._workdir.history, by_step)
-        if self._events:
-            self._events.add(by_step)
+        tables = [
+            (self._members[i], f"{self._ensemble.subject(i)}/", x)
+            for i, x in visits.items()
+            if self._members
+        ]
+        for workdir, prefix, table in [*tables, (self._workdir, "", rows)]:
+            append_history(workdir.history, table)
+            if self._events:
+                self._events.add(table, prefix)
         self._writer.check()
 
-    def save(self, stage: Stage, step: int, state: State, wait: bool) -> None:
+    def save(self, stage: StageName, step: int, state: State, wait: bool) -> None:
         """Write a checkpoint in the background. Every process must call this."""
         state = parallel.whole(state)
         warnings = list(dict.fromkeys([*self.header.warnings, *self._warnings.lasting]))
@@ -84,24 +106,17 @@ class Journal:
         """At the end of the training. An earlier command's parameters keep their precision."""
         if self._events:
             self._events.close()
-        trees = {"params": params, "baseline": self._baseline}
+        trees: dict[str, object] = {"params": params, "baseline": self._ensemble.problem.baseline}
         if self._finished:
             arrays = self._finished.archive.arrays
             trees = {key: x for key, x in arrays.items() if key.partition("/")[0] in trees}
         write_checkpoint(self._workdir.export, self.header, trees)
 
-    def _retire_results(self) -> None:
-        """The warnings of the run outlive them."""
-        lasting = Evaluations.read(self._workdir, self.header.training_steps).run_warnings
-        self.header = dataclasses.replace(self.header, warnings=[*self.header.warnings, *lasting])
-        self._workdir.retire_result()
-
     def _write(self, header: Header, state: State) -> None:
-        if header.training_steps:  # or a power cut could leave a checkpoint without its rows
-            flush_to_disk(self._workdir.history)
-        self._folder.save(header, state, self._keep, self._baseline)
-
-
-def _new_run_id(problem: Problem) -> str:
-    """From the first config and the molecules, so that equal runs write equal files."""
-    return digest(problem.settings.config | {"workdir": None}, *problem.molecules)
+        # Or a power cut could leave a checkpoint without its rows.
+        for workdir in (self._workdir, *self._members) if header.training_steps else ():
+            flush_to_disk(workdir.history)
+        if self._members:  # by molecule, so that a checkpoint does not depend on the packing
+            state = state._replace(walkers=cast(Walkers, self._ensemble.walkers(state)))
+        problem = self._ensemble.problem
+        self._folder.save(header, state, problem.settings.checkpoint.keep, problem.baseline)

@@ -1,4 +1,4 @@
-"""From a command's config to its problem: what is stored, plus what the user now states."""
+"""From a command's config to its ensemble: what is stored, plus what the user now states."""
 
 import contextlib
 import dataclasses
@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from nnvmc.config.components import BUILTIN
-from nnvmc.config.effects import Config, Effect, changes, inherited, overlaid, replaced
-from nnvmc.config.schema import Settings
-from nnvmc.engine.problem import Problem, apply_to_process
-from nnvmc.engine.spin_choice import Input, with_ground_spins
+from nnvmc.config.effects import Effect, changes, inherited, overlaid, replaced
+from nnvmc.config.schema import Config, Settings
+from nnvmc.engine.ensemble import Ensemble
+from nnvmc.engine.packed import ensemble_of
+from nnvmc.engine.problem import Problem, apply_to_process, workdir_of
+from nnvmc.engine.spin_choice import Input, with_ground_spins, with_spin_penalty
 from nnvmc.errors import InputError, warn
 from nnvmc.run import resume
 from nnvmc.runtime import cluster
@@ -35,7 +37,7 @@ class Stored(NamedTuple):
     header: Header | None = None  # of a training
 
 
-def open_problem(settings: Settings, kind: claims.Kind, read: Read, dry: bool = False) -> Problem:
+def open_ensemble(settings: Settings, kind: claims.Kind, read: Read, dry: bool = False) -> Ensemble:
     """Writes nothing. Every process must call this.
 
     A `dry` run whose directory holds something else is described as a new one.
@@ -45,8 +47,7 @@ def open_problem(settings: Settings, kind: claims.Kind, read: Read, dry: bool = 
         own = {f"xla.{key}" for key in settings.config["xla"]}
         settings = dataclasses.replace(settings, stated=settings.stated | own)
     if settings.run.workdir is None:
-        first, *others = (reading.molecule for reading in read(settings))
-        root = Problem(settings, first, others=tuple(others)).workdir.root
+        root = workdir_of(settings, [reading.molecule for reading in read(settings)]).root
         settings = replaced(settings, settings.config | {"workdir": str(root)})
     try:
         if stored := _find(Workdir(str(settings.run.workdir)), kind):
@@ -54,31 +55,31 @@ def open_problem(settings: Settings, kind: claims.Kind, read: Read, dry: bool = 
     except InputError as error:
         if not dry:
             raise
-        problem = _problem(settings, kind, with_ground_spins(read(settings)))
+        ensemble = _ensemble(settings, kind, with_ground_spins(read(settings)))
         warn(f"This describes a new run. The command itself would be refused: {error}", False)
-        return problem
-    return _problem(_like_its_source(settings), kind, with_ground_spins(read(settings)))
+        return ensemble
+    return _ensemble(_like_its_source(settings), kind, with_ground_spins(read(settings)))
 
 
-def _problem(settings: Settings, kind: claims.Kind, molecules: Sequence[Molecule]) -> Problem:
-    if kind in (claims.SOLVER, claims.SCAN):  # no spin penalty yet: each point chooses its own
-        return Problem(settings, molecules[0], others=tuple(molecules[1:]))
-    return Problem.of(settings, molecules)
+def _ensemble(settings: Settings, kind: claims.Kind, molecules: Sequence[Molecule]) -> Ensemble:
+    if kind not in (claims.SOLVER, claims.SCAN):  # each point of such a scan chooses its own
+        settings = with_spin_penalty(settings, molecules)
+    return ensemble_of(Problem(settings, molecules[0]), molecules)
 
 
-def _continued(fresh: Settings, kind: claims.Kind, read: Read, stored: Stored) -> Problem:
+def _continued(fresh: Settings, kind: claims.Kind, read: Read, stored: Stored) -> Ensemble:
     config = inherited(fresh, stored.config)
     _check_imports(config, fresh)
     settings = replaced(fresh, config)
-    problem = _problem(settings, kind, with_ground_spins(read(settings), stored.molecules))
+    ensemble = _ensemble(settings, kind, with_ground_spins(read(settings), stored.molecules))
     if stored.header:
-        resume.check_same_calculation(problem, stored.header)
-        config = resume.without_idle_changes(problem.settings, stored.header)
-        problem = dataclasses.replace(problem, settings=replaced(fresh, config))
+        resume.check_same_calculation(ensemble, stored.header)
+        config = resume.without_idle_changes(ensemble.problem.settings, stored.header)
+        ensemble = _ensemble(replaced(fresh, config), kind, ensemble.molecules)
     kept = changes(fresh.config, settings.config, *Effect)
     if own := [f"{key}={x}" for key, (default, x) in kept.items() if default is not None or x]:
         _log.info("The run keeps its own %s.", ", ".join(own))
-    return problem
+    return ensemble
 
 
 def _check_imports(config: Config, fresh: Settings) -> None:

@@ -5,9 +5,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from nnvmc.config.effects import Config, Effect, changes, overlaid
-from nnvmc.config.schema import Settings
-from nnvmc.engine.problem import Problem, new_state
+from nnvmc.config.effects import Effect, changes, overlaid
+from nnvmc.config.schema import Config, Settings
+from nnvmc.engine.ensemble import Ensemble
 from nnvmc.errors import InputError, warn, was_and_is
 from nnvmc.report.result import package_versions
 from nnvmc.runtime import cluster, parallel
@@ -20,11 +20,11 @@ from nnvmc.types import State
 _log = logging.getLogger(__name__)
 
 
-def find_checkpoint(problem: Problem) -> Checkpoint | None:
+def find_checkpoint(ensemble: Ensemble) -> Checkpoint | None:
     """The checkpoint to continue, None for a new run, or an error if it is another run's."""
 
     def find() -> dict[str, Any] | None:
-        if checkpoint := _checked_newest(problem):
+        if checkpoint := _checked_newest(ensemble):
             return vars(checkpoint.archive) | {"path": str(checkpoint.archive.path)}
         return None
 
@@ -32,9 +32,10 @@ def find_checkpoint(problem: Problem) -> Checkpoint | None:
     return found and as_checkpoint(Archive(Path(found["path"]), found["manifest"], found["arrays"]))
 
 
-def check_same_calculation(problem: Problem, header: Header) -> None:
+def check_same_calculation(ensemble: Ensemble, header: Header) -> None:
+    problem = ensemble.problem
     changed = changes(header.config, problem.settings.config, Effect.IDENTITY)
-    conflicts = set_conflicts(header.molecules, problem.molecules)
+    conflicts = set_conflicts(header.molecules, ensemble.molecules)
     conflicts += [was_and_is(key, *pair) for key, pair in changed.items()]
     if conflicts:
         raise problem.workdir.another_calculation(conflicts[0])
@@ -77,21 +78,20 @@ def continued_header(settings: Settings, header: Header) -> Header:
     )
 
 
-def restore_state(problem: Problem, checkpoint: Checkpoint) -> State:
-    """The stored state without the optimiser's, with as many walkers as the config asks for."""
-    walkers: Any = checkpoint.walkers(problem.settings.sampler.walkers, problem.dtype)
-    params = checkpoint.archive.restore("params", problem.param_shapes)
-    return new_state(checkpoint.archive.arrays["key"], params, walkers, checkpoint.header.step)
-
-
-def restore_optimizer(checkpoint: Checkpoint, fresh: State) -> State:
-    """`fresh` with the stored optimiser state in place of its own."""
+def with_stored_optimizer(settings: Settings, checkpoint: Checkpoint, fresh: State) -> State:
+    """`fresh` with the stored optimiser state in place of its own, unless that is another's."""
+    header = checkpoint.header
+    if (
+        header.stage == "train"
+        and header.config["optimizer"]["name"] != settings.config["optimizer"]["name"]
+    ):
+        return fresh
     opt_state = checkpoint.archive.restore("opt_state", fresh.opt_state)
     return fresh._replace(opt_state=parallel.put(opt_state))
 
 
-def _checked_newest(problem: Problem) -> Checkpoint | None:
-    workdir, folder = problem.workdir, CheckpointFolder(problem.workdir)
+def _checked_newest(ensemble: Ensemble) -> Checkpoint | None:
+    folder = CheckpointFolder(workdir := ensemble.problem.workdir)
     checkpoint = folder.newest()
     if checkpoint is None:
         if folder.paths() or any(
@@ -102,6 +102,6 @@ def _checked_newest(problem: Problem) -> Checkpoint | None:
                 "run would overwrite them. Choose another workdir, or delete this one."
             )
         return None
-    check_same_calculation(problem, checkpoint.header)
+    check_same_calculation(ensemble, checkpoint.header)
     folder.clear_after(checkpoint.archive.path)
     return checkpoint

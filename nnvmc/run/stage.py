@@ -1,57 +1,69 @@
-"""A stage that can be interrupted: stretches of steps, with a checkpoint after each."""
+"""A stage of a run: stretches of steps, with a checkpoint after each, until it is done."""
 
+import abc
 import contextlib
 import logging
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
-from nnvmc.engine.loop import Loop
 from nnvmc.report.progress import Progress
+from nnvmc.runtime import cluster
 from nnvmc.runtime.signals import deferred_signals
-from nnvmc.types import State
 
 _log = logging.getLogger(__name__)
 
+S = TypeVar("S")  # the state
+Output = TypeVar("Output")  # of one step, on the host
 
-class Monitor(Protocol):
-    """The host's part in a stage."""
+Steps = Callable[[S, int, Callable[[list[Output]], None], Callable[[], bool]], S]
+"""As `Loop.run`."""
 
-    stage: str
-    has_failed: bool  # the stage then ends, without a checkpoint
 
-    def record(self, first_step: int, outputs: list[Any]) -> None:
-        """Take the outputs of consecutive steps."""
+class Stage(abc.ABC, Generic[S, Output]):
+    name: str
+    has_failed = False  # the stage then ends, without a checkpoint
 
+    def __init__(self, steps: Steps[S, Output], done: int, n_steps: int, every: int | None) -> None:
+        """`every` is the number of steps between checkpoints, or None for no checkpoints."""
+        self._steps, self.done, self.n_steps, self._every = steps, done, n_steps, every
+
+    @abc.abstractmethod
+    def record(self, outputs: list[Output]) -> None:
+        """Take the outputs of the steps that follow those `done`."""
+
+    @abc.abstractmethod
     def describe(self) -> str:
         """The state of things, for the progress line."""
 
-    def save(self, step: int, state: State, is_last: bool) -> None:
+    def save(self, state: S, is_last: bool) -> None:
         """Write a checkpoint. The last one must be on the disk on returning."""
 
+    def is_done(self) -> bool:
+        """The stopping rule. If it holds in one process, all stop."""
+        return self.has_failed or self.done >= self.n_steps
 
-def advance(loop: Loop, state: State, n_steps: int, every: int, monitor: Monitor) -> State:
-    """Run up to step `n_steps`. Ctrl-C and SIGTERM take effect once the work is saved."""
-    done = int(state.step)
+    def advance(self, state: S) -> S:
+        """Run until it is done. Ctrl-C and SIGTERM take effect once the work is saved."""
+        progress = Progress(self.name, self.done, self.n_steps, self.describe)
+        every = self._every or self.n_steps
 
-    def consume(outputs: list[Any]) -> None:
-        nonlocal done
-        monitor.record(done + 1, outputs)
-        done += len(outputs)
-        progress.update(done)
+        def consume(outputs: list[Output]) -> None:
+            self.record(outputs)
+            self.done += len(outputs)
+            progress.update(self.done, self.is_done())
 
-    def should_stop() -> bool:
-        return monitor.has_failed or interrupted()
+        def should_stop() -> bool:
+            return bool(cluster.largest(self.is_done())) or interrupted()
 
-    with deferred_signals() as interrupted:
-        progress = Progress(monitor.stage, done, n_steps, monitor.describe)
-        is_last = done >= n_steps
-        with contextlib.closing(progress):
-            while not is_last:
-                stretch = min(n_steps - done, every - done % every)
-                state = loop.run(state, stretch, consume, should_stop)
-                if monitor.has_failed:
-                    return state
-                is_last = done == n_steps or interrupted()
-                monitor.save(done, state, is_last)
-        if done < n_steps:
-            _log.info("Stopped and saved at step %d. The same command resumes.", done)
-    return state
+        with deferred_signals() as interrupted:
+            is_last = self.is_done()
+            with contextlib.closing(progress):
+                while not is_last:
+                    stretch = min(self.n_steps - self.done, every - self.done % every)
+                    state = self._steps(state, stretch, consume, should_stop)
+                    is_last = should_stop()
+                    if not self.has_failed:
+                        self.save(state, is_last)
+            if self._every and not self.is_done():
+                _log.info("Stopped and saved at step %d. The same command resumes.", self.done)
+        return state

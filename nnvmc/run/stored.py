@@ -11,17 +11,19 @@ import numpy as np
 
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.options import Option
-from nnvmc.config.schema import EvaluateSettings, resolve
+from nnvmc.config.schema import Config, EvaluateSettings, resolve
 from nnvmc.engine import memory
-from nnvmc.engine.packed import Plan, member_seed
-from nnvmc.engine.problem import Problem, new_state
+from nnvmc.engine.checks import check_same_programs
+from nnvmc.engine.packed import ensemble_of
+from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import fresh_walkers, new_state
 from nnvmc.errors import InputError
 from nnvmc.layers.precision import dtype_of
 from nnvmc.observables import read_names
 from nnvmc.report.messages import reporting
+from nnvmc.report.result import JointResult, Result
 from nnvmc.run import conclusion, evaluation
 from nnvmc.run.burn_in import burn_in, steps_for_trained
-from nnvmc.run.joint_evaluation import evaluate_all
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage import claims
 from nnvmc.storage.checkpoint import Checkpoint
@@ -72,7 +74,7 @@ def _problem(
     workdir: Workdir | None = None,
 ) -> Problem:
     # The optimiser plays no part from here on, so its class need not be importable.
-    config: dict[str, Any] = checkpoint.header.config | {"optimizer": {}}
+    config: Config = checkpoint.header.config | {"optimizer": {}}
     if workdir:  # which may have moved
         config["workdir"] = str(workdir.root)
     if config["laplacian"]["name"] == "folx":
@@ -89,7 +91,7 @@ def _problem(
                 "its code. If you trust it, pass allow_import=True, or --allow_import to the "
                 "command."
             )
-    problem = Problem(resolve(config), checkpoint.header.molecule, others=checkpoint.header.others)
+    problem = Problem(resolve(config), checkpoint.header.molecule)
     if problem.recipe:
         problem = dataclasses.replace(problem, given_baseline=checkpoint.baseline())
     return problem
@@ -101,7 +103,7 @@ def equilibrated_state(
     """The stored parameters, with independent walkers drawn from their |psi|^2."""
     walkers = checkpoint.walkers(n_walkers, problem.dtype)
     n_steps = steps_for_trained(problem, cold=walkers is None)
-    walkers = walkers or problem.fresh_walkers(n_walkers, seed)
+    walkers = walkers or fresh_walkers(problem, n_walkers, seed)
     params = checkpoint.archive.restore("params", problem.param_shapes)
     key = np.random.SeedSequence(seed).generate_state(2)
     return burn_in(problem, new_state(key, params, problem.padded(walkers)), n_steps)
@@ -114,7 +116,7 @@ def evaluate_run(
     seed: int | None,
     allow_import: bool,
     observables: str | Sequence[str] | None = None,
-) -> Any:
+) -> Result | JointResult:
     """Measure a stored run afresh, and add that to its result. None keeps the run's own setting."""
     workdir = Workdir(path)
     if not workdir.root.is_dir():
@@ -136,20 +138,15 @@ def evaluate_run(
             flags |= {"--observables": problem.observables}
             cluster.check_same(flags | {"the run": dataclasses.asdict(checkpoint.header)})
             parallel.check_walkers_divide(n_walkers)
-            problem.check_same_programs()
-            memory.check_state_fits(problem)
-            if problem.others:
-                plan = Plan(problem)
-
-                def state_of(i: int) -> State:
-                    stored = plan.member(i), checkpoint.of_system(i)
-                    return equilibrated_state(*stored, n_walkers, member_seed(seed, i))
-
-                result: Any = evaluate_all(plan, header, state_of, n_steps, seed, warnings)
-            else:
-                state = equilibrated_state(problem, checkpoint, n_walkers, seed)
-                measured = evaluation.measure(problem, state, n_steps, workdir)
-                result = conclusion.conclude_together(problem, header, measured, seed, warnings)
+            check_same_programs(problem)
+            ensemble = ensemble_of(problem, header.molecules)
+            memory.check_state_fits(ensemble.members)
+            states = (
+                equilibrated_state(x, checkpoint.of_system(i), n_walkers, ensemble.seed(seed, i))
+                for i, x in enumerate(ensemble.members)
+            )
+            measured = evaluation.measure(ensemble, states, n_steps)
+            result = conclusion.conclude(ensemble, header, measured, seed, warnings)
         _log.info("\n%s", result)
     return result
 

@@ -36,7 +36,7 @@ def evaluate_and_follow(path: str | os.PathLike, *options: Any) -> Any:
     workdir = Workdir(path)
     result = JointResult.read(workdir.result) if claims.SCAN.is_in(workdir.root) else None
     folders = [workdir.of_point(i) for i in range(len(result.systems))] if result else [workdir]
-    results = []
+    results: list = []
     try:
         for folder in folders:
             results.append(evaluate_run(folder.root, *options))

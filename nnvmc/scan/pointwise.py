@@ -3,90 +3,76 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import cast
 
 import jax
 
 from nnvmc.config.effects import Effect, overlaid, replaced
 from nnvmc.config.schema import resolve
-from nnvmc.engine.packed import member_seed
+from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem, readings_to_train
 from nnvmc.errors import Warnings
 from nnvmc.report.messages import reporting
-from nnvmc.report.result import JointResult
-from nnvmc.run.driver import start_run
-from nnvmc.run.opening import open_problem
-from nnvmc.run.start.stored_baseline import with_baseline
-from nnvmc.run.start.warm_start import initial_params, mismatch
+from nnvmc.report.result import JointResult, Result
+from nnvmc.run.driver import run
+from nnvmc.run.opening import open_ensemble
+from nnvmc.run.start import first
+from nnvmc.run.start.warm_start import mismatch
 from nnvmc.runtime import cluster
 from nnvmc.scan.follow import gathered
 from nnvmc.storage import claims
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
-from nnvmc.storage.workdir import Workdir
-from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
 
 
-def run_points(whole: Problem, warnings: Warnings) -> JointResult:
-    problems: list[Problem] = []
-    workdir, own = whole.workdir, []
-    for problem, its_warnings in open_points(whole):
-        with reporting(_subject(len(problems), problem.molecule), its_warnings):
-            problems.append(_checked(problem))
-        own.append(its_warnings)
-    with workdir.claim(claims.SCAN):
-        cluster.from_leader(lambda: _begin(whole))
+def run_points(whole: Ensemble, warnings: Warnings) -> JointResult:
+    points = []
+    for i, (point, own) in enumerate(open_points(whole)):
+        with reporting(whole.subject(i), own):  # the last is refused before the first is trained
+            points.append((point := first.prepared(point), own))
+            if not _has_begun(point.problem):
+                first.given_params(point)
+    with whole.problem.workdir.claim(claims.SCAN):
+        cluster.from_leader(lambda: _begin(whole.problem))
+        done: list[Problem] = []
         results = []
-        for i, problem in enumerate(problems):
-            is_new = not cluster.from_leader(functools.partial(_has_begun, problem.workdir))
-            if is_new and (source := _last_fitting(problem, problems[:i])):
-                settings = replaced(
-                    problem.settings, problem.settings.config | {"init_from": source}
-                )
+        for i, (point, own) in enumerate(points):
+            problem, config = point.problem, point.problem.settings.config
+            if not _has_begun(problem) and (source := _last_fitting(problem, done)):
+                settings = replaced(problem.settings, config | {"init_from": source})
                 problem = dataclasses.replace(problem, settings=settings)
-            with reporting(_subject(i, problem.molecule), own[i]):
-                results.append(start_run(problem, own[i]))
+            with reporting(whole.subject(i), own):
+                results.append(cast(Result, run(Ensemble(problem, point.molecules), own)))
+            done.append(problem)
         result = JointResult.of(results, warnings.lasting, warnings.passing)
-        finish = functools.partial(_finish, whole, problems[-1], result)
+        finish = functools.partial(_finish, whole.problem, done[-1], result)
         return JointResult.from_dict(cluster.json_from_leader(finish))
 
 
-def open_points(whole: Problem, dry: bool = False) -> Iterator[tuple[Problem, Warnings]]:
+def open_points(whole: Ensemble, dry: bool = False) -> Iterator[tuple[Ensemble, Warnings]]:
     """Each has a directory and warnings of its own, but shares what it compiles."""
+    scan = whole.problem.settings
     # A point that has begun keeps its own start, wherever the directory has moved since.
-    stated = {key for key in whole.settings.stated if key != "init_from"} | {"seed", "core_holes"}
-    stated |= {f"system.{key}" for key in whole.settings.config["system"]}
+    stated = scan.stated - {"init_from"} | {"seed", "core_holes"}
+    stated |= {f"system.{key}" for key in scan.config["system"]}
     for i, molecule in enumerate(whole.molecules):
-        own: dict[str, Any] = {"system": _inline(molecule), "scan": {}}
-        own["workdir"] = str(whole.workdir.of_point(i).root)
-        own["seed"] = member_seed(whole.settings.run.seed, i)
-        settings = resolve(whole.settings.config | own)
-        settings = dataclasses.replace(settings, stated=frozenset(stated))
-        with reporting(_subject(i, molecule)) as warnings:
-            problem = open_problem(settings, claims.TRAINING, readings_to_train, dry)
-        yield dataclasses.replace(problem, programs=whole.programs), warnings
+        own = {"system": _inline(molecule), "scan": {}, "seed": whole.seed(scan.run.seed, i)}
+        own["workdir"] = str(whole.problem.workdir.of_point(i).root)
+        settings = dataclasses.replace(resolve(scan.config | own), stated=stated)
+        with reporting(whole.subject(i)) as warnings:
+            point = open_ensemble(settings, claims.TRAINING, readings_to_train, dry)
+        problem = dataclasses.replace(point.problem, programs=whole.problem.programs)
+        yield Ensemble(problem, point.molecules), warnings
 
 
-def _subject(index: int, molecule: Molecule) -> str:
-    return f"{index} {display_name(molecule)}"
-
-
-def _checked(problem: Problem) -> Problem:
-    """The last point is refused before the first is trained."""
-    problem = with_baseline(problem)
-    problem.check_trainable()
-    cluster.from_leader(lambda: _has_begun(problem.workdir) or bool(initial_params(problem)))
-    return problem
-
-
-def _has_begun(workdir: Workdir) -> bool:
-    return bool(CheckpointFolder(workdir).paths())
+def _has_begun(problem: Problem) -> bool:
+    return cluster.from_leader(lambda: bool(CheckpointFolder(problem.workdir).paths()))
 
 
 def _last_fitting(problem: Problem, done: Sequence[Problem]) -> str | None:
     """The directory of the last point so far whose parameters fit."""
 
-    def shapes(problem: Problem) -> Any:
+    def shapes(problem: Problem) -> object:
         return jax.tree.map(lambda x: x.shape, problem.param_shapes)
 
     for earlier in reversed(done):
@@ -95,7 +81,7 @@ def _last_fitting(problem: Problem, done: Sequence[Problem]) -> str | None:
     return None
 
 
-def _inline(molecule: Molecule) -> dict[str, Any]:
+def _inline(molecule: Molecule) -> dict[str, object]:
     pairs = zip(molecule.symbols, molecule.coords, strict=True)
     atoms = "; ".join(" ".join([symbol, *map(repr, point)]) for symbol, point in pairs)
     keys = {"molecule": atoms, "unit": "bohr", "charge": molecule.charge, "spin": molecule.spin}
@@ -109,7 +95,7 @@ def _begin(whole: Problem) -> None:
     whole.workdir.write_config(whole.settings.config)
 
 
-def _finish(whole: Problem, last: Problem, result: JointResult) -> dict[str, Any]:
+def _finish(whole: Problem, last: Problem, result: JointResult) -> dict[str, object]:
     """The scan's record has the settings that its last point used, but for its own penalty."""
     config, used = whole.settings.config, last.workdir.read_config() or {}
     record = overlaid(config, used, Effect.PRETRAINING, Effect.TRAINING, Effect.SAMPLING)

@@ -1,42 +1,45 @@
 """The `scan` command."""
 
-from typing import Any
+from typing import cast
+
+from ml_collections import ConfigDict
 
 from nnvmc.config.schema import Settings, resolve
-from nnvmc.engine.problem import Problem, is_transferable
+from nnvmc.engine.ensemble import Ensemble
+from nnvmc.engine.problem import is_transferable
 from nnvmc.errors import InputError, warn
 from nnvmc.report.messages import reporting
-from nnvmc.run.driver import start_run
-from nnvmc.run.opening import open_problem
+from nnvmc.report.result import JointResult
+from nnvmc.run.driver import run
+from nnvmc.run.opening import open_ensemble
 from nnvmc.run.rehearsal import rehearse
 from nnvmc.runtime import cluster
 from nnvmc.scan.follow import write_scan
 from nnvmc.scan.points import check_points, scan_points
 from nnvmc.scan.pointwise import open_points, run_points
-from nnvmc.scan.report import Label
+from nnvmc.scan.report import Label, Row
 from nnvmc.storage import claims
 from nnvmc.storage.workdir import Workdir
 
 
-def scan(cfg: Any) -> list[dict[str, Any]]:
+def scan(cfg: ConfigDict) -> list[Row]:
     """Train and measure every point, resuming whatever is there; the rows of `scan.csv`."""
     with reporting() as warnings:
-        problem, labels = _prepared(cfg, dry=False)
-        settings, workdir = problem.settings, problem.workdir
-        with problem.activated():
-            run: Any = start_run if is_transferable(settings.ansatz) else run_points
-            result = run(problem, warnings)
+        whole, labels = _prepared(cfg, dry=False)
+        settings, workdir = whole.problem.settings, whole.problem.workdir
+        with whole.problem.activated():
+            result = (run if is_transferable(settings.ansatz) else run_points)(whole, warnings)
         with workdir.claim(_kind(settings)):
-            return write_scan(workdir, labels, result, settings.scan.reference)
+            return write_scan(workdir, labels, cast(JointResult, result), settings.scan.reference)
 
 
-def dry_run(cfg: Any) -> dict[str, Any]:
+def dry_run(cfg: ConfigDict) -> dict[str, object]:
     """Check `cfg` and describe its points, without writing anything."""
     with reporting():
-        problem, _ = _prepared(cfg, dry=True)
-        if is_transferable(problem.settings.ansatz):
-            return rehearse(problem)
-        return {"systems": [rehearse(point) for point, _ in open_points(problem, dry=True)]}
+        whole, _ = _prepared(cfg, dry=True)
+        if is_transferable(whole.problem.settings.ansatz):
+            return rehearse(whole)
+        return {"systems": [rehearse(point) for point, _ in open_points(whole, dry=True)]}
 
 
 def _kind(settings: Settings) -> claims.Kind:
@@ -48,10 +51,10 @@ def _kind(settings: Settings) -> claims.Kind:
     return claims.JOINT_SCAN if is_joint else claims.SCAN
 
 
-def _prepared(cfg: Any, dry: bool) -> tuple[Problem, list[Label]]:
+def _prepared(cfg: ConfigDict, dry: bool) -> tuple[Ensemble, list[Label]]:
     settings = resolve(cfg)
-    problem = open_problem(settings, _kind(settings), scan_points, dry)
-    settings, molecules = problem.settings, problem.molecules
+    whole = open_ensemble(settings, _kind(settings), scan_points, dry)
+    settings, molecules = whole.problem.settings, whole.molecules
     check_points(molecules, settings.scan.reference)
     if settings.run.baseline_from is not None:
         raise InputError("baseline_from is a start for one molecule, not for a scan. Unset it.")
@@ -60,4 +63,4 @@ def _prepared(cfg: Any, dry: bool) -> tuple[Problem, list[Label]]:
     if len({molecule.formula for molecule in molecules}) > 1:
         warn("The points differ in their atoms, so their relative energies mean little.")
     unit, points = settings.system.length_unit, scan_points(settings)
-    return problem, [Label(x.source, x.molecule.charge, x.length, unit) for x in points]
+    return whole, [Label(x.source, x.molecule.charge, x.length, unit) for x in points]

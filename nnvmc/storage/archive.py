@@ -10,6 +10,7 @@ import numpy as np
 
 from nnvmc.errors import InputError
 from nnvmc.storage.files import atomic_write
+from nnvmc.types import Arrays
 
 FORMAT = "nnvmc"
 VERSION = 2
@@ -23,7 +24,7 @@ class DamagedArchiveError(InputError):
 class Archive:
     path: Path
     manifest: dict[str, Any]
-    arrays: dict[str, np.ndarray]  # by path, such as "params/head/up/kernel"
+    arrays: Arrays  # by path, such as "params/head/up/kernel"
 
     def restore(self, name: str, template: Any) -> Any:
         """The tree stored as `name`, in the structure and dtypes of `template`."""
@@ -43,6 +44,11 @@ class Archive:
             )
         leaves = [stored[key].astype(like.dtype) for key, like in wanted.items()]
         return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def below(arrays: Arrays, path: str) -> Arrays:
+    """Those within `path`, by the rest of their names."""
+    return {k.removeprefix(f"{path}/"): x for k, x in arrays.items() if k.startswith(f"{path}/")}
 
 
 def write_archive(path: Path, manifest: dict[str, Any], trees: dict[str, Any]) -> None:

@@ -10,12 +10,12 @@ from numpy.typing import DTypeLike
 
 from nnvmc.chemistry.baseline import Baseline
 from nnvmc.errors import InputError
-from nnvmc.storage.archive import Archive, DamagedArchiveError, read_archive, write_archive
+from nnvmc.storage.archive import Archive, DamagedArchiveError, below, read_archive, write_archive
 from nnvmc.storage.upgrade import upgraded_config
 from nnvmc.systems.molecule import Molecule
 from nnvmc.types import Walkers
 
-Stage = Literal["pretrain", "train"]
+StageName = Literal["pretrain", "train"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Header:
     """All that is needed, besides the arrays, to rebuild a wave function."""
 
     run_id: str  # the same in all files of one run
-    stage: Stage
+    stage: StageName
     step: int  # steps done in that stage
     config: dict[str, Any]
     molecule: Molecule
@@ -71,9 +71,8 @@ class Checkpoint:
         return Walkers(r[np.arange(n_walkers) % len(r)], step_size)
 
     def baseline(self) -> Baseline:
-        arrays = {key.removeprefix("baseline/"): x for key, x in self.archive.arrays.items()}
         try:
-            return Baseline.from_arrays(arrays)
+            return Baseline.from_arrays(below(self.archive.arrays, "baseline"))
         except KeyError as error:
             raise InputError(
                 f"{self.archive.path} lacks baseline/{error.args[0]}, without which its parameters "

@@ -6,6 +6,8 @@ import time
 from typing import Any
 
 from nnvmc.config.schema import resolve
+from nnvmc.engine.programs import stepper
+from nnvmc.engine.states import state_shapes
 from nnvmc.estimates.tally import Tally
 from nnvmc.harness import isolation
 from nnvmc.run.stored import equilibrated_state, open_run
@@ -30,19 +32,19 @@ def error_in_fixed_time(
     problem = dataclasses.replace(problem, settings=resolve(config))
     n_walkers, seed = problem.settings.sampler.walkers, problem.settings.run.seed
     with problem.activated():
-        shapes = problem.state_shapes._replace(opt_state=None)
-        stepper = problem.stepper(problem.vmc.evaluate_step, shapes)
-        problem.stepper(problem.vmc.burn_in_step, shapes)  # so that no turn is spent compiling
+        shapes = state_shapes(problem)._replace(opt_state=None)
+        loop = stepper(problem, problem.vmc.evaluate_step, shapes)
+        stepper(problem, problem.vmc.burn_in_step, shapes)  # so that no turn is spent compiling
         isolation.take_turn(turn)
         state = equilibrated_state(problem, checkpoint, n_walkers, seed)
-        state, tally = stepper.run(state, _WARM_UP_STEPS, list.clear), Tally(n_walkers)
+        state, tally = loop.run(state, _WARM_UP_STEPS, list.clear), Tally(n_walkers)
 
         def consume(outputs: list[Any]) -> None:
             for energies in outputs:
                 tally.add(energies)
 
         start = time.perf_counter()
-        stepper.run(state, sys.maxsize, consume, lambda: time.perf_counter() - start > seconds)
+        loop.run(state, sys.maxsize, consume, lambda: time.perf_counter() - start > seconds)
         elapsed = time.perf_counter() - start
     estimate = tally.estimate()
     return dataclasses.asdict(estimate) | {

@@ -10,7 +10,8 @@ import numpy as np
 import optax
 
 from nnvmc.engine import memory
-from nnvmc.engine.problem import Problem, new_state
+from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import fresh_state, fresh_walkers, new_state
 from nnvmc.harness.rig import Rig
 from nnvmc.runtime import parallel
 from nnvmc.storage.archive import Archive, read_archive, write_archive
@@ -28,7 +29,7 @@ def write_reference(config: dict[str, Any], path: str) -> None:
         problem = Problem.from_config(config | {"precision": precision})
         with problem.activated():
             if not stored:  # in float32, so that every precision is given the same numbers
-                state = jax.device_get(problem.fresh_state())
+                state = jax.device_get(fresh_state(problem))
                 stored = {"params": state.params, "r": state.walkers.r}
             params, r = optax.tree.cast((stored["params"], stored["r"]), problem.dtype)
             stored[precision] = jax.jit(problem.vmc.local_energies)(_KEY, params, problem.system, r)
@@ -40,7 +41,7 @@ def measure(config: dict[str, Any], n_steps: int, reference: str) -> dict[str, A
     with problem.activated():
         rig = Rig.compile(problem)
         figures = after_compiling(rig.compile_s, rig.footprint.estimate_bytes)
-        rig.start(_state(problem, stored, problem.fresh_walkers(problem.settings.sampler.walkers)))
+        rig.start(_state(problem, stored, fresh_walkers(problem, problem.settings.sampler.walkers)))
         figures |= after_running(rig.queued_ms(n_steps))
         return figures | {"check": _fixed_energies(rig, stored)}
 
@@ -50,7 +51,7 @@ def running_peak(config: dict[str, Any], reference: str) -> int:
     problem, stored = Problem.from_config(config), read_archive(Path(reference))
     with problem.activated():
         rig = Rig.compile(problem)
-        rig.start(_state(problem, stored, problem.fresh_walkers(problem.settings.sampler.walkers)))
+        rig.start(_state(problem, stored, fresh_walkers(problem, problem.settings.sampler.walkers)))
         rig.queued_ms(1)
         return memory.peak_bytes()
 

@@ -1,11 +1,11 @@
 """`contract`: optimise a state in its work directory, and export its leading determinants."""
 
-import contextlib
 import dataclasses
 import logging
 import math
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -15,11 +15,10 @@ from nnvmc.config.schema import resolve
 from nnvmc.engine import memory
 from nnvmc.errors import RunError, Warnings, warn
 from nnvmc.report.messages import reporting
-from nnvmc.report.progress import Progress
 from nnvmc.report.result import package_versions
-from nnvmc.run.opening import open_problem
+from nnvmc.run.opening import open_ensemble
+from nnvmc.run.stage import Stage
 from nnvmc.runtime import parallel
-from nnvmc.runtime.signals import deferred_signals
 from nnvmc.storage import claims
 from nnvmc.storage.determinants import write_determinants
 from nnvmc.storage.files import write_json
@@ -42,8 +41,8 @@ def contract(cfg: ConfigDict) -> SolverResult:
     """
     started = time.monotonic()
     with reporting() as warnings:
-        problem = open_problem(resolve(cfg), claims.SOLVER, lambda x: [x.system.read_one()])
-        task = Task.of(problem)
+        opened = open_ensemble(resolve(cfg), claims.SOLVER, lambda x: [x.system.read_one()])
+        task = Task.of(problem := opened.problem)
         with activated(problem), problem.workdir.claim(claims.SOLVER):
             record = Record.find(problem) or Record(problem, task.orbitals())
             solver = task.solver(record.orbitals)
@@ -54,53 +53,55 @@ def contract(cfg: ConfigDict) -> SolverResult:
                 *(parallel.device_name(), problem.workdir.root),
             )
             started -= record.costs.get("seconds", 0)
-            run = _Run(task, record, solver, task.paths(solver), started)
+            run = _Solving(task, record, solver, task.paths(solver), started)
             result = run.conclude(run.optimise(), warnings)
         _log.info("\n%s", result)
     return result
 
 
-@dataclasses.dataclass(frozen=True)
-class _Run:
-    task: Task
-    record: Record
-    solver: Any
-    paths: list[Path]
-    started: float  # on the monotonic clock, as if earlier attempts had just ended
+class _Solving(Stage[Any, float]):
+    name = "contract"
+
+    def __init__(
+        self, task: Task, record: Record, solver: Any, paths: list[Path], started: float
+    ) -> None:
+        """`started` is on the monotonic clock, as if earlier attempts had just ended."""
+        super().__init__(self._step, len(record.energies), most_steps(task.settings), every=1)
+        self.task, self.stored, self.solver, self.paths = task, record, solver, paths
+        self.started = self._saved = started
 
     def optimise(self) -> Any:
-        task, energies, problem = self.task, self.record.energies, self.task.problem
-        state = self.solver.initial()
-        if archive := self.record.archive:
+        state, problem = self.solver.initial(), self.task.problem
+        if archive := self.stored.archive:
             _log.info("Resuming from %s.", archive.path)
             state = archive.restore("state", state)
-        if self._is_over:
+        if self.is_done():
             return state
         _log.info("Compiling the contractions.")
-        programs = task.compile(self.solver, self.paths)
+        self._programs = self.task.compile(self.solver, self.paths)
         problem.workdir.retire_result()
-        self._save(state)  # which marks the directory as the solver's
+        self.save(state, is_last=True)  # which marks the directory as the solver's
         problem.workdir.write_config(problem.settings.config)
+        return self.advance(state)
 
-        progress = Progress(
-            "contract", len(energies), most_steps(task.settings), lambda: f"{energies[-1]:.6f} Ha"
-        )
-        saved = time.monotonic()
-        with deferred_signals() as has_signal, contextlib.closing(progress):
-            while not (self._is_over or has_signal()):
-                state, energy = self.solver.step(programs, state, len(energies))
-                if not math.isfinite(energy):
-                    raise RunError("The energy is not finite. Try another seed in a new workdir.")
-                energies.append(energy)
-                progress.update(len(energies), is_last=self._is_over)
-                is_due = time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS
-                if is_due or len(energies) % problem.settings.checkpoint.every == 0:
-                    saved = self._save(state)
-            self._save(state)
+    def _step(self, state: Any, _: int, consume: Callable, should_stop: Callable) -> Any:
+        state, energy = self.solver.step(self._programs, state, self.done)
+        if not math.isfinite(energy):
+            raise RunError("The energy is not finite. Try another seed in a new workdir.")
+        consume([energy])
         return state
 
+    def record(self, outputs: list[float]) -> None:
+        self.stored.energies += outputs
+
+    def describe(self) -> str:
+        return f"{self.stored.energies[-1]:.6f} Ha"
+
+    def is_done(self) -> bool:
+        return self._has_converged or super().is_done()
+
     def conclude(self, state: Any, warnings: Warnings) -> SolverResult:
-        task, record, mpo = self.task, self.record, self.solver.mpo
+        task, record, mpo = self.task, self.stored, self.solver.mpo
         molecule, workdir = task.problem.molecule, task.problem.workdir
         chain = self.solver.as_chain(state)
         leading = determinants.leading_configurations(chain, task.settings.determinants)
@@ -133,30 +134,29 @@ class _Run:
     def _warn(self) -> None:
         if not self._has_converged:
             warn("The energy had not settled when the steps ran out. Raise contract.steps.")
-        if self.record.energies[-1] > self.record.orbitals.hartree_fock + 1e-4:
+        if self.stored.energies[-1] > self.stored.orbitals.hartree_fock + 1e-4:
             warn(
                 "The energy is above Hartree-Fock's, so this state is too small for these "
                 "orbitals. Raise contract.bond or contract.layers, or change contract.orbitals."
             )
 
-    def _save(self, state: Any) -> float:
-        self.record.costs = {
+    def save(self, state: Any, is_last: bool) -> None:
+        is_due = time.monotonic() - self._saved > _SECONDS_BETWEEN_CHECKPOINTS
+        if not (is_last or is_due) and self.done % self.task.problem.settings.checkpoint.every:
+            return
+        self.stored.costs = {
             "paths": [path.summary() for path in self.paths],
             "seconds": time.monotonic() - self.started,
-            "peak_bytes": max(self.record.costs.get("peak_bytes", 0), memory.peak_bytes()),
+            "peak_bytes": max(self.stored.costs.get("peak_bytes", 0), memory.peak_bytes()),
             "device": parallel.device_name(),
             "xla_flags": os.environ.get("XLA_FLAGS", ""),
             "versions": package_versions(),
         }
-        self.record.save(state)
-        return time.monotonic()
+        self.stored.save(state)
+        self._saved = time.monotonic()
 
     @property
     def _has_converged(self) -> bool:
         count = self.solver.steps_to_settle + 1
-        recent = self.record.energies[-count:]
+        recent = self.stored.energies[-count:]
         return len(recent) == count and max(recent) - min(recent) < self.task.settings.convergence
-
-    @property
-    def _is_over(self) -> bool:
-        return self._has_converged or len(self.record.energies) >= most_steps(self.task.settings)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # the heavy imports wait, so that --help answers at once
     from ml_collections import ConfigDict
 
-    from nnvmc.engine.problem import Problem
+    from nnvmc.engine.ensemble import Ensemble
+    from nnvmc.report.result import JointResult, Result
 
 
-def train(cfg: ConfigDict) -> Any:
+def train(cfg: ConfigDict) -> Result | JointResult:
     """Pre-train, train and evaluate in `cfg.workdir`, resuming whatever is already there.
 
     Returns a `Result`, or for several molecules a `JointResult` with one for each in `systems`.
@@ -18,34 +19,34 @@ def train(cfg: ConfigDict) -> Any:
     `nnvmc.RunError` for a run that cannot go on.
     """
     from nnvmc.report.messages import reporting
-    from nnvmc.run.driver import start_run
+    from nnvmc.run.driver import run
     from nnvmc.scan.follow import follow
 
     with reporting() as warnings:
-        problem = _problem(cfg, dry=False)
-        with problem.activated():
-            result = start_run(problem, warnings)
-        follow(problem.workdir.root)
+        ensemble = _opened(cfg, dry=False)
+        with ensemble.problem.activated():
+            result = run(ensemble, warnings)
+        follow(ensemble.problem.workdir.root)
     return result
 
 
-def dry_run(cfg: ConfigDict) -> dict[str, Any]:
+def dry_run(cfg: ConfigDict) -> dict[str, object]:
     """Check `cfg` and describe its molecule and model, without compiling or writing anything."""
     from nnvmc.report.messages import reporting
     from nnvmc.run.rehearsal import rehearse
 
     with reporting():
-        return rehearse(_problem(cfg, dry=True))
+        return rehearse(_opened(cfg, dry=True))
 
 
-def _problem(cfg: ConfigDict, dry: bool) -> Problem:
+def _opened(cfg: ConfigDict, dry: bool) -> Ensemble:
     from nnvmc.config.schema import resolve
     from nnvmc.engine.problem import readings_to_train
     from nnvmc.errors import warn
-    from nnvmc.run.opening import open_problem
+    from nnvmc.run.opening import open_ensemble
     from nnvmc.storage.claims import TRAINING
 
     settings = resolve(cfg)
     if any(value is not None for value in settings.config["scan"].values()):
         warn("Training ignores scan.*. For that, run `nnvmc scan`.", lasting=False)
-    return open_problem(settings, TRAINING, readings_to_train, dry)
+    return open_ensemble(settings, TRAINING, readings_to_train, dry)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,10 +12,11 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from nnvmc.ansatz.orbformer import Orbformer
-from nnvmc.hamiltonian import coulomb as hamiltonian
-from nnvmc.hamiltonian import non_local
+from nnvmc.hamiltonian.coulomb import Coulomb
+from nnvmc.hamiltonian.kinetic import Kinetic
+from nnvmc.hamiltonian.non_local import NonLocal
 from nnvmc.hamiltonian.spin import local_spin_squared
+from nnvmc.hamiltonian.term import Hamiltonian, Piece, Term
 from nnvmc.laplacian.forward import Forward
 from nnvmc.layers.dense import GENERATED
 from nnvmc.layers.precision import Precision
@@ -26,9 +28,10 @@ from nnvmc.runtime.labels import Part, Phase
 from nnvmc.types import (
     BoundPsi,
     Laplacian,
-    LogAbs,
     Optimizer,
     Params,
+    Penalised,
+    Prepared,
     Psi,
     Sampler,
     State,
@@ -57,18 +60,18 @@ def step_key(state: State, stream: Stream) -> Array:
 class Measurement(NamedTuple):
     energies: Array  # (walkers,), Ha
     acceptance: Array
-    penalties: Any = None  # (walkers,), Ha: minimised along with the energies
+    penalties: Array | None = None  # (walkers,), Ha: minimised along with the energies
 
 
 class Metrics(NamedTuple):
     """One training step's statistics, over unclipped local energies."""
 
-    energy: Any  # Ha
-    variance: Any  # Ha^2
-    acceptance: Any
-    step_size: Any  # bohr
-    skipped: Any  # 1 if the update was not finite and was dropped
-    replaced: Any  # walkers whose energy was not finite; the other figures are without them
+    energy: float  # Ha
+    variance: float  # Ha^2
+    acceptance: float
+    step_size: float  # bohr
+    skipped: float  # 1 if the update was not finite and was dropped
+    replaced: float  # walkers whose energy was not finite; the other figures are without them
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,13 +100,10 @@ class Vmc:
                 return Psi(*self.ansatz.apply(variables, system, r))
 
         variables = self.precision.variables(params)
-        if isinstance(self.ansatz, Orbformer):  # here, so that no loop over moves or chunks has it
+        if isinstance(self.ansatz, Prepared):  # here, so that no loop over moves or chunks has it
             arguments = {"params": params}, system, self.precision.as_weights
-            variables[GENERATED] = {"molecule": self.ansatz.apply(*arguments, method="generate")}
+            variables[GENERATED] = {"molecule": self.ansatz.apply(*arguments, method="prepare")}
         return Partial(psi, variables, system)
-
-    def log_abs(self, params: Params, system: System, arithmetic: Arithmetic) -> LogAbs:
-        return Partial(lambda psi, r: psi(r).log_abs, self.bound_psi(params, system, arithmetic))
 
     def sampled_psi(self, params: Params, system: System) -> BoundPsi:
         """Computed as the sampler computes it, which is the fastest way to values alone."""
@@ -118,7 +118,7 @@ class Vmc:
     @Phase.SAMPLING.scope()
     def sample(self, key: Array, state: State, system: System) -> tuple[Walkers, Array]:
         """The moved walkers and the acceptance."""
-        log_abs = self.log_abs(state.params, system, self._with_lists(self.precision.sampling))
+        log_abs = Partial(lambda psi, r: psi(r).log_abs, self.sampled_psi(state.params, system))
         return self.sampler.move(key, log_abs, system, state.walkers)
 
     @Phase.LOCAL_ENERGY.scope()
@@ -129,23 +129,28 @@ class Vmc:
 
     def batch_energies(self, params: Params, system: System, keys: Array, r: Array) -> Array:
         """`local_energies` on one device, with a key for each walker."""
-        return self.local_part(params, system, keys, r) + self.non_local_part(params, system, r)
+        return self.energy_parts(params, system, keys, r)[0]
 
-    def non_local_part(self, params: Params, system: System, r: Array) -> Any:
-        if system.cores is None:
-            return 0
-        return non_local.energies(self.sampled_psi(params, system), system, r, self.chunking)
+    def energy_parts(
+        self, params: Params, system: System, keys: Array, r: Array
+    ) -> tuple[Array, dict[str, Array]]:
+        """`batch_energies`, and each term's part in them."""
+        forward = isinstance(self.laplacian, Forward)
+        arithmetic = self._with_lists(self.precision.forward_laplacian) if forward else Arithmetic()
+        exact, sampled = (
+            self.bound_psi(params, system, arithmetic),
+            self.sampled_psi(params, system),
+        )
 
-    def local_part(self, params: Params, system: System, keys: Array, r: Array) -> Array:
-        arithmetic = Arithmetic()
-        if isinstance(self.laplacian, Forward):
-            arithmetic = self._with_lists(self.precision.forward_laplacian)
-        log_abs = self.log_abs(params, system, arithmetic)
+        def piece_of(term: Term) -> Piece:
+            return functools.partial(term.local, exact if term.differentiates else sampled, system)
 
-        def one_walker(key: Array, r: Array) -> Array:
-            return hamiltonian.local_energy(self.laplacian, key, log_abs, system, r)
+        return self.hamiltonian(system).sum(piece_of, system, keys, r)
 
-        return self.chunking.map(one_walker, keys, r)
+    def hamiltonian(self, system: System) -> Hamiltonian:
+        terms = {"kinetic": Kinetic(self.laplacian), "coulomb": Coulomb()}
+        cores = {} if system.cores is None else {"non_local": NonLocal()}
+        return Hamiltonian(terms | cores, self.chunking)
 
     @Phase.LOCAL_ENERGY.scope()
     def local_spins(self, key: Array, params: Params, system: System, r: Array) -> Array:
@@ -179,7 +184,7 @@ class Vmc:
         acceptance = measured.acceptance
         weights = objective.gradient_weights(losses, self.clip, system.share)
         scores = self.scores(state, system)
-        if isinstance(self.ansatz, Orbformer) and self.ansatz.has_penalty:
+        if isinstance(self.ansatz, Penalised) and self.ansatz.has_penalty:
             spreads = parallel.by_walker(objective.spreads(weights)).ravel()
             scores = dataclasses.replace(scores, penalty_weights=spreads)
         weights = parallel.by_walker(weights).ravel()
@@ -190,7 +195,7 @@ class Vmc:
         params, opt_state = optax.tree.where(finite, new, (state.params, state.opt_state))
         step_size = state.walkers.step_size
         skipped = jnp.broadcast_to(~finite, step_size.shape)
-        metrics = Metrics(energies.mean(0), energies.var(0), acceptance, step_size, skipped, n_lost)
+        metrics = energies.mean(0), energies.var(0), acceptance, step_size, skipped, n_lost
         walkers = self.sampler.adapt(state.walkers, acceptance)
         return State(state.step + 1, state.key, params, walkers, opt_state), jnp.stack(metrics)
 

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
-from support import KEY, ORBFORMER, positions, random_params, slow, system_of
+from support import KEY, ORBFORMER, local_energy, positions, random_params, slow, system_of
 
 from nnvmc import InputError
 from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.chemistry.orbital_homes import orbital_homes
-from nnvmc.hamiltonian.coulomb import local_energy
 from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
@@ -280,7 +279,10 @@ def test_exact_laplacians_equal_the_hessian_trace(shape, laplacians):
 def test_the_single_molecule_option_keeps_psi(spin):
     system, single = system_of("LiH", spin=spin), SHALLOW.clone(single_molecule=True)
     params, psi = wave_function(SHALLOW, system)
-    own, r = jax.jit(SHALLOW.for_single_molecule)(params, system), positions(system, 1)[0]
+    own, r = (
+        jax.jit(single.adopt, static_argnums=0)(SHALLOW, params, system),
+        positions(system, 1)[0],
+    )
     assert jax.tree.map(np.shape, own) == jax.tree.map(np.shape, random_params(single, system))
     np.testing.assert_allclose(jax.jit(single.apply)({"params": own}, system, r), psi(system, r))
 

@@ -6,11 +6,10 @@ import jax
 import numpy as np
 import pytest
 from pyscf import scf
-from support import KEY, positions
+from support import KEY, local_energy, positions
 
 from nnvmc import ops
 from nnvmc.chemistry import hartree_fock
-from nnvmc.hamiltonian.coulomb import local_energy
 from nnvmc.laplacian.replay import Jvp
 from nnvmc.run.evaluation import Tally
 from nnvmc.runtime import xla

@@ -93,6 +93,7 @@ import json, flax.linen as nn, jax, jax.numpy as jnp
 from support import tiny_config
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.offload import compile_training
+from nnvmc.engine.states import fresh_state, with_fresh_optimizer
 from nnvmc.profiling.exchange import exchange
 
 seen = set()
@@ -119,7 +120,7 @@ class Probe:
 names = dict(ansatz__name="__main__:Model", laplacian__name="__main__:Probe", system__molecule="H")
 problem = Problem.from_config(tiny_config("unused", **names, optimizer__name="adam"))
 with problem.activated():
-    old = problem.with_fresh_optimizer(problem.fresh_state())
+    old = with_fresh_optimizer(problem, fresh_state(problem))
     seen.clear()
     jax.eval_shape(problem.vmc.measure, old, problem.system)
     batches = sorted(seen)

@@ -11,6 +11,7 @@ from support import slow, tiny_config
 from nnvmc import RunError
 from nnvmc.engine import memory
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import fresh_state
 from nnvmc.harness.rig import Rig
 from nnvmc.storage.background import BackgroundWriter
 from nnvmc.train import train
@@ -24,7 +25,7 @@ def three_steps(optimizer, offload):
     problem = Problem.from_config(config)
     with problem.activated():
         rig = Rig.compile(problem)
-        rig.start(problem.fresh_state())
+        rig.start(fresh_state(problem))
         return [rig.step() for _ in range(3)], rig.state
 
 

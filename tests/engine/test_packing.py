@@ -8,14 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pyscf import gto
-from support import tiny_config
+from support import ensemble, tiny_config
 
 from nnvmc import InputError
 from nnvmc.config import default_config, load_config
 from nnvmc.config.schema import resolve
-from nnvmc.engine.packed import Plan
 from nnvmc.engine.packing import pack, padding_share
-from nnvmc.engine.problem import Problem
 from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.systems.padding import Shape
 from nnvmc.train import dry_run
@@ -59,8 +57,8 @@ def test_nested_sizes_are_packed_as_well_as_by_trying_every_grouping(counts, sha
 
 
 def test_the_mixed_set_has_little_padding_and_each_epoch_visits_every_molecule_once():
-    plan = Plan(Problem.to_train(resolve(load_config("mixed_sizes"))))
-    electrons = [m.n_up + m.n_down for m in plan.problem.molecules]
+    plan = ensemble(load_config("mixed_sizes"))
+    electrons = [m.n_up + m.n_down for m in plan.molecules]
     assert len(electrons) >= 20 and (min(electrons), max(electrons)) == (2, 30)
     assert plan.padding < 0.3 and len(plan.shapes) == 4
     n = len(plan.batches)

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 
 import jax
@@ -10,6 +11,7 @@ from support import (
     PAULINET,
     ROOT,
     TINY,
+    ensemble,
     positions,
     random_params,
     tiny_config,
@@ -22,14 +24,12 @@ from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.orbital_homes import orbital_homes
 from nnvmc.config import load_config
 from nnvmc.config.schema import resolve
-from nnvmc.engine.problem import readings_to_train
-from nnvmc.hamiltonian import coulomb as hamiltonian
 from nnvmc.hamiltonian import non_local
-from nnvmc.run.opening import open_problem
+from nnvmc.hamiltonian.coulomb import Coulomb
+from nnvmc.hamiltonian.term import Hamiltonian
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.sampling.start import initial_positions
 from nnvmc.scan.points import scan_points
-from nnvmc.storage.claims import TRAINING
 from nnvmc.systems import pseudopotentials
 from nnvmc.systems.elements import SYMBOLS
 from nnvmc.systems.formats.reading import SystemSettings
@@ -74,8 +74,9 @@ def test_an_orbitals_mean_potential_is_pyscfs_integral(name, float64):
     @jax.jit
     def potential(system, r):
         psi = psi_of(lambda r: orbital.values(system, r)[0, 0])
-        local = jax.vmap(hamiltonian.potential_energy, (None, 0))(system, r)
-        return local + non_local.energies(psi, system, r, Chunking(4096)) - mole.energy_nuc()
+        terms = Hamiltonian({"local": Coulomb(), "rest": non_local.NonLocal()}, Chunking(4096))
+        total, _ = terms.sum(lambda x: functools.partial(x.local, psi, system), system, r, r)
+        return total - mole.energy_nuc()
 
     weights = grid.weights * (mole.eval_gto("GTOval", grid.coords) @ coefficients)[:, 0] ** 2
     mean = weights[grid.weights != 0] @ potential(system, r)
@@ -106,7 +107,7 @@ def test_each_pair_within_a_core_counts_once_and_no_other_does(spread):
         return jax.numpy.linalg.norm(r[electron] - jax.numpy.asarray(system.coords)[nucleus])
 
     padded = jax.numpy.asarray(shape.pad(molecule, r))
-    sums = non_local.sum_over_close_pairs(term, system, padded, Chunking())
+    sums = non_local.NonLocal().summed(term, system, None, padded, Chunking())
     distances = np.linalg.norm(r[:, :, None] - molecule.coords, axis=-1)
     expected = np.sum(distances * (distances < system.cores.radii[:3]), (1, 2))
     np.testing.assert_allclose(sums, expected, rtol=1e-5)
@@ -237,7 +238,7 @@ def test_a_start_from_a_run_without_holes_has_none_either(tmp_path):
     for start, has_holes in (source, False), (None, True):
         config = tiny_config(tmp_path, **keys)
         config.init_from = start
-        problem = open_problem(resolve(config), TRAINING, readings_to_train)
+        problem = ensemble(config).problem
         assert (problem.host_system(float).cores.holes is not None) == has_holes
 
 

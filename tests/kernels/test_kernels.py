@@ -1,6 +1,7 @@
 """Each fused kernel against its twin in float64: on a GPU if there is one, else interpreted."""
 
 import dataclasses
+import functools
 import importlib.util
 import json
 import logging
@@ -30,6 +31,8 @@ from support import (
 from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import fresh_state
+from nnvmc.hamiltonian.non_local import NonLocal
 from nnvmc.harness.rig import Rig
 from nnvmc.kernels import device, ptx
 from nnvmc.kernels.launch import Tiling
@@ -373,8 +376,14 @@ def test_a_fused_model_has_the_energies_of_float64_on_the_same_rounded_weights(n
 def test_the_non_local_potential_runs_through_the_samplers_kernels(name):
     system = system_of("Al 0 0 0; H 0 0 1.6", ecp="ccecp")
     arguments = random_params(MODELS[name], system), system, positions(system, 2)
+
+    def non_local(precision, params, system, r):
+        psi = vmc_of(name, precision).sampled_psi(params, system)
+        piece = functools.partial(NonLocal().local, psi, system)
+        return NonLocal().summed(piece, system, None, r, Chunking())
+
     ours, expected = (
-        jax.jit(vmc_of(name, precision).non_local_part)(*in_type(np.float32, arguments))
+        jax.jit(non_local, static_argnums=0)(precision, *in_type(np.float32, arguments))
         for precision in (MIXED, Precision(rounded=True))
     )
     np.testing.assert_allclose(ours, expected, rtol=0.02)
@@ -401,7 +410,7 @@ def test_autodiff_and_ensembles_work_through_kernels():
     r = np.float32(positions(system, 1)[0])
 
     def log_abs(precision, params):
-        return vmc_of("psiformer", precision).log_abs(params, system, precision.sampling)
+        return lambda r: vmc_of("psiformer", precision).sampled_psi(params, system)(r).log_abs
 
     fused, plain = (jax.jit(jax.grad(log_abs(p, params)))(r) for p in (MIXED, Precision("mixed")))
     np.testing.assert_allclose(fused, plain, rtol=1e-3)
@@ -548,7 +557,7 @@ def test_full_size_models_equal_their_twins_on_a_gpu(row):
     problem = Problem.from_config(row_config(row, {"sampler.walkers": "250"}))
     with problem.activated():
         assert problem.vmc.precision == MIXED
-        state, system = problem.fresh_state(), problem.system
+        state, system = fresh_state(problem), problem.system
 
         def energies(precision, chunking):
             vmc = dataclasses.replace(problem.vmc, precision=precision, chunking=chunking)
@@ -569,5 +578,5 @@ def test_full_size_updates_are_finite_on_a_gpu(row):
     problem = Problem.from_config(row_config(row, {}))
     with problem.activated():
         rig = Rig.compile(problem)
-        rig.start(problem.fresh_state())
+        rig.start(fresh_state(problem))
         assert not any(rig.step().skipped for _ in range(3))

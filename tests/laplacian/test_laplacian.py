@@ -6,10 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import KEY, TINY, positions, random_params, slow, system_of
+from support import (
+    KEY,
+    TINY,
+    local_energy,
+    positions,
+    potential_energy,
+    random_params,
+    slow,
+    system_of,
+)
 from user_models import Hydrogenic
 
-from nnvmc.hamiltonian.coulomb import local_energy, potential_energy
 from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Hutchinson, Jvp

@@ -15,6 +15,7 @@ from nnvmc import ops
 from nnvmc.audit.errors import Values, compare, roughness
 from nnvmc.cli import main
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import state_shapes
 from nnvmc.laplacian.forward import Forward
 from nnvmc.layers.precision import Precision
 from nnvmc.ops.jet import Jet, Support
@@ -89,7 +90,7 @@ def test_the_evaluation_never_uses_a_cheaper_mode():
         problem = Problem.from_config(tiny_config("unused", precision=mode))
         with problem.activated():
             step = jax.make_jaxpr(problem.exact_vmc.evaluate_step)
-            text = str(step(problem.state_shapes, problem.system))
+            text = str(step(state_shapes(problem), problem.system))
         assert problem.exact_vmc.precision.mode == expected
         assert "f16" not in text and "reduce_precision" not in text
 

@@ -154,7 +154,7 @@ def test_the_force_on_an_orbital_with_a_node_is_the_slope_of_its_energy(float64)
         matrix, overlap = scf.hf.get_hcore(moved), moved.intor("int1e_ovlp")
         return (c.T @ matrix @ c / (c.T @ overlap @ c)).item() + moved.energy_nuc()
 
-    terms = np.asarray(jax.jit(lambda r: forces.force_terms(vmc, {}, system, r))(r))
+    terms = np.asarray(jax.jit(lambda r: forces.Forces.on_device(vmc, {}, system, r))(r))
     energies = jax.jit(lambda r: vmc.local_energies(KEY, {}, system, r))(r)
     pulay = 2 * np.tensordot(weights * (energies - energy(0)), terms[:, 1], 1)
     slopes = [(energy(x) - energy(-x)) / 2e-4 for x in 1e-4 * np.eye(6).reshape(6, 2, 3)]
@@ -167,7 +167,7 @@ def test_the_force_on_an_orbital_with_a_node_is_the_slope_of_its_energy(float64)
         signs = np.sign(orbital.functions(system, np.array([ends[0], ends.mean(0)]), np) @ c)
         ends[int(signs[0, 0] != signs[1, 0])] = ends.mean(0)
     near = ends[0] + np.array([1e-3, 1e-6])[:, None, None] * [0, 0, 1]
-    terms = np.abs(jax.jit(lambda r: forces.force_terms(vmc, {}, system, r))(near))
+    terms = np.abs(jax.jit(lambda r: forces.Forces.on_device(vmc, {}, system, r))(near))
     assert terms[1, 0].max() < 2 * terms[0, 0].max()  # uncut, it would be a million times as large
 
 
@@ -183,7 +183,7 @@ def test_a_networks_force_terms_are_slopes_along_the_warp(name, float64, monkeyp
     ansatz = (TINY | {"paulinet": PAULINET, "orbformer": ORBFORMER})[name].clone(layers=1)
     system = with_baseline(PAULINET, "Li 0 0 0; H 0 0.3 1.5", charge=1)
     params, vmc, r = random_params(ansatz, system), vmc_of(ansatz), positions(system, 4)
-    terms = jax.jit(lambda r: forces.force_terms(vmc, params, system, r))(r)
+    terms = jax.jit(lambda r: forces.Forces.on_device(vmc, params, system, r))(r)
 
     def warped(r, shift):
         weights = np.linalg.norm(r[:, :, None] - system.coords, axis=-1) ** -4
@@ -191,7 +191,7 @@ def test_a_networks_force_terms_are_slopes_along_the_warp(name, float64, monkeyp
 
     @jax.jit
     def values(system, r):
-        log_abs = jax.vmap(vmc.log_abs(params, system, Arithmetic()))(r)
+        log_abs = jax.vmap(vmc.bound_psi(params, system, Arithmetic()))(r).log_abs
         return jax.numpy.stack([vmc.local_energies(KEY, params, system, r), log_abs], 1)
 
     step, direction = 1e-5, np.random.default_rng(0).normal(size=(2, 3))

@@ -11,6 +11,7 @@ from end_to_end.test_cluster import NNVMC, pair
 from support import (
     KEY,
     contents,
+    ensemble,
     newest,
     on_cpu,
     python,
@@ -21,10 +22,10 @@ from support import (
 
 import nnvmc
 from nnvmc.cli import main
-from nnvmc.config.schema import resolve
-from nnvmc.engine.packed import Plan
 from nnvmc.engine.problem import Problem
-from nnvmc.observables.step import Observer
+from nnvmc.engine.states import fresh_walkers
+from nnvmc.observables.forces import Forces
+from nnvmc.observables.spin import Spin
 from nnvmc.run.stored import open_run
 from nnvmc.storage.history import read_history
 from nnvmc.systems.padding import Shape
@@ -55,8 +56,8 @@ def test_each_molecule_is_clipped_and_centred_by_itself():
 @pytest.mark.parametrize("optimizer", ["adam", "kfac", "spring"])
 def test_padding_does_not_change_an_update(optimizer):
     changes = {"optimizer__name": optimizer, "precision": "float64", "system__molecule": "H2,Li"}
-    plan = Plan(Problem.to_train(resolve(config("unused", **changes))))
-    molecules, rng = plan.problem.molecules, np.random.default_rng(0)
+    plan = ensemble(config("unused", **changes))
+    molecules, rng = plan.molecules, np.random.default_rng(0)
     params = random_params(plan.problem.settings.ansatz, molecules[0].system(float))
     positions = [rng.normal(size=(12, m.n_up + m.n_down, 3)) for m in molecules]
     measured = Measurement(rng.normal(size=(12, 2)), np.full(2, 0.5))
@@ -244,11 +245,16 @@ def test_padding_changes_no_observable_of_molecules_with_and_without_cores(tmp_p
     assert (tmp_path / "systems" / "2" / "spin_density.cube").exists()
 
     alone, checkpoint = open_run(tmp_path, allow_import=False, precision="float64", system=2)
-    shape, r = Shape(2, 1, 2), alone.fresh_walkers(4).r
+    shape, r = Shape(2, 1, 2), fresh_walkers(alone, 4).r
     with alone.activated():
         params = checkpoint.archive.restore("params", alone.param_shapes)
-        values = jax.jit(Observer(alone.exact_vmc, ("spin", "forces"))._local_values)
+
+        @jax.jit
+        def values(params, system, r):
+            energies = alone.exact_vmc.energy_parts(params, system, np.zeros((4, 2), "u4"), r)
+            spin, forces = (x.on_device(alone.exact_vmc, params, system, r) for x in (Spin, Forces))
+            return energies, spin, forces[:, :, :1]
+
         own = values(params, alone.system, r)
         padded = values(params, shape.system(alone.molecule, float), shape.pad(alone.molecule, r))
-    padded |= {"forces": padded["forces"][:, :, :1], "r": r}
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-8), own, padded)

@@ -9,22 +9,45 @@ import numpy as np
 
 from nnvmc.chemistry.baseline import Baseline
 from nnvmc.chemistry.gaussians import GaussianOrbitals
+from nnvmc.chemistry.hartree_fock import pyscf_molecule
 from nnvmc.chemistry.recipe import Recipe
 from nnvmc.chemistry.spin_states import higher_spin_gap
+from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem
-from nnvmc.errors import InputError
+from nnvmc.errors import InputError, warn
 from nnvmc.runtime import cluster
 from nnvmc.storage.determinants import read_determinants, report_weight, write_determinants
 from nnvmc.storage.orbitals import cached_orbitals
+from nnvmc.types import HasOrbitals, Params, System
 from nnvmc.vmc.pretrain import Target
 
 
-def check_baseline_from(problem: Problem) -> None:
+def pretrains(ensemble: Ensemble) -> bool:
+    return _is_asked_for(ensemble) and isinstance(ensemble.problem.settings.ansatz, HasOrbitals)
+
+
+def _is_asked_for(ensemble: Ensemble) -> bool:
+    problem, settings = ensemble.problem, ensemble.problem.settings
+    has_a_start = settings.run.init_from is not None or problem.recipe is not None
+    return settings.pretrain.steps > 0 and not has_a_start and ensemble.is_single
+
+
+def check_pretraining(ensemble: Ensemble) -> None:
+    """Refuse a basis that Hartree-Fock could not use, if that will be needed."""
+    problem, settings = ensemble.problem, ensemble.problem.settings
+    if settings.run.baseline_from is None and pretrains(ensemble):
+        pyscf_molecule(problem.molecule, settings.pretrain.basis)
+    elif settings.run.baseline_from is None and _is_asked_for(ensemble):
+        warn(f"{problem.ansatz_name} has no orbitals(system, r), so pre-training is skipped.")
+
+
+def check_baseline_from(ensemble: Ensemble) -> None:
     """Refuse a new run that could not use its `baseline_from`."""
+    problem = ensemble.problem
     run, recipe = problem.settings.run, problem.recipe
     if run.baseline_from is None:
         return
-    if problem.others:
+    if not ensemble.is_single:
         raise InputError("baseline_from is a start for one molecule, not for several. Unset it.")
     if run.init_from is not None:
         raise InputError("init_from and baseline_from both name a start. Unset one.")
@@ -33,7 +56,7 @@ def check_baseline_from(problem: Problem) -> None:
             "baseline_from takes the place of a CASSCF baseline. Unset it, or set "
             "ansatz.active_electrons and ansatz.active_orbitals to None."
         )
-    if not (recipe or problem.pretrains):
+    if not (recipe or pretrains(ensemble)):
         raise InputError(
             "baseline_from reaches this ansatz only through pre-training, which needs "
             "pretrain.steps above 0 and an orbitals() method. Provide those, or unset it."
@@ -91,7 +114,7 @@ def shared_out(baseline: Baseline, count: int) -> Target:
 
 
 def _determinants(problem: Problem) -> int:
-    def orbitals(params: Any, system: Any, r: Any) -> Any:
+    def orbitals(params: Params, system: System, r: jax.Array) -> object:
         return problem.settings.ansatz.apply({"params": params}, system, r, method="orbitals")
 
     r = np.zeros((problem.system.n_electrons, 3), problem.dtype)

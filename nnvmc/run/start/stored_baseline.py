@@ -6,7 +6,7 @@ sign, or rotate degenerate ones.
 
 import contextlib
 import dataclasses
-from typing import Any
+from typing import cast
 
 from nnvmc.chemistry.baseline import Baseline
 from nnvmc.config.schema import changed_keys
@@ -24,11 +24,13 @@ def with_baseline(problem: Problem) -> Problem:
     """
     if problem.recipe is None:
         return problem
-    arrays = cluster.from_leader(lambda: (_stored(problem) or problem.baseline).arrays())
+    arrays = cluster.from_leader(
+        lambda: cast(Baseline, _stored(problem) or problem.baseline).arrays()
+    )
     return dataclasses.replace(problem, given_baseline=Baseline.from_arrays(arrays))
 
 
-def _stored(problem: Problem) -> Any:
+def _stored(problem: Problem) -> Baseline | None:
     for path in filter(None, (str(problem.workdir.root), problem.settings.run.init_from)):
         checkpoint = None
         with contextlib.suppress(InputError):  # whoever needs the parameters will say why

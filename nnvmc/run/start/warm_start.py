@@ -1,21 +1,21 @@
 """`init_from`: a new run that starts from another run's parameters."""
 
 import dataclasses
+import functools
 import logging
 
 import jax
 import numpy as np
 
 from nnvmc.config.schema import changed_keys
-from nnvmc.engine.problem import Problem
+from nnvmc.engine.problem import Problem, is_transferable
 from nnvmc.errors import InputError
-from nnvmc.storage.archive import Archive
 from nnvmc.storage.newest import newest_parameters
 from nnvmc.systems.alignment import Alignment, align, as_listed
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.names import usual_formula
-from nnvmc.types import Params
+from nnvmc.types import Adopting, Params, Realignable
 
 _log = logging.getLogger(__name__)
 
@@ -32,31 +32,31 @@ def initial_params(problem: Problem) -> Params | None:
         source = newest_parameters(path)
     except InputError as error:
         raise InputError(f"init_from: {error}") from None
-    header, old = source.header, source.header.molecule
+    header, old, ansatz = source.header, source.header.molecule, problem.settings.ansatz
     changes = changed_keys(header.config["ansatz"], problem.settings.config["ansatz"])
-    changes.pop("determinant_penalty", None)  # which does not enter psi
-    is_narrowed = changes.get("single_molecule") == (False, True)
-    if is_narrowed:
-        del changes["single_molecule"]
     for key, (theirs, ours) in changes.items():
-        raise InputError(
-            f"init_from: {path} has ansatz.{key}={theirs}, and this run has {ours}. Give both the "
-            "same ansatz."
-        )
-    is_for_any_molecule = header.config["ansatz"].get("single_molecule") is False
+        if not (isinstance(ansatz, Adopting) and ansatz.can_adopt(key, theirs)):
+            raise InputError(
+                f"init_from: {path} has ansatz.{key}={theirs}, and this run has {ours}. Give both "
+                "the same ansatz."
+            )
+    theirs = ansatz.clone(**{key: pair[0] for key, pair in changes.items()})
+    is_for_any_molecule = is_transferable(theirs)
     if not is_for_any_molecule and (cause := mismatch(old, problem)):
         raise InputError(f"init_from: {path} {cause}, or unset init_from.")
+    settings = dataclasses.replace(problem.settings, ansatz=theirs)
+    shapes = (dataclasses.replace(problem, settings=settings) if changes else problem).param_shapes
     try:
-        if is_narrowed:
-            params = _for_single_molecule(problem, source.archive)
-        else:
-            params = source.archive.restore("params", problem.param_shapes)
+        params = source.archive.restore("params", shapes)
     except InputError:
         raise InputError(
             f"init_from: the parameters in {path} do not fit. Start from a run with the same model "
             f"code{', size of baseline' if problem.recipe else ''} and core_holes, or unset "
             "init_from."
         ) from None
+    if changes:
+        adopt = jax.jit(functools.partial(ansatz.adopt, theirs))
+        params = jax.device_get(adopt(params, problem.host_system(problem.dtype)))
     if not is_for_any_molecule and (alignment := _needed_alignment(old, problem)):
         params = _realigned(problem, params, alignment)
         _log.info("The parameters are turned and reordered to match this run's atoms.")
@@ -96,7 +96,7 @@ def _needed_alignment(old: Molecule, problem: Problem) -> Alignment | None:
     """None if the atoms match as they are, or if the ansatz cannot be realigned."""
     new = problem.molecule
     turn = as_listed(old).largest_turn(old, new) if old.symbols == new.symbols else np.inf
-    if turn < _SLIGHT_TURN or not hasattr(problem.settings.ansatz, "realigned"):
+    if turn < _SLIGHT_TURN or not isinstance(problem.settings.ansatz, Realignable):
         return None
     alignment = align(old, new)
     blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), problem.param_shapes)
@@ -106,11 +106,3 @@ def _needed_alignment(old: Molecule, problem: Problem) -> Alignment | None:
 
 def _realigned(problem: Problem, params: Params, alignment: Alignment) -> Params:
     return problem.settings.ansatz.realigned(params, problem.molecule.system(float), alignment)
-
-
-def _for_single_molecule(problem: Problem, archive: Archive) -> Params:
-    whole = problem.settings.ansatz.clone(single_molecule=False)
-    settings = dataclasses.replace(problem.settings, ansatz=whole)
-    params = archive.restore("params", Problem(settings, problem.molecule).param_shapes)
-    convert = jax.jit(whole.for_single_molecule)
-    return jax.device_get(convert(params, problem.host_system(problem.dtype)))

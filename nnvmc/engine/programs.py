@@ -1,0 +1,41 @@
+"""Compiled programs, which problems with the same components and shapes share."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import jax
+from jax.sharding import Sharding
+
+from nnvmc.engine.loop import Step, Stepper
+from nnvmc.engine.problem import Problem
+from nnvmc.storage.digest import digest
+from nnvmc.types import State
+
+T = TypeVar("T")
+
+# The points of a scan may differ in these, if they were trained at different times.
+_COMPILED_IN = "pretrain", "train", "sampler", "laplacian", "optimizer", "evaluate", "precision"
+
+
+def once_per_shape(problem: Problem, name: str, build: Callable[[], T], *arguments: object) -> T:
+    """What `build` gave the first problem with these shapes that asked under `name`."""
+    leaves, structure = jax.tree.flatten((problem.system, arguments))
+    settings = digest([problem.settings.config[section] for section in _COMPILED_IN])
+    key = name, settings, problem.vmc.list_slots, structure, *((x.shape, x.dtype) for x in leaves)
+    if key not in problem.programs:
+        problem.programs[key] = build()
+    return cast(T, problem.programs[key])
+
+
+def jitted(
+    problem: Problem, name: str, function: Callable, shardings: Sharding | None = None
+) -> jax.stages.Wrapped:
+    return once_per_shape(problem, name, lambda: jax.jit(function, out_shardings=shardings))
+
+
+def stepper(problem: Problem, step: Step, state: State, *constants: object) -> Stepper:
+    """A loop over `step(state, system, *constants)`."""
+    build = functools.partial(Stepper, step, state, problem.system, *constants)
+    shared = once_per_shape(problem, step.__qualname__, build, state, constants)
+    return shared.on(problem.system, *constants)

@@ -1,0 +1,29 @@
+"""The total spin, <S^2>."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jax import Array
+
+from nnvmc.estimates import diagnostics
+from nnvmc.hamiltonian.spin import local_spin_squared
+from nnvmc.observables.observable import Estimates, Observable
+from nnvmc.types import Arrays, Params, System
+from nnvmc.vmc.step import Vmc
+
+
+class Spin(Observable):
+    @staticmethod
+    def on_device(vmc: Vmc, params: Params, system: System, r: Array) -> Array:
+        psi = vmc.sampled_psi(params, system)
+        return vmc.chunking.map(lambda r: local_spin_squared(psi, system, r), r)
+
+    def local(self, step: Arrays) -> np.ndarray:
+        return step["spin"]
+
+    def estimates(self) -> Estimates:
+        return {"spin_squared": self.means.estimate()}
+
+    def check(self, samples: int) -> Iterator[str]:
+        yield from diagnostics.check_dropped(self.means.dropped, samples, "values of the spin")
+        yield from diagnostics.check_spin(self.molecule.spin, *map(float, self.means.estimate()))

@@ -1,0 +1,62 @@
+"""The stage that fits a new network's orbitals to a target's."""
+
+import math
+
+import jax
+import numpy as np
+
+from nnvmc.engine import failures
+from nnvmc.engine.ensemble import Ensemble
+from nnvmc.engine.programs import jitted, stepper
+from nnvmc.engine.states import at_step
+from nnvmc.errors import RunError
+from nnvmc.run import resume
+from nnvmc.run.journal import Journal
+from nnvmc.run.stage import Stage
+from nnvmc.run.start.first import Start
+from nnvmc.run.start.pretraining_target import pretraining_target, pretrains
+from nnvmc.runtime import parallel
+from nnvmc.storage.checkpoint import Checkpoint
+from nnvmc.types import State
+from nnvmc.vmc.pretrain import Pretraining
+
+
+class _Fit(Stage[State, np.ndarray]):
+    name = "pretrain"
+    journal: Journal
+
+    def record(self, outputs: list[np.ndarray]) -> None:
+        self._loss = float(outputs[-1])
+        self.has_failed |= not math.isfinite(self._loss)
+
+    def describe(self) -> str:
+        return f"loss {self._loss:.2e}"
+
+    def save(self, state: State, is_last: bool) -> None:
+        self.journal.save("pretrain", self.done, state, wait=is_last)
+
+
+def pretrain(
+    ensemble: Ensemble, start: Start, checkpoint: Checkpoint | None, journal: Journal
+) -> Start:
+    """Whatever is left of it."""
+    problem, header = ensemble.problem, journal.header
+    settings, every = problem.settings.pretrain, problem.settings.checkpoint.every
+    if header.stage == "train" or header.step >= settings.steps or not pretrains(ensemble):
+        return start
+    target = parallel.put(pretraining_target(problem, bool(checkpoint)))
+    pretraining = Pretraining(problem.vmc, settings.learning_rate)
+    state = at_step(ensemble.member_state(0, start.params, start.walkers[0]), header.step)
+    init = jitted(problem, "adam", pretraining.init_optimizer, parallel.replicated())
+    state = state._replace(opt_state=init(state.params))
+    if checkpoint:
+        state = resume.with_stored_optimizer(problem.settings, checkpoint, state)
+    fit = _Fit(
+        stepper(problem, pretraining.step, state, target).run, header.step, settings.steps, every
+    )
+    fit.journal = journal
+    state = fit.advance(state)
+    if fit.has_failed:
+        raise RunError(failures.explain_pretraining(problem))
+    params = jax.device_get(parallel.whole(state.params))
+    return start._replace(params=params, walkers=ensemble.walkers(state))
