@@ -14,6 +14,7 @@ from typing import (
     runtime_checkable,
 )
 
+import chex
 import jax
 import numpy as np
 from jax import Array
@@ -35,9 +36,9 @@ OptState = TypeVar("OptState")
 """An optimiser's own tree of arrays."""
 
 LogAbs: TypeAlias = Callable[[Any], Any]
-"""ln|psi| of one walker, as a function of its positions (electrons, 3)."""
+"""ln|psi| of one walker (electrons, 3): an array of an array, or a jet of a jet."""
 
-BoundPsi: TypeAlias = Callable[[Any], "Psi"]
+BoundPsi: TypeAlias = Callable[["Value"], "Psi"]
 """The same, with the sign."""
 
 
@@ -118,7 +119,7 @@ class System:
 class Psi(NamedTuple):
     """A wave function's value, psi = sign * exp(log_abs)."""
 
-    sign: Any
+    sign: Array
     log_abs: Any
 
 
@@ -141,7 +142,7 @@ class State(NamedTuple):
     key: Array  # constant over a run; each step folds in its stage and number
     params: Params
     walkers: Walkers
-    opt_state: Any
+    opt_state: chex.ArrayTree | None
 
 
 class Sampler(Protocol):

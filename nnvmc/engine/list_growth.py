@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +40,7 @@ def growing_stepper(problem: Problem, step_of: Callable[[Problem], Step], state:
 class _Growing(Loop):
     def __init__(self, problem: Problem, build: Callable[[Problem], Loop]) -> None:
         self._problem, self._loop, self._build, self._steps = problem, build(problem), build, 0
-        longest = functools.partial(_longest, cutoff=problem.cutoff)
+        longest = functools.partial(_longest, cutoff=problem.cutoff or 0.0)
         self._longest = jax.jit(longest, out_shardings=parallel.replicated())
 
     def park(self, state: State) -> State:
@@ -70,5 +69,5 @@ class _Growing(Loop):
         return state
 
 
-def _longest(system: System, r: jax.Array, cutoff: Any) -> jax.Array:
+def _longest(system: System, r: jax.Array, cutoff: float) -> jax.Array:
     return jnp.max(jax.vmap(lambda r: longest_segments(system, r, cutoff))(r), 0)

@@ -8,8 +8,9 @@ import copy
 import mmap
 import tempfile
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+import chex
 import jax
 import numpy as np
 
@@ -33,7 +34,7 @@ class TrainingLoop(Loop):
         self._lowered = lowered
         self.programs = [program.compile() for program in lowered]  # in the order of a step
 
-    def recompiled(self, options: dict[str, Any]) -> Self:
+    def recompiled(self, options: dict[str, str | bool]) -> Self:
         """The same loop under further compiler options. It takes the same parked state."""
         twin = copy.copy(self)
         twin.programs = [program.compile(options) for program in self._lowered]
@@ -86,7 +87,7 @@ class _InHalves(TrainingLoop):
         return self.programs[0](state._replace(opt_state=None), self._system)
 
     def _update(
-        self, state: State, opt_state: Any, measured: Measurement
+        self, state: State, opt_state: chex.ArrayTree, measured: Measurement
     ) -> tuple[State, jax.Array]:
         return self.programs[1](state._replace(opt_state=opt_state), self._system, measured)
 
@@ -143,6 +144,6 @@ class _OnDisk(_InHalves):
         return state._replace(opt_state=views), metrics
 
 
-def _to_device(views: Any) -> Any:
+def _to_device(views: chex.ArrayTree) -> chex.ArrayTree:
     # A CPU device may take over a NumPy array's memory, so it must be given a copy.
     return parallel.put(jax.tree.map(np.array, views))

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nnvmc.config.components import BUILTIN
 from nnvmc.config.effects import Effect, changes, inherited, overlaid, replaced
@@ -108,7 +108,7 @@ def _like_its_source(settings: Settings) -> Settings:
 
 
 def _find(workdir: Workdir, kind: claims.Kind) -> Stored | None:
-    def find() -> dict[str, Any] | None:
+    def find() -> dict[str, object] | None:
         workdir.check(kind)
         finder = _solver if kind is claims.SOLVER else _scan if kind is claims.SCAN else _training
         if not (found := finder(workdir)):

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Any
 
 from nnvmc.config.effects import Effect, changes, overlaid
 from nnvmc.config.schema import Config, Settings
@@ -23,7 +22,7 @@ _log = logging.getLogger(__name__)
 def find_checkpoint(ensemble: Ensemble) -> Checkpoint | None:
     """The checkpoint to continue, None for a new run, or an error if it is another run's."""
 
-    def find() -> dict[str, Any] | None:
+    def find() -> dict[str, object] | None:
         if checkpoint := _checked_newest(ensemble):
             return vars(checkpoint.archive) | {"path": str(checkpoint.archive.path)}
         return None

@@ -5,7 +5,6 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -134,7 +133,7 @@ def evaluate_run(
         n_walkers = settings.sampler.walkers
 
         with problem.activated(), workdir.claim(claims.TRAINING):
-            flags: dict[str, Any] = {"--steps": n_steps, "--walkers": walkers, "--seed": seed}
+            flags: dict[str, object] = {"--steps": n_steps, "--walkers": walkers, "--seed": seed}
             flags |= {"--observables": problem.observables}
             cluster.check_same(flags | {"the run": dataclasses.asdict(checkpoint.header)})
             parallel.check_walkers_divide(n_walkers)

@@ -1,6 +1,7 @@
 """A trained wave function, loaded from its work directory."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from nnvmc.layers import precision
 from nnvmc.run.stored import equilibrated_state
 from nnvmc.runtime import parallel
 from nnvmc.storage.checkpoint import Checkpoint
-from nnvmc.types import Psi
+from nnvmc.types import Params, Psi
 
 _WALKERS_AT_ONCE = 1024  # bounds the memory of a call, however many walkers it is given
 
@@ -34,8 +35,8 @@ class WaveFunction:
             # On one device, so that a process of a cluster can make these calls by itself.
             vmc, system = problem.exact_vmc, jax.device_put(problem.host_system(problem.dtype))
 
-        def local_energies(params: Any, r: jax.Array) -> jax.Array:
-            keys: Any = np.zeros((len(r), 2), np.uint32)  # an exact Laplacian ignores them
+        def local_energies(params: Params, r: jax.Array) -> jax.Array:
+            keys = jax.numpy.zeros((len(r), 2), np.uint32)  # an exact Laplacian ignores them
             return vmc.batch_energies(params, system, keys, r)
 
         self._psi = jax.jit(jax.vmap(lambda p, r: vmc.psi(p, system, r), (None, 0)))
@@ -59,7 +60,7 @@ class WaveFunction:
             state = equilibrated_state(self._problem, self._checkpoint, n_chains, seed)
             return np.asarray(parallel.whole(state.walkers.r))[:n]
 
-    def _precision(self) -> Any:
+    def _precision(self) -> AbstractContextManager[None]:
         return precision.scope(self._problem.settings.run.precision)
 
     def _map(self, function: Callable, r: Any) -> Any:

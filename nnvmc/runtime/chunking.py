@@ -1,13 +1,14 @@
 """Running a function over many walkers in chunks, so that its temporaries fit."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import jax.extend.core
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import Jaxpr, Literal, Var
 
 # Small chunks stay in a CPU's cache, and spare it fresh pages of memory at every step.
 _CPU_WALKERS = 64
@@ -36,7 +37,7 @@ class Chunking:
         """The limits for each of the molecules that a batch computes at once."""
         return Chunking(*(x and max(1, x // n_molecules) for x in (self.walkers, self.bytes)))
 
-    def map(self, function: Callable[..., Array], *batches: Any) -> Array:
+    def map(self, function: Callable[..., Array], *batches: Array) -> Array:
         """`vmap(function)(*batches)`, in the fewest equal chunks that keep the limits."""
         n_walkers = most = len(batches[0])
         if self.walkers:
@@ -58,7 +59,7 @@ class Chunking:
         return results.reshape(-1, *results.shape[2:])[:n_walkers]
 
 
-def peak_bytes(jaxpr: Any) -> int:
+def peak_bytes(jaxpr: Jaxpr) -> int:
     """The most bytes of arrays that are alive at once, among those that vary with the arguments.
 
     XLA fuses many of them away, so it usually needs less.
@@ -83,5 +84,5 @@ def peak_bytes(jaxpr: Any) -> int:
     return peak
 
 
-def _variables(atoms: Any) -> set[Any]:
-    return {atom for atom in atoms if not isinstance(atom, jax.extend.core.Literal)}
+def _variables(atoms: Iterable[Var | Literal]) -> set[Any]:
+    return {atom for atom in atoms if not isinstance(atom, Literal)}

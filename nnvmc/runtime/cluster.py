@@ -9,7 +9,7 @@ import ipaddress
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec
 
 import jax
@@ -87,7 +87,7 @@ def from_leader(compute: Callable[[], Any]) -> Any:
     return outcome["value"]
 
 
-def json_from_leader(compute: Callable[[], Any]) -> Any:
+def json_from_leader(compute: Callable[[], object]) -> Any:
     """`from_leader` for JSON values. Tuples arrive as lists, in the leader too."""
     return json.loads(from_leader(lambda: json.dumps(compute())))
 
@@ -99,7 +99,7 @@ def largest(number: int) -> int:
     return int(multihost_utils.process_allgather(np.int32(number)).max())
 
 
-def check_same(fields: dict[str, Any]) -> None:
+def check_same(fields: Mapping[str, object]) -> None:
     """Refuse to go on unless every process holds the same JSON values."""
     own = {name: json.dumps(value, sort_keys=True) for name, value in fields.items()}
     leaders = from_leader(lambda: own)

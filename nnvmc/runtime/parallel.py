@@ -5,15 +5,17 @@ Steps are written for global arrays, and XLA inserts the collectives.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from nnvmc.errors import InputError
 from nnvmc.runtime import cluster, xla
 from nnvmc.types import State, Walkers
+
+Tree = TypeVar("Tree")
 
 
 @functools.cache
@@ -35,10 +37,10 @@ def on_host() -> NamedSharding:
     return replicated().with_memory_kind("pinned_host")
 
 
-def placed(shapes: Any, shardings: Any) -> Any:
+def placed(shapes: Tree, shardings: object) -> Tree:
     """A tree of `ShapeDtypeStruct` with the given prefix tree of shardings."""
 
-    def place(sharding: Any, subtree: Any) -> Any:
+    def place(sharding: Sharding, subtree: Tree) -> Tree:
         return jax.tree.map(lambda x: x.update(sharding=sharding), subtree)
 
     return jax.tree.map(place, shardings, shapes)
@@ -52,8 +54,10 @@ def state_sharding() -> Any:
 
 
 def jit_step(
-    step: Callable[..., tuple[State, Any]], output: Any = None, opt_state: Any = None
-) -> Any:
+    step: Callable[..., tuple[State, object]],
+    output: object = None,
+    opt_state: Sharding | None = None,
+) -> jax.stages.Wrapped:
     """Compile `step(state, ...) -> (state, output)`, reusing the old state's buffers.
 
     `output` and `opt_state` are shardings for those results, if they are not to be replicated.
@@ -64,14 +68,14 @@ def jit_step(
     return jax.jit(step, donate_argnums=0, out_shardings=shardings, compiler_options=options)
 
 
-def put(tree: Any, shardings: Any = None) -> Any:
+def put(tree: object, shardings: object = None) -> Any:
     """Arrays that every process holds, placed by a prefix tree of shardings or else replicated."""
     shardings = shardings or replicated()
     if cluster.is_alone():
         return jax.device_put(tree, shardings)
 
     # `device_put` would send each array to every process, only to compare them.
-    def place(sharding: Any, subtree: Any) -> Any:
+    def place(sharding: Sharding, subtree: Tree) -> Tree:
         return jax.tree.map(
             lambda x: jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__),
             subtree,
@@ -80,21 +84,19 @@ def put(tree: Any, shardings: Any = None) -> Any:
     return jax.tree.map(place, shardings, tree)
 
 
-def whole(tree: Any) -> Any:
+def whole(tree: Tree) -> Tree:
     """Each array in full on one device of this process. Every process must call this."""
 
-    def gather(x: Any) -> Any:
+    def gather(x: jax.Array | np.ndarray) -> jax.Array | np.ndarray:
         if not isinstance(x, jax.Array) or len(x.sharding.device_set) == 1:
             return x
-        if not x.is_fully_replicated:
-            x = _replicate()(x)
-        return x.addressable_data(0)
+        return (x if x.is_fully_replicated else _replicate()(x)).addressable_data(0)
 
     return jax.tree.map(gather, tree)
 
 
 @functools.cache
-def _replicate() -> Any:
+def _replicate() -> jax.stages.Wrapped:
     return jax.jit(lambda x: x, out_shardings=replicated())
 
 
@@ -113,8 +115,8 @@ def _constrained(x: jax.Array, sharding: NamedSharding) -> jax.Array:
 
 
 def on_each_device(
-    function: Callable[..., Any], n_walkers: int, in_axes: Any, out_axes: Any = 0
-) -> Callable[..., Any]:
+    function: Callable[..., Tree], n_walkers: int, in_axes: object, out_axes: object = 0
+) -> Callable[..., Tree]:
     """`function`, run by each device on its own walkers, which lie along the given axes.
 
     XLA cannot split a custom kernel, and would run it on all walkers on every device. Pass every

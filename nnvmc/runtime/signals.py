@@ -4,7 +4,6 @@ import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from nnvmc.runtime import cluster
 
@@ -20,7 +19,7 @@ def deferred_signals() -> Iterator[Callable[[], bool]]:
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
     before = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
 
-    def note(number: int, frame: Any) -> None:
+    def note(number: int, frame: object) -> None:
         nonlocal received
         received = max(received, number)
         if number == signal.SIGINT:

@@ -34,7 +34,7 @@ class Pretraining:
     vmc: Vmc
     learning_rate: float
 
-    def init_optimizer(self, params: Params) -> Any:
+    def init_optimizer(self, params: Params) -> optax.OptState:
         return optax.adam(self.learning_rate).init(params)
 
     def step(self, state: State, system: System, target: Target) -> tuple[State, Array]:

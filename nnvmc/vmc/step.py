@@ -3,8 +3,10 @@
 import dataclasses
 import enum
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -20,6 +22,7 @@ from nnvmc.hamiltonian.term import Hamiltonian, Piece, Term
 from nnvmc.laplacian.forward import Forward
 from nnvmc.layers.dense import GENERATED
 from nnvmc.layers.precision import Precision
+from nnvmc.ops import Value
 from nnvmc.ops.arithmetic import ALL_PAIRS, Arithmetic, ListSlots
 from nnvmc.optim.scores import Scores
 from nnvmc.runtime import parallel
@@ -88,14 +91,14 @@ class Vmc:
     list_slots: ListSlots = ALL_PAIRS  # in sampling and the forward Laplacian
     spin_penalty: float = 0.0  # Ha, the weight of S^2
 
-    def psi(self, params: Params, system: System, r: Any) -> Psi:
+    def psi(self, params: Params, system: System, r: Value) -> Psi:
         """The wave function at one walker (electrons, 3), by plain operations."""
         return Psi(*self.ansatz.apply({"params": params}, system, r))
 
     def bound_psi(self, params: Params, system: System, arithmetic: Arithmetic) -> BoundPsi:
         """As a pytree of its arrays, so that it can be passed to `parallel.on_each_device`."""
 
-        def psi(variables: Any, system: System, r: Any) -> Psi:
+        def psi(variables: Mapping[str, Params], system: System, r: Value) -> Psi:
             with arithmetic.scope(), Part.INTERACTION.scope():
                 return Psi(*self.ansatz.apply(variables, system, r))
 
@@ -112,7 +115,7 @@ class Vmc:
     def scores(self, state: State, system: System) -> Scores:
         return Scores(self.ansatz, state.params, system, state.walkers.r, self.precision)
 
-    def init_optimizer(self, state: State, system: System) -> Any:
+    def init_optimizer(self, state: State, system: System) -> chex.ArrayTree:
         return self.optimizer.init(self.scores(state, system))
 
     @Phase.SAMPLING.scope()
