@@ -64,7 +64,7 @@ def peak_bytes(jaxpr: Jaxpr) -> int:
 
     XLA fuses many of them away, so it usually needs less.
     """
-    varying = set(jaxpr.invars)
+    varying = _variables(jaxpr.invars)
     for equation in jaxpr.eqns:
         if not varying.isdisjoint(_variables(equation.invars)):
             varying.update(equation.outvars)
@@ -75,7 +75,7 @@ def peak_bytes(jaxpr: Jaxpr) -> int:
             continue
         operands = _variables(equation.invars) & varying
         in_place = equation.primitive.name in ("reshape", "squeeze")
-        results = set() if in_place else set(equation.outvars)
+        results = set() if in_place else _variables(equation.outvars)
         alive = (alive - set(equation.outvars)) | operands
         is_loop = equation.primitive.name in ("scan", "while")
         bodies = jax.extend.core.jaxprs_in_params(equation.params) if is_loop else ()

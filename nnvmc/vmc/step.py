@@ -235,14 +235,17 @@ class Vmc:
 def _without_lost_walkers(state: State, measured: Measurement) -> tuple[State, Array, Array, Array]:
     """The state, energies and losses, with the others' means for lost walkers; and their count."""
     energies = losses = parallel.gathered(measured.energies)
+    own_losses = measured.energies  # each device judges its own walkers, and so gathers no more
     if measured.penalties is not None:
         losses += parallel.gathered(measured.penalties)
+        own_losses += measured.penalties
     is_sound = jnp.isfinite(losses)
-    is_lost = ~is_sound & lost_walkers.are_few(~is_sound)
+    are_few = lost_walkers.are_few(~is_sound)
+    is_lost = ~is_sound & are_few
     energies, losses = (
         jnp.where(is_lost, x.mean(0, where=is_sound), x) for x in (energies, losses)
     )
-    state = _with_copies_for(parallel.by_walker(is_lost), state)
+    state = _with_copies_for(~jnp.isfinite(own_losses) & are_few, state)
     return state, energies, losses, jnp.sum(is_lost, 0, energies.dtype)
 
 

@@ -118,7 +118,7 @@ class TestADeterminantAgainstPyscf:
 
     def test_the_result_is_read_back_whole(self, run):
         assert train(run[3]) == run[1]
-        assert "force on H2 (" in str(run[1])
+        assert "force on atom 2 (H) (" in str(run[1])
 
     @optimised_steps()
     def test_an_interrupted_evaluation_goes_on_exactly(self, run, tmp_path):

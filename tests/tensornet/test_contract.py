@@ -225,7 +225,7 @@ def test_a_refusal_names_the_fix_and_loses_nothing(h4, flag, message, capsys):
 @pytest.mark.parametrize("state", ["mps", "circuit"])
 def test_a_directory_of_format_1_resumes_and_its_determinants_open(state, tmp_path):
     stored = shutil.copytree(ROOT / "tests/format_1_solver" / state, tmp_path / state)
-    config, history = config_of(stored, "H2", state=state, layers=1), stored / "contract.csv"
+    config, history = config_of(stored, "H2", state=state, steps=2000), stored / "contract.csv"
     assert len(read_determinants(stored, Problem.from_config(config).molecule).weights) == 4
     rows = history.read_text()
     assert contract(config).energy == pytest.approx(pyscf_energy(config))
@@ -254,7 +254,7 @@ def test_a_state_beyond_the_device_is_refused_before_it_starts(tmp_path):
 
 def test_the_solver_and_training_keep_out_of_each_others_directories(h4, workdir):
     before = contents(workdir), contents(h4[0])
-    with pytest.raises(InputError, match="would overwrite"):
+    with pytest.raises(InputError, match="nnvmc train"):
         contract(config_of(workdir))
     with pytest.raises(InputError, match="nnvmc contract"):
         train(tiny_config(h4[0]))
