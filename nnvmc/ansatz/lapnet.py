@@ -1,15 +1,12 @@
 """LapNet (Li et al., arXiv:2307.08214)."""
 
 import flax.linen as nn
-import numpy as np
 
 from nnvmc import ops
-from nnvmc.ansatz import realignment
-from nnvmc.ansatz.features import log_scaled_features
-from nnvmc.layers import Dense, LayerNorm, OrbitalHead, PadeJastrow
+from nnvmc.ansatz.attention_network import AttentionNetwork, log_scaled_features
+from nnvmc.layers import Dense, LayerNorm, OrbitalHead
 from nnvmc.ops import Value
-from nnvmc.systems.alignment import Alignment
-from nnvmc.types import Count, Params, Psi, System
+from nnvmc.types import Count, System
 
 _EPSILON = 1e-6
 _ZEROS = nn.initializers.zeros
@@ -18,7 +15,7 @@ _XAVIER = nn.initializers.xavier_uniform()
 _JOINT_XAVIER = nn.initializers.variance_scaling(2 / 3, "fan_in", "uniform")
 
 
-class LapNet(nn.Module):
+class LapNet(AttentionNetwork):
     """Attention whose queries and keys come from a stream g_i that depends on r_i alone.
 
     That stream carries 3 tangents in place of 3N, and each logit depends on two electrons only.
@@ -29,12 +26,6 @@ class LapNet(nn.Module):
     head_width: Count = 64
     determinants: Count = 16
     layer_norm: bool = False
-
-    @nn.compact
-    def __call__(self, system: System, r: Value) -> Psi:
-        """psi at one configuration `r` of shape (electrons, 3), in bohr."""
-        sign, log_abs = ops.determinant_sum(self.orbitals(system, r))
-        return Psi(sign, log_abs + PadeJastrow(name="jastrow")(system, r))
 
     @nn.compact
     def orbitals(self, system: System, r: Value) -> Value:
@@ -49,11 +40,6 @@ class LapNet(nn.Module):
             for part in range(2 if layer < self.layers - 1 else 0):
                 g = Dense(width, activation=ops.tanh, name=f"own_{layer}_{part}")(g, residual=g)
         return OrbitalHead(self.determinants, name="head")(system, h, distances)
-
-    @nn.nowrap
-    def realigned(self, params: Params, system: System, alignment: Alignment) -> Params:
-        inputs = realignment.of_nuclei(alignment), np.eye(1)  # the last is the spin
-        return realignment.realigned(params, alignment, embedding=inputs)
 
 
 class _Block(nn.Module):

@@ -1,18 +1,15 @@
 """Psiformer (von Glehn, Spencer and Pfau, arXiv:2211.13672)."""
 
 import flax.linen as nn
-import numpy as np
 
 from nnvmc import ops
-from nnvmc.ansatz import realignment
-from nnvmc.ansatz.features import log_scaled_features
-from nnvmc.layers import Dense, LayerNorm, OrbitalHead, PadeJastrow
+from nnvmc.ansatz.attention_network import AttentionNetwork, log_scaled_features
+from nnvmc.layers import Dense, LayerNorm, OrbitalHead
 from nnvmc.ops import Value
-from nnvmc.systems.alignment import Alignment
-from nnvmc.types import Count, Params, Psi, System
+from nnvmc.types import Count, System
 
 
-class Psiformer(nn.Module):
+class Psiformer(AttentionNetwork):
     """Self-attention over electrons, with a Jastrow factor for the electron-electron cusps."""
 
     layers: Count = 4
@@ -23,12 +20,6 @@ class Psiformer(nn.Module):
     layer_norm: bool = False
 
     @nn.compact
-    def __call__(self, system: System, r: Value) -> Psi:
-        """psi at one configuration `r` of shape (electrons, 3), in bohr."""
-        sign, log_abs = ops.determinant_sum(self.orbitals(system, r))
-        return Psi(sign, log_abs + PadeJastrow(name="jastrow")(system, r))
-
-    @nn.compact
     def orbitals(self, system: System, r: Value) -> Value:
         """The (determinants, electrons, orbitals) matrices."""
         displacements, distances = ops.electron_nucleus(r, system.coords, system.softening)
@@ -37,11 +28,6 @@ class Psiformer(nn.Module):
         for layer in range(self.layers):
             h = _Block(self.heads, self.mlp_width, self.layer_norm, name=f"layer_{layer}")(h)
         return OrbitalHead(self.determinants, name="head")(system, h, distances)
-
-    @nn.nowrap
-    def realigned(self, params: Params, system: System, alignment: Alignment) -> Params:
-        inputs = realignment.of_nuclei(alignment), np.eye(1)  # the last is the spin
-        return realignment.realigned(params, alignment, embedding=inputs)
 
 
 class _Block(nn.Module):

@@ -6,20 +6,19 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from nnvmc.chemistry import huckel, lewis
+from nnvmc.systems.bond_lengths import RARE_GASES, relative_lengths
 from nnvmc.systems.molecule import Molecule
 
 # Distances over the sum of covalent radii.
 _COLLIDING, _SHORTEST, _RELAXED, _BONDED, _APART = 0.6, 0.75, 1.1, 1.27, 1.7
-_HYDROGEN_RADIUS = 0.7  # bohr, as in H2
 # Hückel gaps in eV: one that suffices after exchange, and a bare one that suffices with octets.
 _WIDE_GAP, _OCTET_GAP = 1.5, 0.6
 _UNIVALENT = {"H", "Li", "Na", "K", "Rb"}
-_NOBLE_GASES = "He", "Ne", "Ar", "Kr", "Xe"
 
 
 def strain(molecule: Molecule) -> float:
     """How far the atoms' shortest bonds lie outside the usual range; 0 near equilibrium."""
-    shortest = _lengths(molecule).min(1)
+    shortest = relative_lengths(molecule).min(1)
     return float(np.abs(shortest - np.clip(shortest, _SHORTEST, _RELAXED)).sum())
 
 
@@ -28,7 +27,7 @@ def is_plain(molecule: Molecule, spin: int, octet_gap: float = _OCTET_GAP) -> bo
 
     In pieces it is never so: Hückel theory takes a broken polar bond for two ions.
     """
-    lengths = _lengths(molecule)
+    lengths = relative_lengths(molecule)
     if len(_pieces(lengths)) > 1:
         return False
     is_metal = huckel.has_open_d_shell(molecule)
@@ -44,12 +43,12 @@ def is_plain(molecule: Molecule, spin: int, octet_gap: float = _OCTET_GAP) -> bo
 def is_loose_cluster(molecule: Molecule) -> bool:
     """Whether it is unbonded atoms with one valence electron each, which couple antiparallel."""
     is_univalent = not molecule.charge and set(molecule.symbols) <= _UNIVALENT
-    return is_univalent and bool(_lengths(molecule).min() > _BONDED)
+    return is_univalent and bool(relative_lengths(molecule).min() > _BONDED)
 
 
 def without_spectators(molecule: Molecule) -> Molecule | None:
     """Without the closed shells that lie apart from the rest, or None if that is all of it."""
-    lengths = _lengths(molecule)
+    lengths = relative_lengths(molecule)
     pieces = _pieces(lengths)
     if len(pieces) == 1:
         return molecule
@@ -79,7 +78,7 @@ def without_spectators(molecule: Molecule) -> Molecule | None:
 
 def mended(molecule: Molecule) -> Molecule:
     """With its pieces moved together along the shortest gaps, unless atoms would then collide."""
-    lengths, old = _lengths(molecule), np.array(molecule.coords)
+    lengths, old = relative_lengths(molecule), np.array(molecule.coords)
     if len(_pieces(lengths)) == 1:
         return molecule
     tree = csgraph.minimum_spanning_tree(np.nan_to_num(lengths, posinf=0))
@@ -89,14 +88,14 @@ def mended(molecule: Molecule) -> Molecule:
         length = lengths[atom, parent]
         new[atom] = new[parent] + (old[atom] - old[parent]) / (length if length > _BONDED else 1)
     moved = dataclasses.replace(molecule, coords=tuple(map(tuple, new.tolist())))
-    return moved if _lengths(moved).min() > _COLLIDING else molecule
+    return moved if relative_lengths(moved).min() > _COLLIDING else molecule
 
 
 def _is_closed(piece: Molecule) -> bool:
     if piece.spin:
         return False
     if len(piece.symbols) == 1 and not piece.charge:
-        return piece.symbols[0] in _NOBLE_GASES
+        return piece.symbols[0] in RARE_GASES
     return is_plain(piece, 0)
 
 
@@ -109,13 +108,3 @@ def _part(molecule: Molecule, atoms: np.ndarray, charge: int) -> Molecule:
 def _pieces(lengths: np.ndarray) -> list[np.ndarray]:
     count, labels = csgraph.connected_components(lengths <= _BONDED, directed=False)
     return [np.flatnonzero(labels == i) for i in range(count)]
-
-
-def _lengths(molecule: Molecule) -> np.ndarray:
-    """Distances over the sums of covalent radii, with infinity on the diagonal."""
-    from pyscf.data.radii import COVALENT
-
-    radii = np.where(molecule.numbers == 1, _HYDROGEN_RADIUS, COVALENT[molecule.numbers])
-    lengths = molecule.separations / (radii[:, None] + radii)
-    np.fill_diagonal(lengths, np.inf)
-    return lengths

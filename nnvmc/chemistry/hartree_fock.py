@@ -28,8 +28,7 @@ def pyscf_molecule(molecule: Molecule, basis: str, key: str = "pretrain.basis") 
     options["basis"] = pyscf_bases(molecule, basis)
     options["ecp"] = dict.fromkeys(molecule.ecp_elements, molecule.ecp)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # advice to install a package, repeated by the error
+        with warnings.catch_warnings(action="ignore"):  # advice to install a package
             mole = gto.M(atom=atoms, unit="bohr", verbose=0, **options)
     except (RuntimeError, KeyError, ValueError, OSError, AssertionError):
         mole = None

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from nnvmc.config.statements import assigned_by
 from nnvmc.errors import InputError, suggestion
 from nnvmc.systems.builtin import builtins
-from nnvmc.systems.formats.sources import is_molecule_file
+from nnvmc.systems.formats.files import is_molecule_file
 
 SHIPPED_CHECKSUMS = Path(__file__).with_name("shipped.txt")
 

@@ -141,7 +141,7 @@ def _convert(kind: Any, value: Any) -> Any:
     else:
         value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         value = list(value) if isinstance(value, range) else value
-        return _hashable(value) if _is_json(value) else dataclasses.MISSING
+        return as_tuples(value) if _is_json(value) else dataclasses.MISSING
     return kind(value) if fits else dataclasses.MISSING
 
 
@@ -151,5 +151,5 @@ def _is_json(value: Any) -> bool:
     return value is None or isinstance(value, int | float | str)
 
 
-def _hashable(value: Any) -> Any:
-    return tuple(_hashable(x) for x in value) if isinstance(value, list | tuple) else value
+def as_tuples(value: Any) -> Any:
+    return tuple(as_tuples(x) for x in value) if isinstance(value, list | tuple) else value

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from ml_collections import ConfigDict
 
 from nnvmc.config import components
-from nnvmc.config.options import Option, defaults, instantiate, options, unknown_key
+from nnvmc.config.options import Option, as_tuples, defaults, instantiate, options, unknown_key
 from nnvmc.config.statements import default_section, stated_keys
 from nnvmc.errors import InputError
 from nnvmc.layers.precision import Mode
@@ -218,13 +218,9 @@ def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tu
     for key in (key for key in new if key in old):
         if isinstance(new[key], Mapping):
             changes |= {f"{key}.{k}": v for k, v in changed_keys(old[key], new[key]).items()}
-        elif _as_lists(old[key]) != _as_lists(new[key]):
+        elif as_tuples(old[key]) != as_tuples(new[key]):
             changes[key] = old[key], new[key]
     return changes
-
-
-def _as_lists(value: Any) -> Any:
-    return [_as_lists(x) for x in value] if isinstance(value, list | tuple) else value
 
 
 def _section(config: Mapping[str, Any], name: str) -> Any:

@@ -6,7 +6,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
 from nnvmc.optim.gram import dense_gram, plain_gram
-from nnvmc.optim.scores import Scores
+from nnvmc.optim.scores import Scores, join_bias, split_bias
 from nnvmc.optim.taps import Path
 from nnvmc.optim.ties import untied_layers
 from nnvmc.runtime.labels import Phase
@@ -31,9 +31,9 @@ class Jacobian:
         flat, total = flatten_dict(vector), self._zeros
         for path, o in self._plain.items():
             total += jnp.tensordot(o, flat[path], o.ndim - 1)
-        for layer, (inputs, shared, deltas) in self._records.items():
-            parts = [flat[path].reshape(-1, deltas.shape[-1]) for path in self._paths(layer)]
-            local, common = jnp.split(jnp.concatenate(parts), [inputs.shape[-1]])
+        for layer, record in self._records.items():
+            inputs, shared, deltas = record
+            local, common = jnp.split(join_bias(flat, layer, record), [inputs.shape[-1]])
             total += jnp.sum((inputs @ local + (shared @ common)[:, None]) * deltas, (1, 2))
         return total
 
@@ -41,10 +41,7 @@ class Jacobian:
         """O^T w = sum_b w_b O_b, shaped like the parameters."""
         flat = {path: jnp.tensordot(weights, o, 1) for path, o in self._plain.items()}
         for layer, record in self._records.items():
-            paths = self._paths(layer)
-            parts = jnp.split(record.gradient(weights).ravel(), [self._params[paths[0]].size])
-            for path, part in zip(paths, parts, strict=False):
-                flat[path] = part.reshape(self._params[path].shape)
+            flat |= split_bias(record.gradient(weights), layer, self._params)
         return unflatten_dict(flat)
 
     def shifted_gram(self) -> Array:
@@ -60,10 +57,6 @@ class Jacobian:
             if shared.size:
                 total += dense_gram(shared[:, None], deltas.sum(1, keepdims=True), self._split)
         return total
-
-    def _paths(self, layer: Path) -> list[Path]:
-        """The kernel and any bias, in the order of a record's rows."""
-        return [(*layer, name) for name in ("kernel", "bias") if (*layer, name) in self._params]
 
 
 @Phase.GRADIENT.scope()

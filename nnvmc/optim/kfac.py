@@ -22,7 +22,7 @@ from jax import Array
 from nnvmc.layers.precision import Precision
 from nnvmc.optim.inverses import invert_all
 from nnvmc.optim.schedule import NaturalGradient
-from nnvmc.optim.scores import DenseRecord, Scores, summed_outer
+from nnvmc.optim.scores import DenseRecord, Scores, join_bias, split_bias, summed_outer
 from nnvmc.optim.taps import Path
 from nnvmc.optim.ties import untied_layers
 from nnvmc.types import Params
@@ -96,7 +96,7 @@ class Kfac(NaturalGradient):
         solved, direction = self.constrained_step((solved, direction), (matrices, gradient), step)
         for name, stack in stacks.items():
             for path, matrix in zip(stack.paths, solved[name], strict=True):
-                direction |= _split_bias(matrix, path, flat)
+                direction |= split_bias(matrix, path, flat)
         return unflatten_dict(direction), KfacState(weight, curvature)
 
     def _precondition(
@@ -201,23 +201,7 @@ def _gradients(
     # No record shows a penalty, or a use of a layer's weights outside the layer.
     flat = flatten_dict(scores.gradient(weights))
     matrices = {
-        name: jnp.stack([_join_bias(flat, path, stack.record) for path in stack.paths])
+        name: jnp.stack([join_bias(flat, path, stack.record) for path in stack.paths])
         for name, stack in stacks.items()
     }
     return matrices, {path: flat[path] for path in others}
-
-
-def _join_bias(flat: dict[Path, Array], layer: Path, record: DenseRecord) -> Array:
-    features = record.output_gradients.shape[-1]
-    paths = [(*layer, "kernel"), (*layer, "bias")]
-    return jnp.concatenate([flat[path].reshape(-1, features) for path in paths if path in flat])
-
-
-def _split_bias(matrix: Array, layer: Path, like: dict[Path, Array]) -> dict[Path, Array]:
-    kernel, bias = (*layer, "kernel"), (*layer, "bias")
-    if bias not in like:
-        return {kernel: matrix.reshape(like[kernel].shape)}
-    return {
-        kernel: matrix[:-1].reshape(like[kernel].shape),
-        bias: matrix[-1].reshape(like[bias].shape),
-    }

@@ -73,6 +73,24 @@ class DenseRecord(NamedTuple):
         return DenseRecord(*(jax.lax.reduce_precision(x, 8, 7).astype(jnp.bfloat16) for x in self))
 
 
+def join_bias(flat: dict[Path, Array], layer: Path, record: DenseRecord) -> Array:
+    """A layer's parameters as one matrix, with the rows of its record."""
+    features = record.output_gradients.shape[-1]
+    paths = [(*layer, "kernel"), (*layer, "bias")]
+    return jnp.concatenate([flat[path].reshape(-1, features) for path in paths if path in flat])
+
+
+def split_bias(matrix: Array, layer: Path, like: dict[Path, Array]) -> dict[Path, Array]:
+    """The inverse of `join_bias`."""
+    kernel, bias = (*layer, "kernel"), (*layer, "bias")
+    if bias not in like:
+        return {kernel: matrix.reshape(like[kernel].shape)}
+    return {
+        kernel: matrix[:-1].reshape(like[kernel].shape),
+        bias: matrix[-1].reshape(like[bias].shape),
+    }
+
+
 @dataclasses.dataclass(frozen=True)
 class Scores:
     """Lazily computed derivatives of ln|psi| at the walkers `r` (walkers, electrons, 3).

@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from nnvmc.errors import RunError
 
@@ -49,15 +48,8 @@ def flush_to_disk(path: Path) -> None:
             os.close(descriptor)
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     """Strict JSON: a number that is not finite becomes null."""
+    finite = json.loads(json.dumps(content), parse_constant=lambda _: None)
     with atomic_write(path) as file:
-        file.write(json.dumps(_finite(content), indent=2).encode() + b"\n")
-
-
-def _finite(content: Any) -> Any:
-    if isinstance(content, dict):
-        return {key: _finite(value) for key, value in content.items()}
-    if isinstance(content, list | tuple):
-        return [_finite(value) for value in content]
-    return None if isinstance(content, float) and not math.isfinite(content) else content
+        file.write(json.dumps(finite, indent=2).encode() + b"\n")

@@ -13,8 +13,8 @@ _SHORTEST, _LONGEST = 0.68, 1.27
 _SHORTEST_TO_HYDROGEN, _SHORTEST_TO_A_TRANSITION_METAL = 0.83, 0.55
 _H2_RADIUS, _H2_CATION_RADIUS = 0.7, 1.0  # bohr; the tabulated radius makes both look stretched
 _IN_ANGSTROM = {"angstrom": 1.0, "bohr": ANGSTROM_PER_BOHR, "nanometres": 10.0, "picometres": 0.01}
-_RARE_GASES = "He", "Ne", "Ar", "Kr", "Xe"
-_CLOSED_SHELLS = {"Be", "Mg", "Ca", "Zn", "Sr", "Cd", *_RARE_GASES}  # whose clusters have no bonds
+RARE_GASES = "He", "Ne", "Ar", "Kr", "Xe"
+_CLOSED_SHELLS = {"Be", "Mg", "Ca", "Zn", "Sr", "Cd", *RARE_GASES}  # whose clusters have no bonds
 
 
 def check_unit(source: str, geometries: Sequence[Molecule], unit: str, is_stated: bool) -> None:
@@ -69,7 +69,7 @@ def _is_molecular(molecule: Molecule, scale: float) -> bool:
     """Whether, shrunk by `scale`, it is more than one bond, a cluster or a hydrogen chain."""
     bonded = scale * _relative_lengths(molecule) <= _LONGEST
     if set(molecule.symbols) not in ({"Xe", "F"}, {"Kr", "F"}, {"Xe", "O"}):
-        binds = ~np.isin(molecule.symbols, _RARE_GASES)
+        binds = ~np.isin(molecule.symbols, RARE_GASES)
         bonded = bonded[binds][:, binds]
     if set(molecule.symbols) == {"H"} and (len(bonded), molecule.charge) != (3, 1):  # but for H3+
         return bonded.sum() >= 4 and bonded.sum(1).max() == 1
@@ -84,16 +84,21 @@ def _nearest(molecule: Molecule) -> tuple[np.ndarray, np.ndarray]:
     shortest = np.where((pairs == 1).any(0), _SHORTEST_TO_HYDROGEN, _SHORTEST)
     shortest = np.where(is_metal, _SHORTEST_TO_A_TRANSITION_METAL, shortest)
     # A rare-gas atom beside a molecule says nothing of its bonds.
-    counts = ~np.isin(molecule.symbols, _RARE_GASES)
+    counts = ~np.isin(molecule.symbols, RARE_GASES)
     counts |= counts.sum() < 2
     return relative.min(axis=1)[counts], shortest[counts]
 
 
 def _relative_lengths(molecule: Molecule) -> np.ndarray:
+    """`relative_lengths`, allowing for the long bond of H2+."""
+    is_one_electron = molecule.n_up + molecule.n_down <= 1
+    return relative_lengths(molecule, _H2_CATION_RADIUS if is_one_electron else _H2_RADIUS)
+
+
+def relative_lengths(molecule: Molecule, hydrogen: float = _H2_RADIUS) -> np.ndarray:
     """Distances over the sums of covalent radii, with infinity on the diagonal."""
     from pyscf.data.radii import COVALENT
 
-    hydrogen = _H2_RADIUS if molecule.n_up + molecule.n_down > 1 else _H2_CATION_RADIUS
     radii = np.where(molecule.numbers == 1, hydrogen, COVALENT[molecule.numbers])
     relative = molecule.separations / (radii[:, None] + radii)
     np.fill_diagonal(relative, np.inf)

@@ -1,7 +1,6 @@
 """SDF and mol files, V2000 and V3000."""
 
 import functools
-import io
 import re
 from typing import NamedTuple
 
@@ -57,15 +56,13 @@ def _record(source: str, text: str) -> Geometry:
 
 
 def _v2000(source: str, lines: list[str]) -> _Table:
-    from ase.io.sdf import read_sdf
-
     n_atoms, n_bonds = int(lines[0][:3]), int(lines[0][3:6])
     check_atom_count(source, n_atoms)
     rows, rest = [x.split() for x in lines[1 : 1 + n_atoms]], lines[1 + n_atoms :]
     if not any(x.split()[:2] == ["M", "END"] for x in rest[n_bonds:]):
         raise ValueError("'M  END' does not follow the atoms and bonds that it announces")
-    clean = [" ".join([*row[:3], _element(row[3])]) for row in rows]
-    atoms = read_sdf(io.StringIO("\n".join(["", "", "", lines[0], *clean])))
+    symbols = [_element(row[3]) for row in rows]
+    coords = [[float(x) for x in row[:3]] for row in rows]
     fields = [[*map(int, row[4:10]), *[0] * 6] for row in rows]
     marks = {
         "CHG": [4 - x[1] if x[1] else 0 for x in fields],
@@ -78,11 +75,10 @@ def _v2000(source: str, lines: list[str]) -> _Table:
         for atom, value in zip(pairs[::2], pairs[1::2], strict=True):
             marks[name][int(atom) - 1] = int(value)
     bonds = [(int(x[:3]), int(x[3:6]), int(x[6:9])) for x in rest[:n_bonds]]
-    return _Table(atoms.get_chemical_symbols(), atoms.positions.tolist(), bonds, marks)
+    return _Table(symbols, coords, bonds, marks)
 
 
 def _v3000(source: str, lines: list[str]) -> _Table:
-    """No library at hand reads this version."""
     text = "\n".join(x[7:].rstrip() for x in lines if x.startswith("M  V30 ")).replace("-\n", "")
 
     def block(name: str) -> list[list[str]]:
