@@ -14,7 +14,7 @@ from nnvmc.types import Params, Psi, System
 
 
 class AttentionNetwork(nn.Module):
-    """A subclass gives `orbitals`, from `log_scaled_features` through an `embedding` to a `head`."""
+    """A subclass gives `orbitals`: `log_scaled_features`, an `embedding`, layers and a `head`."""
 
     @nn.compact
     def __call__(self, system: System, r: Value) -> Psi:

@@ -1,7 +1,6 @@
 """Checks of what a user's own ansatz can do, and of what it must."""
 
 import functools
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,19 +8,19 @@ import numpy as np
 
 from nnvmc.errors import InputError
 from nnvmc.laplacian.forward import Forward
+from nnvmc.ops import Value
 from nnvmc.types import Params, Psi, System
 
 
-def _psi(ansatz: nn.Module, params: Params, system: System, r: Any) -> Psi:
+def _psi(ansatz: nn.Module, params: Params, system: System, r: Value) -> Psi:
     return Psi(*ansatz.apply({"params": params}, system, r))
 
 
-def takes_jets(ansatz: nn.Module, params: Params, system: System, r: Any) -> bool:
+def takes_jets(ansatz: nn.Module, params: Params, system: System, r: object) -> bool:
     """Whether the forward Laplacian can run on it. `params` and `r` may be mere shapes."""
 
     def laplacian(params: Params, system: System, r: jax.Array) -> jax.Array:
-        key: Any = None
-        return Forward()(key, lambda r: _psi(ansatz, params, system, r).log_abs, r)
+        return Forward()(jax.random.key(0), lambda r: _psi(ansatz, params, system, r).log_abs, r)
 
     try:
         jax.eval_shape(laplacian, params, system, r)
@@ -31,7 +30,7 @@ def takes_jets(ansatz: nn.Module, params: Params, system: System, r: Any) -> boo
 
 
 def check_antisymmetry(
-    ansatz: nn.Module, name: str, params: Params, system: System, r: Any
+    ansatz: nn.Module, name: str, params: Params, system: System, r: jax.Array | np.ndarray
 ) -> None:
     """Without the Pauli principle, training would end below the exact energy."""
     psi = jax.jit(jax.vmap(functools.partial(_psi, ansatz), (None, None, 0)))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
 from nnvmc import ops
 from nnvmc.errors import InputError
@@ -104,7 +105,7 @@ class Orbformer(nn.Module):
         """`as_weights` gives a matrix the type of the dense layers' own."""
         dtype, n_nuclei = system.coords.dtype, len(system.coords)
         nuclei, envelopes, readouts = self._orbital_parameters(system)
-        projections: Any = dense("projections", 18)(nuclei)
+        projections = jnp.asarray(dense("projections", 18)(nuclei))
         spins = self.param("spins", TABLE, (2, self.width), dtype)
         gates = spins[:, None] + dense("nuclear_gate", self.width, True)(nuclei)
         gates = jax.nn.sigmoid(gates * 0.5**0.5) * (system.charges > 0)[:, None]
@@ -179,11 +180,11 @@ class Orbformer(nn.Module):
     def _orbital_parameters(self, system: System) -> OrbitalParameters:
         if not self.single_molecule:
             return self._generator(name="generator")(system)
-        start: Any = OrbitalParameters(jnp.zeros(()), {}, {})
+        start = OrbitalParameters(jnp.zeros(()), {}, {})
         if self.is_initializing():
             start, _ = self._generator(parent=None).init_with_output(self.make_rng(), system)
 
-        def free(name: str, value: Any, *shape: int) -> Array:
+        def free(name: str, value: ArrayLike, *shape: int) -> Array:
             return self.param(name, nn.initializers.constant(value), shape, system.coords.dtype)
 
         n_nuclei, columns = len(system.coords), self.determinants * system.n_electrons
@@ -263,7 +264,7 @@ def _exponentials(system: System, made: Generated, r: Array) -> Array:
     return values if system.present is None else values * system.present[:, None]
 
 
-def _first_exponents(key: Array, shape: tuple[int, int], dtype: Any) -> Array:
+def _first_exponents(key: Array, shape: tuple[int, int], dtype: DTypeLike) -> Array:
     """Such that the m-th exponent of element Z is Z / m, or 1 if that is more."""
     exponents = np.maximum(np.arange(1, shape[0] + 1)[:, None] / np.arange(1, shape[1] + 1), 1)
     return jnp.asarray(np.log(np.expm1(exponents - _SMALLEST_EXPONENT)), dtype)

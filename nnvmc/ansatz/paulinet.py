@@ -1,7 +1,6 @@
 """PauliNet (Hermann, Schätzle and Noé, arXiv:1909.08423)."""
 
 import functools
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -52,7 +51,7 @@ class PauliNet(nn.Module):
         """psi at one configuration `r` of shape (electrons, 3), in bohr."""
         baseline: Baseline = system.baseline
         orbitals = self._baseline_orbitals(system, r)
-        jastrow: Any = pade_jastrow(system, r, _CUSP_RANGE, _CUSP_RANGE) if self.cusps else 0
+        jastrow = pade_jastrow(system, r, _CUSP_RANGE, _CUSP_RANGE) if self.cusps else 0
         if self.layers:
             sizes = self.layers, self.width, self.filter_width, self.radial_functions
             x = SchNet(*sizes, self.cutoff, name="schnet")(system, r)

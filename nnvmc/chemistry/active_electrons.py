@@ -1,11 +1,14 @@
 """Splitting a molecule's electrons into a closed core and an active space."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from nnvmc.errors import InputError
 
+if TYPE_CHECKING:
+    from pyscf.gto import Mole
 
-def active_by_spin(mole: Any, electrons: int, orbitals: int, section: str) -> tuple[int, int]:
+
+def active_by_spin(mole: "Mole", electrons: int, orbitals: int, section: str) -> tuple[int, int]:
     """The active electrons of the majority and the minority spin. `section` has the keys."""
     possible = range(mole.spin or 2, mole.nelectron + 1, 2)
     if electrons not in possible:

@@ -1,7 +1,7 @@
 """A baseline: determinants of Gaussian orbitals, from which PauliNet starts."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 
 from nnvmc.chemistry.cusps import Cusps
 from nnvmc.chemistry.gaussians import GaussianOrbitals
-from nnvmc.types import System
+from nnvmc.types import Arrays, System
 
 
 class Strings(NamedTuple):
@@ -30,31 +30,34 @@ class Baseline(NamedTuple):
 
     @classmethod
     def create(
-        cls, system: System, orbitals: GaussianOrbitals, occupied: Mapping[str, Any], weights: Any
+        cls,
+        system: System,
+        orbitals: GaussianOrbitals,
+        occupied: Mapping[str, np.ndarray],
+        weights: np.ndarray,
     ) -> Self:
         """From each spin's orbitals in each configuration. Unused orbitals are dropped."""
         used = np.unique(np.concatenate([np.ravel(occupied[s]) for s in system.spin_channels]))
         orbitals = orbitals._replace(coefficients=orbitals.coefficients[:, used])
         strings = {}
         for spin in system.spin_channels:
-            parts: Any = np.unique(np.searchsorted(used, occupied[spin]), False, True, axis=0)
-            strings[spin] = Strings(*(x.astype(np.int32) for x in (parts[0], parts[1].ravel())))
-        return cls(orbitals, Cusps.of(orbitals, system), strings, weights)
+            distinct, chosen = np.unique(np.searchsorted(used, occupied[spin]), False, True, axis=0)
+            strings[spin] = Strings._make(x.astype(np.int32) for x in (distinct, chosen.ravel()))
+        return cls._make([orbitals, Cusps.of(orbitals, system), strings, weights])
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+    def from_arrays(cls, arrays: Arrays) -> Self:
         """The inverse of `arrays`."""
 
-        def part(kind: Any, name: str) -> Any:
-            return kind(*(arrays[f"{name}/{field}"] for field in kind._fields))
+        def part(kind: type[Strings | GaussianOrbitals | Cusps], name: str) -> tuple[Array, ...]:
+            return kind._make(arrays[f"{name}/{field}"] for field in kind._fields)
 
         spins = [spin for spin in ("up", "down") if f"strings/{spin}/chosen" in arrays]
         strings = {spin: part(Strings, f"strings/{spin}") for spin in spins}
-        return cls(
-            part(GaussianOrbitals, "orbitals"), part(Cusps, "cusps"), strings, arrays["weights"]
-        )
+        orbitals, cusps = part(GaussianOrbitals, "orbitals"), part(Cusps, "cusps")
+        return cls._make([orbitals, cusps, strings, arrays["weights"]])
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> Arrays:
         leaves = jax.tree.leaves_with_path(self)
         return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
 

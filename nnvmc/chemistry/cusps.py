@@ -5,7 +5,7 @@ s functions is replaced by C + sign exp(P(r)). The quartic P gives it the cusp a
 joins it to s at the surface with two continuous derivatives.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -41,13 +41,13 @@ class Cusps(NamedTuple):
         centre = on_nucleus @ weights
         if system.cores is not None:  # a pseudopotential has no pole, and so no cusp
             centre[system.softening > 0] = 0
-        arrays: list[Any] = [
+        arrays = [
             radii,
             orbitals.functions(system, system.coords, np) @ orbitals.coefficients,
             np.where(np.abs(centre) > _NEGLIGIBLE, centre, 0),
             (derivatives[:, None] * on_nucleus) @ weights,
         ]
-        return cls(*arrays)
+        return cls._make(arrays)
 
     def orbitals(
         self, gaussians: GaussianOrbitals, system: System, shifts: Array, r: Array

@@ -1,6 +1,7 @@
 """Molecular orbitals in a Gaussian basis, evaluated in JAX."""
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -30,7 +31,7 @@ class GaussianOrbitals(NamedTuple):
         """1 for each function without an angular part, and 0 for the others."""
         return self.powers[..., 0].prod(-1)
 
-    def functions(self, system: System, r: Array, xp: Any = jnp) -> Array:
+    def functions(self, system: System, r: Array, xp: ModuleType = jnp) -> Array:
         """The basis at each electron, (electrons, functions), computed by `jnp` or by NumPy."""
         displacements = r[:, None] - system.coords
         squared = xp.sum(displacements**2, -1)[:, self.primitive_nuclei]

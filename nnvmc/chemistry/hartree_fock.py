@@ -1,7 +1,7 @@
 """Restricted (open-shell) Hartree-Fock through PySCF, which is imported on first use."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from nnvmc.errors import InputError
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
 
+if TYPE_CHECKING:
+    from pyscf.gto import Mole
+
 
 class Solution(NamedTuple):
     orbitals: GaussianOrbitals  # of each electron, spin-up first, in float64
@@ -19,12 +22,12 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def pyscf_molecule(molecule: Molecule, basis: str, key: str = "pretrain.basis") -> Any:
+def pyscf_molecule(molecule: Molecule, basis: str, key: str = "pretrain.basis") -> "Mole":
     """The molecule as a PySCF `Mole`, with the majority spin as alpha. `key` named the basis."""
     from pyscf import gto
 
     atoms = list(zip(molecule.symbols, molecule.coords, strict=True))
-    options: dict[str, Any] = {"charge": molecule.charge, "spin": abs(molecule.spin)}
+    options: dict[str, object] = {"charge": molecule.charge, "spin": abs(molecule.spin)}
     options["basis"] = pyscf_bases(molecule, basis)
     options["ecp"] = dict.fromkeys(molecule.ecp_elements, molecule.ecp)
     try:
@@ -65,7 +68,7 @@ def solve(molecule: Molecule, basis: str) -> Solution:
     return Solution(orbitals, float(solution.e_tot), bool(solution.converged))
 
 
-def cartesian_orbitals(mole: Any, coefficients: np.ndarray) -> GaussianOrbitals:
+def cartesian_orbitals(mole: "Mole", coefficients: np.ndarray) -> GaussianOrbitals:
     from pyscf import gto
 
     primitives: list[tuple[int, float]] = []
@@ -87,7 +90,7 @@ def cartesian_orbitals(mole: Any, coefficients: np.ndarray) -> GaussianOrbitals:
     for column, (_, _, start, weights) in enumerate(functions):
         contractions[start : start + len(weights), column] = weights
     powers = np.array([function[1] for function in functions])
-    arrays: list[Any] = [
+    arrays = [
         np.array([nucleus for nucleus, _ in primitives], np.int32),
         np.array([exponent for _, exponent in primitives]),
         contractions,
@@ -95,4 +98,4 @@ def cartesian_orbitals(mole: Any, coefficients: np.ndarray) -> GaussianOrbitals:
         np.eye(powers.max() + 1)[powers],
         mole.cart2sph_coeff() @ coefficients,
     ]
-    return GaussianOrbitals(*arrays)
+    return GaussianOrbitals._make(arrays)

@@ -1,7 +1,5 @@
 """Which nucleus each of Orbformer's orbitals starts on."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -35,7 +33,7 @@ def _occupations(system: System, n_electrons: Array, most: int) -> Array:
     period = jnp.maximum(jnp.sum(numbers[:, None] > _CLOSED_SHELLS, 1), 1)
     valence = numbers - jnp.asarray(_CLOSED_SHELLS)[period - 1]
     pull = (1 + _PULL_OF_A_VALENCE_ELECTRON * (valence - 1)) / period
-    reluctance: Any = np.arange(most) - charges[:, None] + 1 / (1 + pull[:, None])
-    reluctance = jnp.where(charges[:, None] > 0, reluctance, jnp.inf)
+    costs = np.arange(most) - charges[:, None] + 1 / (1 + pull[:, None])
+    reluctance = jnp.where(charges[:, None] > 0, costs, jnp.inf)
     ranks = jnp.argsort(jnp.argsort(reluctance.ravel())).reshape(reluctance.shape)
     return jnp.sum(ranks < n_electrons, 1)

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from nnvmc.chemistry.stable_scf import converge
 from nnvmc.errors import InputError
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
+
+if TYPE_CHECKING:
+    from pyscf.gto import Mole
+    from pyscf.mcscf.mc1step import CASSCF
+    from pyscf.scf.hf import SCF
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +47,7 @@ class Recipe:
             with lib.with_omp_threads(1):
                 solution, occupied, weights = self._casscf(solution, active)
         else:
-            occupied = [[np.flatnonzero(solution.mo_occ > n)] for n in (0, 1)]
+            occupied = [np.flatnonzero(solution.mo_occ > n)[None] for n in (0, 1)]
             weights = np.ones(1)
         method = f"CASSCF({sum(active)}, {self.active_orbitals})" if active else "Hartree-Fock"
         basis = hartree_fock.basis_name(molecule, self.basis)
@@ -61,7 +66,7 @@ class Recipe:
         baseline = Baseline.create(molecule.system(float), orbitals, by_spin, weights)
         return baseline, float(solution.e_tot)
 
-    def _active_by_spin(self, mole: Any) -> tuple[int, int] | None:
+    def _active_by_spin(self, mole: "Mole") -> tuple[int, int] | None:
         """The active electrons of the majority and the minority spin."""
         electrons, orbitals = self.active_electrons, self.active_orbitals
         if electrons is None and orbitals is None:
@@ -80,7 +85,9 @@ class Recipe:
             )
         return active
 
-    def _casscf(self, start: Any, active: tuple[int, int]) -> tuple[Any, list[Any], np.ndarray]:
+    def _casscf(
+        self, start: "SCF", active: tuple[int, int]
+    ) -> tuple["CASSCF", list[np.ndarray], np.ndarray]:
         """The solution, and each spin's orbitals and the weight of its largest configurations."""
         from pyscf import fci
 
@@ -96,7 +103,7 @@ class Recipe:
         return solution, [x.astype(int) for x in occupied], np.asarray(ci.flat[kept])
 
 
-def _of_one_multiplicity(start: Any, orbitals: int | None, active: tuple[int, int]) -> Any:
+def _of_one_multiplicity(start: "SCF", orbitals: int | None, active: tuple[int, int]) -> "CASSCF":
     """CASSCF's lowest state with S = S_z. Electron counts alone would let a higher S in."""
     from pyscf import fci, mcscf
 

@@ -2,7 +2,6 @@
 
 import importlib
 import re
-from typing import Any
 
 from nnvmc import types
 from nnvmc.config.options import defaults
@@ -46,7 +45,7 @@ def default_name(kind: str) -> str:
     return next(iter(BUILTIN[kind]))
 
 
-def component_class(kind: str, name: Any) -> type:
+def component_class(kind: str, name: object) -> type:
     target = BUILTIN[kind].get(name, name) if isinstance(name, str) else ""
     if not re.fullmatch(r"\w+(\.\w+)*:\w+", target):
         raise InputError(
@@ -70,7 +69,7 @@ def component_class(kind: str, name: Any) -> type:
     return cls
 
 
-def _check_contract(kind: str, name: str, cls: type) -> None:
+def _check_contract(kind: str, name: object, cls: type) -> None:
     if kind == "ansatz":
         import flax.linen as nn
 
@@ -88,7 +87,7 @@ class ComponentConfig(Section):
 
     kind = ""
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         if key != "name" or self.get("name") == value:
             super().__setitem__(key, value)
             return
@@ -103,7 +102,7 @@ class ComponentConfig(Section):
             with assigned_by("default"):
                 self.update({k: option for k, option in fresh.items() if k not in kept})
 
-    def _announce_dropped_options(self, new_name: str, fresh: dict[str, Any]) -> None:
+    def _announce_dropped_options(self, new_name: object, fresh: dict[str, object]) -> None:
         stock = defaults(component_class(self.kind, self.name)) | {"name": self.name}
         dropped = [f"{k}={v}" for k, v in self.items() if v not in (stock.get(k), fresh.get(k))]
         if dropped:

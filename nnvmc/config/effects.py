@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 from collections.abc import Mapping
-from typing import Any
 
 from nnvmc.config.components import KEPT_ON_RENAME
 from nnvmc.config.schema import Config, Settings, changed_keys, resolve
@@ -25,7 +24,7 @@ def effect_of(key: str) -> Effect:
     return next(effect for effect in Effect if key.startswith(effect.value))
 
 
-def changes(old: Config, new: Config, *effects: Effect) -> dict[str, tuple[Any, Any]]:
+def changes(old: Config, new: Config, *effects: Effect) -> dict[str, tuple[object, object]]:
     """`changed_keys`, of these effects only."""
     return {key: x for key, x in changed_keys(old, new).items() if effect_of(key) in effects}
 

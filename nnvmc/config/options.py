@@ -23,8 +23,8 @@ _KINDS = {bool: "true or false", int: "an integer", float: "a finite number", st
 
 @dataclasses.dataclass(frozen=True)
 class Option:
-    annotation: Any
-    default: Any  # dataclasses.MISSING if the option is required
+    annotation: object
+    default: object  # dataclasses.MISSING if the option is required
 
     @property
     def is_text(self) -> bool:
@@ -35,7 +35,7 @@ class Option:
     def is_switch(self) -> bool:
         return _unwrap(self.annotation)[0] is bool
 
-    def check(self, key: str, value: Any) -> Any:
+    def check(self, key: str, value: object) -> object:
         """`value` in the option's own type, or an error that names `key`."""
         kind, bounds, optional = _unwrap(self.annotation)
         if value is None and optional:
@@ -70,11 +70,11 @@ def options(cls: type) -> dict[str, Option]:
     return found
 
 
-def defaults(cls: type) -> dict[str, Any]:
+def defaults(cls: type) -> dict[str, object]:
     return {k: o.default for k, o in options(cls).items() if o.default is not dataclasses.MISSING}
 
 
-def instantiate(cls: type[T], values: Mapping[str, Any], prefix: str) -> T:
+def instantiate(cls: type[T], values: Mapping[str, object], prefix: str) -> T:
     """`cls(**values)`, after checking each key, type and range. `prefix` names the section."""
     known = options(cls)
     for name in values:
@@ -107,17 +107,17 @@ def unknown_key(key: str, known: Sequence[str]) -> InputError:
     return InputError(f"{key} is not a config key. {hint}")
 
 
-def _annotation(cls: type, field: dataclasses.Field) -> Any:
+def _annotation(cls: type, field: dataclasses.Field) -> object:
     """The field's type, also under `from __future__ import annotations`."""
     holder = type("Holder", (), {"__annotations__": {"x": field.type}})
     namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
     try:
         return typing.get_type_hints(holder, namespace, include_extras=True)["x"]
     except NameError:
-        return Any
+        return object
 
 
-def _unwrap(annotation: Any) -> tuple[Any, list[Bound], bool]:
+def _unwrap(annotation: object) -> tuple[Any, list[Bound], bool]:
     """The bare type, its bounds, and whether None is allowed."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
@@ -128,7 +128,7 @@ def _unwrap(annotation: Any) -> tuple[Any, list[Bound], bool]:
     return annotation, [], False
 
 
-def _convert(kind: Any, value: Any) -> Any:
+def _convert(kind: object, value: Any) -> Any:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if kind is int:
         fits = is_number and isinstance(value, numbers.Integral)
@@ -145,11 +145,11 @@ def _convert(kind: Any, value: Any) -> Any:
     return kind(value) if fits else dataclasses.MISSING
 
 
-def _is_json(value: Any) -> bool:
+def _is_json(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(_is_json(x) for x in value)
     return value is None or isinstance(value, int | float | str)
 
 
-def as_tuples(value: Any) -> Any:
+def as_tuples(value: object) -> object:
     return tuple(as_tuples(x) for x in value) if isinstance(value, list | tuple) else value

@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Mapping
-from typing import Any
 
 from absl import flags
 from ml_collections import ConfigDict
@@ -39,7 +38,7 @@ def _rename(config: ConfigDict, kind: str, name: str) -> None:
     section.name = name
 
 
-def _parse(option: Option, text: str) -> Any:
+def _parse(option: Option, text: str) -> object:
     """The value that `text` spells. Text that spells none stays text, for `resolve` to refuse."""
     try:
         if option.is_switch:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+import flax.linen as nn
 from ml_collections import ConfigDict
 
 from nnvmc.config import components
@@ -99,10 +100,10 @@ class ContractSettings:
 class ScanSettings:
     """Each but `reference` is a number or a list of them, which `nnvmc.scan` checks."""
 
-    lengths: Any = None
-    bond: Any = None
-    charges: Any = None
-    spins: Any = None
+    lengths: object = None
+    bond: object = None
+    charges: object = None
+    spins: object = None
     reference: Natural | None = None
 
 
@@ -149,7 +150,7 @@ class Settings:
     contract: ContractSettings
     scan: ScanSettings
     what_if: WhatIfSettings
-    ansatz: Any
+    ansatz: nn.Module
     sampler: Sampler
     laplacian: Laplacian
     optimizer: Optimizer
@@ -166,7 +167,7 @@ def default_config() -> ConfigDict:
     return config
 
 
-def known_options(config: Mapping[str, Any]) -> dict[str, Option]:
+def known_options(config: Mapping[str, object]) -> dict[str, Option]:
     """All dotted keys that are valid with the components that `config` names."""
     known = dict(options(RunSettings))
     for section, cls in (SECTIONS | _component_classes(config)).items():
@@ -176,7 +177,7 @@ def known_options(config: Mapping[str, Any]) -> dict[str, Option]:
     return known
 
 
-def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
+def resolve(config: ConfigDict | Config) -> Settings:
     """Check every key, type and range. A missing key takes its default."""
     if not isinstance(config, ConfigDict | Mapping):
         raise InputError(
@@ -212,7 +213,7 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
     return Settings(resolved, run, **parts, stated=frozenset(stated))
 
 
-def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+def changed_keys(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     """The old and new value of each dotted key that both resolved configs have and disagree on."""
     changes: dict[str, tuple[Any, Any]] = {}
     for key in (key for key in new if key in old):
@@ -223,7 +224,7 @@ def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tu
     return changes
 
 
-def _section(config: Mapping[str, Any], name: str) -> Any:
+def _section(config: Mapping[str, object], name: str) -> ConfigDict | Config:
     section = config.get(name, {})
     if not isinstance(section, Mapping | ConfigDict):
         example = "name" if name in components.BUILTIN else next(iter(options(SECTIONS[name])))
@@ -231,7 +232,7 @@ def _section(config: Mapping[str, Any], name: str) -> Any:
     return section
 
 
-def _component_classes(config: Mapping[str, Any]) -> dict[str, type]:
+def _component_classes(config: Mapping[str, object]) -> dict[str, type]:
     return {
         kind: components.component_class(
             kind, _section(config, kind).get("name", components.default_name(kind))

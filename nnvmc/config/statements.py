@@ -34,7 +34,7 @@ class Section(ConfigDict):
     def origins(self) -> dict[str, Origin]:
         return self.__dict__.setdefault("_origins", {})
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         super().__setitem__(key, value)
         self.origins[key] = _origin.get()
 
@@ -43,14 +43,14 @@ class Section(ConfigDict):
         self.origins.update(state.get("_origins", {}))
 
 
-def default_section(values: Mapping[str, Any]) -> Section:
+def default_section(values: Mapping[str, object]) -> Section:
     section = Section(type_safe=False)  # `resolve` checks types, and names the whole key
     with assigned_by("default"):
         section.update(values)
     return section
 
 
-def stated_keys(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> set[str]:
+def stated_keys(config: ConfigDict | Mapping[str, object], prefix: str = "") -> set[str]:
     """Dotted, as in `train.steps`."""
     origins, stated = config.origins if isinstance(config, Section) else {}, set()
     for name, value in config.items():

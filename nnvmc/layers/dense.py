@@ -14,7 +14,7 @@ ROUNDED = "rounded"
 """The Flax collection whose weight matrices, where it is given, stand in for the parameters."""
 
 GENERATED = "generated"
-"""The Flax collection that holds, as "molecule", what an ansatz's `generate` method returned."""
+"""The Flax collection that holds, as "molecule", what an ansatz's `prepare` method returned."""
 
 SCALED = "filter"
 """Layers under a module whose name starts so are also given a `Matrix` of this name in ROUNDED."""

@@ -1,35 +1,46 @@
 """Orbformer's molecule-only networks, which turn nuclei into the parameters of orbitals."""
 
-import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import Initializer
+from jax.typing import DTypeLike
 
 from nnvmc import ops
 from nnvmc.chemistry.orbital_homes import orbital_homes
 from nnvmc.layers.dense import Dense
+from nnvmc.ops import Value
 from nnvmc.types import System
 
 EXPONENTIALS = 8  # in an orbital's envelope, on each nucleus
 _HEAD_WIDTH = 32
 _DETERMINANTS_DIFFER_BY = 1e-3  # at the start
 
+_Value = TypeVar("_Value", Array, Value)
+
 TABLE = nn.initializers.truncated_normal(1.0)
 
 
-def _by_fan_in(key: Array, shape: Any, dtype: Any = None, out_sharding: Any = None) -> Array:
+def _by_fan_in(
+    key: Array, shape: Sequence[int], dtype: DTypeLike | None = None, out_sharding: object = None
+) -> Array:
     return TABLE(key, shape, dtype) * shape[0] ** -0.5
 
 
-def dense(name: str, features: int, bias: bool = False, **options: Any) -> Dense:
+def dense(
+    name: str,
+    features: int,
+    bias: bool = False,
+    activation: Callable[[Value], Value] | None = None,
+    kernel_init: Initializer = _by_fan_in,
+) -> Dense:
     """A dense layer as Orbformer initialises it."""
-    options = {"kernel_init": _by_fan_in} | options
-    return Dense(features, bias, bias_init=nn.initializers.zeros, name=name, **options)
+    return Dense(features, bias, activation, kernel_init, nn.initializers.zeros, name=name)
 
 
 def decays(r: Array, rates: tuple[float, ...], reaches: tuple[float, ...]) -> Array:
@@ -43,7 +54,7 @@ def scaled_by_each(scales: Array, vectors: Array) -> Array:
     return (scales[..., None] * vectors[..., None, :]).reshape(*vectors.shape[:-1], -1)
 
 
-def in_groups(x: Any, size: int) -> Any:
+def in_groups(x: _Value, size: int) -> _Value:
     """The last axis as groups of `size` channels, or as one group if those do not fill it."""
     return x.reshape(*x.shape[:-1], -1, x.shape[-1] if x.shape[-1] % size else size)
 
@@ -78,22 +89,23 @@ class Generator(nn.Module):
     @nn.compact
     def __call__(self, system: System) -> OrbitalParameters:
         dtype, is_real = system.coords.dtype, system.charges > 0
-        displacements: Any
-        displacements, distances = ops.electron_electron(system.coords, system.real_nuclei)
-        reach = decays(jnp.asarray(distances), (1,), (2, 4, 6))
+        displacements, distances = map(
+            jnp.asarray, ops.electron_electron(system.coords, system.real_nuclei)
+        )
+        reach = decays(distances, (1,), (2, 4, 6))
         features = jnp.concatenate([reach, scaled_by_each(reach, -displacements)], -1)
         edges = _Edges(features, (is_real[:, None] & is_real)[..., None])
 
         # A table is a dense layer on one-hot rows, which gives it a block in KFAC.
         element = jax.nn.one_hot(system.atomic_numbers.astype(int) - 1, self.elements, dtype=dtype)
-        nuclei: Any = dense("elements", self.nuclear_width, kernel_init=TABLE)(element)
+        nuclei = jnp.asarray(dense("elements", self.nuclear_width, kernel_init=TABLE)(element))
         for layer in range(self.layers):
             nuclei = _NuclearLayer(name=f"nuclear_{layer}")(nuclei, edges)
         nuclei = _shrink(nuclei)
 
         is_home, rows = orbital_homes(system, self.elements)
         kind = jax.nn.one_hot(rows, math.comb(self.elements + 1, 2), dtype=dtype)
-        start: Any = dense("orbitals", self.orbital_width, kernel_init=TABLE)(kind)
+        start = jnp.asarray(dense("orbitals", self.orbital_width, kernel_init=TABLE)(kind))
         # Padding is zero anyway. The masks also keep gradients, and so KFAC, away from it.
         is_orbital = is_home.any(1)
         mask = (is_orbital[:, None] & is_real)[..., None]
@@ -103,7 +115,7 @@ class Generator(nn.Module):
 
         envelopes, readouts = {}, {}
         for spin in ("up", "down"):
-            gate: Any = dense(f"gate_{spin}", self.orbital_width, True)(o)
+            gate = jnp.asarray(dense(f"gate_{spin}", self.orbital_width, True)(o))
             own = o * jax.nn.sigmoid(gate)
             envelopes[spin] = self._envelopes(f"envelope_{spin}", own, mask)
             readouts[spin] = self._readouts(f"readout_{spin}", own.sum(1), is_orbital[:, None])
@@ -112,7 +124,7 @@ class Generator(nn.Module):
     def _envelopes(self, name: str, o: Array, mask: Array) -> Array:
         n, n_nuclei, width = o.shape
         init = self._nearly_equal(EXPONENTIALS, width**-0.5)
-        pi: Any = dense(name, self.determinants * EXPONENTIALS, kernel_init=init)(o)
+        pi = jnp.asarray(dense(name, self.determinants * EXPONENTIALS, kernel_init=init)(o))
         pi = (mask * pi).reshape(n, n_nuclei, self.determinants, EXPONENTIALS)
         return pi.transpose(1, 3, 2, 0).reshape(n_nuclei * EXPONENTIALS, -1) * EXPONENTIALS**-0.5
 
@@ -121,14 +133,19 @@ class Generator(nn.Module):
         width = self.electron_width
         init = self._nearly_equal(width, (self.orbital_width * width) ** -0.5)
         layers = [dense(f"{name}_{k}", width, kernel_init=init) for k in range(self.determinants)]
-        vectors: Any = [layer(o) for layer in layers]
+        vectors = [jnp.asarray(layer(o)) for layer in layers]
         return (mask * jnp.stack(vectors)).reshape(-1, width).T
 
     def _nearly_equal(self, period: int, scale: float) -> Initializer:
         """Columns that repeat with `period`, in every layer that is given this, but for noise."""
         common = self.make_rng("params") if self.is_initializing() else None
 
-        def init(key: Array, shape: Any, dtype: Any = None, out_sharding: Any = None) -> Array:
+        def init(
+            key: Array,
+            shape: Sequence[int],
+            dtype: DTypeLike | None = None,
+            out_sharding: object = None,
+        ) -> Array:
             shared = TABLE(key if common is None else common, (shape[0], period), dtype)
             noise = _DETERMINANTS_DIFFER_BY * TABLE(key, shape, dtype)
             return scale * (jnp.tile(shared, shape[1] // period) + noise)
@@ -139,12 +156,11 @@ class Generator(nn.Module):
 class _NuclearLayer(nn.Module):
     @nn.compact
     def __call__(self, nuclei: Array, edges: _Edges) -> Array:
-        layer: Any = functools.partial(dense, features=nuclei.shape[-1])
-        x = _shrink(nuclei)
-        pairs = _by_pair(layer("receiver")(x), layer("sender")(x))
-        messages = jnp.sum(jnp.tanh(pairs) * edges.filters(x.shape[-1]), -2)
+        width = nuclei.shape[-1]
+        pairs = _by_pair(_shrink(nuclei), width)
+        messages = jnp.sum(jnp.tanh(pairs) * edges.filters(width), -2)
         nuclei += _shrink(in_groups(messages, _HEAD_WIDTH)).reshape(nuclei.shape)
-        return layer("mlp", bias=True, activation=ops.tanh)(nuclei, residual=nuclei)
+        return jnp.asarray(dense("mlp", width, True, ops.tanh)(nuclei, residual=nuclei))
 
 
 class _OrbitalLayer(nn.Module):
@@ -152,18 +168,22 @@ class _OrbitalLayer(nn.Module):
 
     @nn.compact
     def __call__(self, o: Array, nuclei: Array, edges: _Edges) -> Array:
-        layer: Any = functools.partial(dense, features=o.shape[-1])
+        width = o.shape[-1]
         x = _shrink_together(o)
-        gates = _by_pair(layer("receiver_gate")(nuclei), layer("sender_gate")(nuclei))
-        filters = jax.nn.sigmoid(gates) * edges.filters(x.shape[-1])
-        pairs = _by_pair(layer("receiver")(x), layer("sender")(x))
+        gates = _by_pair(nuclei, width, "_gate")
+        filters = jax.nn.sigmoid(gates) * edges.filters(width)
+        pairs = _by_pair(x, width)
         messages = jnp.sum(jnp.tanh(pairs) * filters, -2)
         o += _shrink_together(in_groups(messages, _HEAD_WIDTH)).reshape(o.shape)
-        return layer("mlp", activation=ops.tanh)(_shrink_together(o), residual=o)
+        return jnp.asarray(
+            dense("mlp", width, activation=ops.tanh)(_shrink_together(o), residual=o)
+        )
 
 
-def _by_pair(receivers: Array, senders: Array) -> Array:
-    """(..., receiver, sender, width)."""
+def _by_pair(x: Array, width: int, suffix: str = "") -> Array:
+    """A layer of each nucleus as receiver, plus one as sender: (..., receiver, sender, width)."""
+    receivers = jnp.asarray(dense(f"receiver{suffix}", width)(x))
+    senders = jnp.asarray(dense(f"sender{suffix}", width)(x))
     return (receivers[..., None, :] + senders[..., None, :, :]) * 0.5**0.5
 
 

@@ -1,10 +1,9 @@
 """The Jastrow factors that give psi its electron-electron cusps."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from nnvmc import ops
@@ -45,7 +44,9 @@ def pade_jastrow(system: System, r: Value, same: ArrayLike, opposite: ArrayLike)
     return ops.sum(ops.sum(-(alpha**2) * cusp / (distances + alpha), 1), 0)
 
 
-def _pairs(system: System, r: Value, same: ArrayLike, opposite: ArrayLike) -> tuple[Any, Any, Any]:
+def _pairs(
+    system: System, r: Value, same: ArrayLike, opposite: ArrayLike
+) -> tuple[Array | np.ndarray, Array, Value]:
     """c, a and r_ij, each (electrons, electrons). c is zero unless i < j and both are present."""
     is_up = np.arange(system.n_electrons) < system.n_up
     equal_spins = is_up[:, None] == is_up

@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, Literal, get_args
+from collections.abc import Iterator, Mapping
+from typing import Literal, get_args
 
 import jax
 import numpy as np
@@ -51,7 +51,7 @@ class Precision:
     def for_evaluation(self) -> "Precision":
         return self if self.mode == "float64" else dataclasses.replace(self, mode="float32")
 
-    def variables(self, params: Params) -> dict[str, Any]:
+    def variables(self, params: Params) -> dict[str, Mapping[str, object]]:
         """What the ansatz is applied to.
 
         Under `mixed` the weight matrices are rounded here, once. Were they rounded in the tangents'
@@ -60,7 +60,7 @@ class Precision:
         if not self._rounds_weights:
             return {"params": params}
         flat = flatten_dict(params)
-        rounded: dict[tuple, Any] = {}
+        rounded: dict[tuple[str, ...], jax.Array | Matrix] = {}
         for path in (path for path in flat if path[-1] == "kernel"):
             rounded[path] = to_half(flat[path])
             if any(name.startswith(SCALED) for name in path):

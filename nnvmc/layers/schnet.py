@@ -1,7 +1,6 @@
 """SchNet (Schütt et al., arXiv:1706.08566) over electrons, as PauliNet uses it."""
 
 import functools
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -103,8 +102,8 @@ class _FilterLayers(nn.Module):
         assert bias is not None
         return Filter(matrix(self.hidden, hidden), bias, matrix(self.output, output))
 
-    def tap(self, layer: int, inputs: Array, output: Array) -> Any:
-        return (self.hidden, self.output)[layer].affine(output, [inputs], None)
+    def tap(self, layer: int, inputs: Array, output: Array) -> Array:
+        return jnp.asarray((self.hidden, self.output)[layer].affine(output, [inputs], None))
 
 
 def _widths(first: int, last: int, layers: int) -> list[int]:

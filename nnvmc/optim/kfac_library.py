@@ -1,7 +1,7 @@
 """KFAC by the kfac-jax library, inside our own step: a reference for the native optimiser."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +10,19 @@ from jax import Array
 
 from nnvmc.optim.schedule import NaturalGradient
 from nnvmc.optim.scores import Scores
-from nnvmc.optim.taps import DenseCall, tap_dense_layers
+from nnvmc.optim.taps import DenseCall, Path, tap_dense_layers
 from nnvmc.runtime.compat import import_kfac_jax
 from nnvmc.types import Params, Prepared, System
+
+if TYPE_CHECKING:
+    from kfac_jax import BlockDiagonalCurvature
 
 
 @dataclasses.dataclass(frozen=True)
 class KfacJax(NaturalGradient):
     """The library estimates and inverts the curvature; the step rule is the shared one."""
 
-    def init(self, scores: Scores) -> Any:
+    def init(self, scores: Scores) -> "BlockDiagonalCurvature.State":
         return _estimator(scores).init(
             jax.random.PRNGKey(0),
             _arguments(scores),
@@ -28,8 +31,8 @@ class KfacJax(NaturalGradient):
         )
 
     def update(
-        self, opt_state: Any, scores: Scores, weights: Array, step: Array
-    ) -> tuple[Params, Any]:
+        self, opt_state: "BlockDiagonalCurvature.State", scores: Scores, weights: Array, step: Array
+    ) -> tuple[Params, "BlockDiagonalCurvature.State"]:
         estimator = _estimator(scores)
         opt_state = estimator.update_curvature_matrix_estimate(
             opt_state,
@@ -62,7 +65,7 @@ def _arguments(scores: Scores) -> tuple[Params, tuple[System | None, Array]]:
     return scores.params, (systems if isinstance(scores.ansatz, Prepared) else None, r)
 
 
-def _estimator(scores: Scores) -> Any:
+def _estimator(scores: Scores) -> "BlockDiagonalCurvature":
     """The library's estimator, on a model whose parameters are all tagged by hand.
 
     Its own graph matcher misses the biases of Flax layers, and then gives results that depend
@@ -77,7 +80,9 @@ def _estimator(scores: Scores) -> Any:
         if len(outputs) == 1 and len(shapes[(*path, "kernel")]) == 2
     }
 
-    def one_walker(flat: dict, units: dict, system: System | None, r: Array) -> Array:
+    def one_walker(
+        flat: dict[Path, Array], units: dict[Path, Array], system: System | None, r: Array
+    ) -> Array:
         def tag(call: DenseCall) -> Array:
             if call.path not in dense:
                 return call.output

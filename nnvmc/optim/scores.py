@@ -18,7 +18,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
 from nnvmc.layers.precision import Precision
-from nnvmc.optim.taps import DenseCall, Path, Sites, find_sites, perturbed_layers
+from nnvmc.optim.schedule import Tree
+from nnvmc.optim.taps import ByCall, DenseCall, Path, Sites, find_sites, perturbed_layers
 from nnvmc.runtime.labels import Part, Phase
 from nnvmc.types import Params, System
 
@@ -110,14 +111,14 @@ class Scores:
         return math.prod(self.r.shape[:-2])
 
     @property
-    def one_walker(self) -> tuple[System, Any]:
+    def one_walker(self) -> tuple[System, jax.ShapeDtypeStruct]:
         """The shapes of a system and its positions, for tracing."""
         system = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape[self.system.is_batch :], x.dtype), self.system
         )
         return system, jax.ShapeDtypeStruct(self.r.shape[-2:], self.r.dtype)
 
-    def each(self, function: Callable[[System, Array], Any]) -> Any:
+    def each(self, function: Callable[[System, Array], Tree]) -> Tree:
         """`function(system, r)` of each walker."""
         if not self.system.is_batch:
             return jax.vmap(function, (None, 0))(self.system, self.r)
@@ -133,7 +134,7 @@ class Scores:
     def gradient(self, weights: Array) -> Params:
         """sum_b weights_b O_b and the gradient of any penalty, by back-propagation."""
         if self.penalty_weights is not None and not self.system.is_batch:
-            return self._gradient_by_slices(weights)
+            return self._gradient_by_slices(weights, self.penalty_weights)
 
         def loss(params: Params) -> Array:
             if self.penalty_weights is None:
@@ -145,20 +146,20 @@ class Scores:
 
         return jax.grad(loss)(self.params)
 
-    def _gradient_by_slices(self, weights: Array) -> Params:
+    def _gradient_by_slices(self, weights: Array, penalty_weights: Array) -> Params:
         """With a penalty. Layers that see the electrons take their long sums by `summed_outer`."""
         molecular = find_sites(lambda: self._apply(self.params, self.system, "prepare"))
         sites = {path: outputs for path, outputs in self.sites.items() if path not in molecular}
         zeros = jax.tree.map(lambda x: jnp.zeros((len(self.r), *x.shape), x.dtype), sites)
 
-        def loss(params: Params, zeros: dict) -> tuple[Array, dict]:
-            def one_walker(zeros: dict, r: Array) -> tuple[Any, dict]:
+        def loss(params: Params, zeros: ByCall) -> tuple[Array, ByCall]:
+            def one_walker(zeros: ByCall, r: Array) -> tuple[tuple[Array, Array], ByCall]:
                 with perturbed_layers(zeros) as calls:
                     terms = self._apply(params, self.system, "penalised", r)
                 return terms, jax.tree.map(lambda call: call.joined_inputs, calls)
 
             (log_abs, penalty), inputs = jax.vmap(one_walker)(zeros, self.r)
-            return jnp.sum(weights * log_abs + self.penalty_weights * penalty), inputs
+            return jnp.sum(weights * log_abs + penalty_weights * penalty), inputs
 
         (gradient, deltas), inputs = jax.grad(loss, (0, 1), has_aux=True)(self.params, zeros)
         with self._products():
@@ -188,14 +189,18 @@ class Scores:
         others = {path: x for path, x in flat.items() if path[:-1] not in self.sites}
         zeros = jax.tree.map(jnp.zeros_like, self.sites)
 
-        def perturbed(zeros: dict, others: dict, *walker: Any) -> tuple[Array, dict]:
+        def perturbed(
+            zeros: ByCall, others: dict[Path, Array], system: System, r: Array
+        ) -> tuple[Array, dict[Path, tuple[Array, Array]]]:
             with perturbed_layers(zeros) as calls:
-                value = self.log_abs(unflatten_dict(flat | others), *walker)
+                value = self.log_abs(unflatten_dict(flat | others), system, r)
             return value, {path: _inputs(c, (*path, "bias") in flat) for path, c in calls.items()}
 
-        def one_walker(*walker: Any) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
+        def one_walker(
+            system: System, r: Array
+        ) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
             backward = jax.grad(perturbed, (0, 1), has_aux=True)
-            (deltas, scores), seen = backward(zeros, others, *walker)
+            (deltas, scores), seen = backward(zeros, others, system, r)
             records = {}
             for path, (inputs, shared) in seen.items():
                 delta = jnp.concatenate([d.ravel() for d in deltas[path]])

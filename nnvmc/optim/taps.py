@@ -10,12 +10,14 @@ import flax.linen as nn
 import jax
 import jax.extend.core
 import jax.numpy as jnp
+from flax.linen.module import InterceptorContext
 from jax import Array
 
 from nnvmc.layers import Dense
 
 Path = tuple[str, ...]
 Sites = dict[Path, list[jax.ShapeDtypeStruct]]  # each dense layer's outputs, call by call
+ByCall = dict[Path, list[Array]]  # likewise, an array for each call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +48,9 @@ def tap_dense_layers(replace_output: Callable[[DenseCall], Array]) -> Iterator[N
     """
     outer_trace = jax.extend.core.get_opaque_trace_state()
 
-    def intercept(method: Callable, args: tuple, kwargs: dict[str, Any], context: Any) -> Any:
+    def intercept(
+        method: Callable, args: tuple, kwargs: dict[str, Any], context: InterceptorContext
+    ) -> object:
         output = method(*args, **kwargs)
         is_native = type(context.module) is Dense
         if context.method_name != ("affine" if is_native else "__call__"):
@@ -65,7 +69,7 @@ def tap_dense_layers(replace_output: Callable[[DenseCall], Array]) -> Iterator[N
         yield
 
 
-def find_sites(function: Callable, *arguments: Any) -> Sites:
+def find_sites(function: Callable, *arguments: object) -> Sites:
     """The dense layers that `function` calls, found by tracing it."""
     sites: Sites = {}
 
@@ -79,7 +83,7 @@ def find_sites(function: Callable, *arguments: Any) -> Sites:
 
 
 @contextlib.contextmanager
-def perturbed_layers(zeros: dict[Path, list[Array]]) -> Iterator[dict[Path, list[DenseCall]]]:
+def perturbed_layers(zeros: ByCall) -> Iterator[dict[Path, list[DenseCall]]]:
     """Add `zeros` to those layers' outputs, for the sake of their gradients. Yields the calls."""
     calls: dict[Path, list[DenseCall]] = {path: [] for path in zeros}
 

@@ -2,8 +2,9 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from nnvmc.errors import InputError
 from nnvmc.storage.files import atomic_write
 from nnvmc.types import Arrays
+
+Tree = TypeVar("Tree")
 
 FORMAT = "nnvmc"
 VERSION = 2
@@ -26,7 +29,7 @@ class Archive:
     manifest: dict[str, Any]
     arrays: Arrays  # by path, such as "params/head/up/kernel"
 
-    def restore(self, name: str, template: Any) -> Any:
+    def restore(self, name: str, template: Tree) -> Tree:
         """The tree stored as `name`, in the structure and dtypes of `template`."""
         wanted = _by_path({name: template})
         stored = {k: x for k, x in self.arrays.items() if k.partition("/")[0] == name}
@@ -51,7 +54,7 @@ def below(arrays: Arrays, path: str) -> Arrays:
     return {k.removeprefix(f"{path}/"): x for k, x in arrays.items() if k.startswith(f"{path}/")}
 
 
-def write_archive(path: Path, manifest: dict[str, Any], trees: dict[str, Any]) -> None:
+def write_archive(path: Path, manifest: dict[str, object], trees: Mapping[str, object]) -> None:
     text = json.dumps({"format": FORMAT, "version": VERSION} | manifest)
     arrays = _by_path(jax.device_get(trees))
     with atomic_write(path) as file:
@@ -78,7 +81,7 @@ def read_archive(path: Path) -> Archive:
     return Archive(path, manifest, arrays)
 
 
-def _by_path(trees: Any) -> dict[str, Any]:
+def _by_path(trees: object) -> Arrays:
     return {
         jax.tree_util.keystr(path, simple=True, separator="/"): leaf
         for path, leaf in jax.tree.leaves_with_path(trees)

@@ -2,7 +2,7 @@
 
 import concurrent.futures
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ class BackgroundWriter:
 
     def __init__(self) -> None:
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "nnvmc-checkpoint")
-        self._pending: concurrent.futures.Future | None = None
+        self._pending: concurrent.futures.Future[None] | None = None
 
     def submit(self, write: Callable[[State], None], state: State) -> None:
         """Call `write` on a copy of `state`. The next step may reuse the original at once."""
@@ -38,7 +38,7 @@ class BackgroundWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         with self._thread:
             self.wait()
 

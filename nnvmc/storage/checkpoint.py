@@ -1,7 +1,7 @@
 """Checkpoints, and the parameters-only export that shares their format."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -66,9 +66,9 @@ class Checkpoint:
         """The stored walkers, repeated or cut to `n_walkers`; None in an export."""
         if "walkers/r" not in self.archive.arrays:
             return None
-        r: Any = self.archive.arrays["walkers/r"].astype(dtype)
-        step_size: Any = self.archive.arrays["walkers/step_size"].astype(dtype)
-        return Walkers(r[np.arange(n_walkers) % len(r)], step_size)
+        r = self.archive.arrays["walkers/r"].astype(dtype)
+        step_size = self.archive.arrays["walkers/step_size"].astype(dtype)
+        return Walkers.of(r[np.arange(n_walkers) % len(r)], step_size)
 
     def baseline(self) -> Baseline:
         try:
@@ -80,7 +80,7 @@ class Checkpoint:
             ) from None
 
 
-def write_checkpoint(path: Path, header: Header, trees: dict[str, Any]) -> None:
+def write_checkpoint(path: Path, header: Header, trees: Mapping[str, object]) -> None:
     write_archive(path, dataclasses.asdict(header), trees)
 
 

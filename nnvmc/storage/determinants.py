@@ -3,7 +3,8 @@
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Any
+
+from jax import Array
 
 from nnvmc.chemistry.baseline import Baseline
 from nnvmc.errors import InputError, warn
@@ -42,7 +43,7 @@ def read_determinants(source: str | Path, molecule: Molecule) -> Baseline:
     return baseline
 
 
-def report_weight(source: str, weights: Any) -> None:
+def report_weight(source: str, weights: Array) -> None:
     """Say how much of the solver's state the determinants in use hold."""
     share = weights @ weights
     _log.info("Determinants from %s: %d, of weight %.4f.", source, len(weights), share)

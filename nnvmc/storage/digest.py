@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-from typing import Any
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """Sixteen hexadecimal digits from JSON values and dataclasses of them."""
     text = json.dumps(parts, sort_keys=True, default=vars)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

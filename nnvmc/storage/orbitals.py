@@ -4,7 +4,6 @@ import contextlib
 import json
 import logging
 from pathlib import Path
-from typing import Any
 
 from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.gaussians import GaussianOrbitals
@@ -24,8 +23,7 @@ def cached_orbitals(path: Path, molecule: Molecule, basis: str) -> GaussianOrbit
         if archive.manifest.get("subject") == subject:
             if not archive.manifest.get("converged", True):
                 _warn_unconverged(molecule)
-            arrays: dict[str, Any] = archive.arrays
-            return GaussianOrbitals(**arrays)
+            return GaussianOrbitals._make(archive.arrays[x] for x in GaussianOrbitals._fields)
     orbitals, energy, converged = hartree_fock.solve(molecule, basis)
     _log.info("Hartree-Fock/%s: %.6f Ha.", hartree_fock.basis_name(molecule, basis), energy)
     if not converged:

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from nnvmc.storage.workdir import Workdir
 _log = logging.getLogger(__name__)
 
 
-def fingerprint(settings: Any, arrays: Any) -> str:
+def fingerprint(settings: object, arrays: object) -> str:
     """A digest of what is being measured: JSON values, and a tree of arrays."""
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for leaf in jax.tree.leaves(jax.device_get(arrays)):
@@ -24,7 +25,7 @@ def fingerprint(settings: Any, arrays: Any) -> str:
     return digest.hexdigest()
 
 
-def write_unfinished(path: Path, subject: str, step: int, arrays: dict[str, Any]) -> None:
+def write_unfinished(path: Path, subject: str, step: int, arrays: Mapping[str, object]) -> None:
     write_archive(path, {"subject": subject, "step": step}, arrays)
 
 

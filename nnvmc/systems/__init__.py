@@ -1,1 +1,1 @@
-"""Molecules: reading them, the built-in ones, and their Hartree-Fock orbitals."""
+"""Molecules: reading them, the built-in ones, and their pseudopotentials."""

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,8 @@ class Molecule:
     @classmethod
     def create(
         cls,
-        symbols: Any,
-        coords: Any,
+        symbols: Sequence[str],
+        coords: Iterable[Iterable[float]],
         charge: int | None = None,
         spin: int | None = None,
         ecp: str | None = None,
@@ -142,7 +142,7 @@ class Molecule:
             summary |= {"ecp": self.ecp, "ecp_elements": list(self.ecp_elements)}
         return summary
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, object]:
         """What a cache is matched by. It names a pseudopotential only if there is one."""
         return {k: x for k, x in vars(self).items() if self.ecp or not k.startswith("ecp")}
 

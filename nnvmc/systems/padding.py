@@ -1,10 +1,11 @@
 """Filling a molecule up to a fixed shape, so that molecules of different sizes share a program."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnvmc.systems.molecule import Molecule
 from nnvmc.types import System
@@ -24,13 +25,13 @@ class Shape(NamedTuple):
         up, down = np.arange(self.n_up) < molecule.n_up, np.arange(self.n_down) < molecule.n_down
         return np.concatenate([up, down])
 
-    def system(self, molecule: Molecule, dtype: Any) -> System:
+    def system(self, molecule: Molecule, dtype: DTypeLike) -> System:
         own, spare = molecule.system(dtype), self.n_nuclei - len(molecule.symbols)
         padded = jax.tree.map(lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)), own)
-        counts: dict[str, Any] = {"n_up": self.n_up, "n_down": self.n_down}
-        return dataclasses.replace(padded, present=self.present(molecule), **counts)
+        present = self.present(molecule)
+        return dataclasses.replace(padded, present=present, n_up=self.n_up, n_down=self.n_down)
 
-    def pad(self, molecule: Molecule, r: Any) -> np.ndarray:
+    def pad(self, molecule: Molecule, r: np.ndarray | jax.Array) -> np.ndarray:
         """Positions (walkers, electrons, 3), with the padding at the origin."""
         padded = np.zeros((len(r), self.n_up + self.n_down, 3), r.dtype)
         padded[:, self.present(molecule)] = r

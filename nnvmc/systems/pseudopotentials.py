@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -89,9 +89,8 @@ def table(name: str, symbol: str) -> Table | None:
 
 def cores(tables: Sequence[Table | None], dtype: DTypeLike) -> Cores:
     """From a table for each nucleus, or None where all electrons are kept."""
-    columns: Any = zip(*(x or _ALL_ELECTRON for x in tables), strict=True)
-    arrays: list[Any] = [np.array(column, dtype) for column in columns]
-    return Cores(*arrays)
+    columns = zip(*(x or _ALL_ELECTRON for x in tables), strict=True)
+    return Cores._make(np.array(column, dtype) for column in columns)
 
 
 def _folded(name: str) -> str:

@@ -1,12 +1,15 @@
 """An active space's orbitals and integrals, from PySCF."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from nnvmc.chemistry.stable_scf import converge
 from nnvmc.errors import InputError
+
+if TYPE_CHECKING:
+    from pyscf.gto import Mole
 
 
 class Orbitals(NamedTuple):
@@ -26,7 +29,7 @@ class Integrals(NamedTuple):
     two_body: np.ndarray
 
 
-def choose_orbitals(mole: Any, n_core: int, n_active: int, localise: bool) -> Orbitals:
+def choose_orbitals(mole: "Mole", n_core: int, n_active: int, localise: bool) -> Orbitals:
     """The Hartree-Fock orbitals above the core, or localised combinations of them."""
     solution = converge(mole)
     if not solution.converged:
@@ -46,7 +49,7 @@ def choose_orbitals(mole: Any, n_core: int, n_active: int, localise: bool) -> Or
     return Orbitals(core, active @ rotation, 2 * up + down, np.array(solution.e_tot))
 
 
-def integrals(mole: Any, orbitals: Orbitals) -> Integrals:
+def integrals(mole: "Mole", orbitals: Orbitals) -> Integrals:
     from pyscf import lib, scf
 
     density, core_hamiltonian = 2 * orbitals.core @ orbitals.core.T, scf.hf.get_hcore(mole)
@@ -68,14 +71,14 @@ def spin_excess(n_orbitals: int, n_electrons: int, spin: int) -> Integrals:
     return Integrals(constant, 0 * unit, -np.einsum("ps,qr->pqrs", unit, unit))
 
 
-def _repulsion(mole: Any, orbitals: np.ndarray) -> np.ndarray:
+def _repulsion(mole: "Mole", orbitals: np.ndarray) -> np.ndarray:
     from pyscf import ao2mo, lib
 
     with lib.with_omp_threads(1):
         return ao2mo.restore(1, ao2mo.full(mole, orbitals), orbitals.shape[1])
 
 
-def _localising_rotation(mole: Any, orbitals: np.ndarray) -> np.ndarray:
+def _localising_rotation(mole: "Mole", orbitals: np.ndarray) -> np.ndarray:
     """To the orbitals nearest to single Löwdin functions, with neighbours side by side.
 
     A pivoted QR picks the functions (Damle, Lin and Ying, arXiv:1408.4926). The order is that of

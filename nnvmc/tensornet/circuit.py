@@ -9,7 +9,7 @@ import functools
 import itertools
 import warnings
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ import numpy as np
 import optax
 import scipy.optimize
 from jax import Array
+from jax.stages import Compiled
 
 from nnvmc.tensornet import chain
 from nnvmc.tensornet.paths import BYTES, Network, Path
@@ -32,10 +33,10 @@ _LBFGS = optax.scale_by_lbfgs(memory_size=40)
 
 
 class Angles(NamedTuple):
-    angles: Any  # (gates * planes,)
-    energy: Any  # NaN until it is known
-    gradient: Any
-    memory: Any  # L-BFGS's
+    angles: np.ndarray  # (gates * planes,)
+    energy: np.ndarray  # NaN until it is known
+    gradient: np.ndarray
+    memory: optax.ScaleByLBFGSState
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,9 +60,9 @@ class Circuit:
         sizes |= {f"bond {site}": len(x) for site, x in enumerate(self.mpo) if site}
         return [Network("energy", inputs, (), sizes, differentiated=True)]
 
-    def compile(self, paths: Sequence[Path]) -> list[Any]:
+    def compile(self, paths: Sequence[Path]) -> list[Compiled]:
         def energy(angles: Array, operators: list[Array]) -> Array:
-            arrays = {"gate": _gates(angles), "operator": operators}
+            arrays: dict[str, Array | list[Array]] = {"gate": _gates(angles), "operator": operators}
             arrays["start"] = jnp.eye(STATES)[self.start]
             return contract_along(paths[0], *(arrays[kind][k] for _, (kind, k) in self._layout))
 
@@ -73,11 +74,13 @@ class Circuit:
         angles = _FIRST_ANGLES * np.random.default_rng(self.seed).normal(size=size)
         return Angles(angles, np.array(np.nan), np.zeros(size), _LBFGS.init(angles))
 
-    def step(self, programs: Sequence[Any], state: Angles, number: int) -> tuple[Angles, float]:
+    def step(
+        self, programs: Sequence[Compiled], state: Angles, number: int
+    ) -> tuple[Angles, float]:
         """One iteration, which mostly takes one contraction with its gradient."""
-        known: dict[bytes, tuple] = {}
+        known: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
-        def at(angles: np.ndarray) -> tuple:
+        def at(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             if angles.tobytes() not in known:
                 known[angles.tobytes()] = jax.device_get(programs[0](angles, self._operators))
             return known[angles.tobytes()]
@@ -143,7 +146,7 @@ class Circuit:
 _uphill = jax.jit(_LBFGS.update)
 
 
-def _gates(angles: Array) -> Any:
+def _gates(angles: Array) -> Array:
     """(gates, out, out, in, in)."""
     turns, identity = np.zeros((len(_PLANES), STATES**2, STATES**2)), np.eye(STATES**2)
     for turn, (i, j) in zip(turns, _PLANES, strict=True):

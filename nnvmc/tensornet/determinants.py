@@ -1,7 +1,7 @@
 """A state's leading determinants, for the real-space code."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from nnvmc.systems.molecule import Molecule
 from nnvmc.tensornet.active_space import Orbitals
 from nnvmc.tensornet.chain import right_orthonormal
 from nnvmc.tensornet.sites import ELECTRONS, STATES, spin_ordering_signs
+
+if TYPE_CHECKING:
+    from pyscf.gto import Mole
 
 _NARROWEST_BEAM = 4096
 _NEGLIGIBLE = 1e-5  # amplitude
@@ -56,7 +59,11 @@ def expansion_energy(
 
 
 def as_baseline(
-    molecule: Molecule, mole: Any, orbitals: Orbitals, configurations: np.ndarray, amplitudes: Any
+    molecule: Molecule,
+    mole: "Mole",
+    orbitals: Orbitals,
+    configurations: np.ndarray,
+    amplitudes: np.ndarray,
 ) -> Baseline:
     n_core, count = orbitals.core.shape[1], len(configurations)
     filled = np.concatenate([np.ones((count, n_core, 2), int), ELECTRONS[configurations]], 1)

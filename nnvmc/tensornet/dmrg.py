@@ -8,12 +8,13 @@ one shape, so that two programs serve every site.
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.stages import Compiled
 
 from nnvmc.tensornet.davidson import MOST_VECTORS, lowest_eigenvector
 from nnvmc.tensornet.mpo import WHOLE_CHANNELS
@@ -70,7 +71,7 @@ class Dmrg:
             found.append(Network(name, tuple(map(tuple, inputs.split())), tuple(output), used))
         return found
 
-    def compile(self, paths: Sequence[Path]) -> list[Any]:
+    def compile(self, paths: Sequence[Path]) -> list[Compiled]:
         environment, operator = self._edge, self._operators[0][0]
         site = jax.ShapeDtypeStruct((self.bond, STATES, self.bond), np.float64)
         optimise = jax.jit(functools.partial(_optimise, paths[0], paths[2]))
@@ -88,11 +89,11 @@ class Dmrg:
         labels[:, 0] = np.cumsum([(0, 0), *ELECTRONS[self.start]], 0)
         return Mps(tensors, labels)
 
-    def step(self, programs: Sequence[Any], state: Mps, number: int) -> tuple[Mps, float]:
+    def step(self, programs: Sequence[Compiled], state: Mps, number: int) -> tuple[Mps, float]:
         """One sweep there and back, and the energy of the state that it leaves."""
         grow, rng = programs[1], np.random.default_rng([self.seed, number])
         noise = _FIRST_NOISE * _NOISE_DECAY**number
-        behind = [self._edge]
+        behind: list[Array | np.ndarray] = [self._edge]
         for tensor, operator in zip(
             state.mirrored().tensors[:-1], self._operators[1], strict=False
         ):
@@ -112,7 +113,7 @@ class Dmrg:
         return max(len(x) for x in self.mpo)
 
     @functools.cached_property
-    def _edge(self) -> Any:
+    def _edge(self) -> np.ndarray:
         edge = np.zeros((self.bond, self._channels, self.bond))
         edge[0, 0, 0] = 1
         return edge
@@ -149,13 +150,13 @@ def _optimise(
 
 
 def _pass(
-    programs: Sequence[Any],
+    programs: Sequence[Compiled],
     operators: Sequence[Array],
     state: Mps,
-    ahead: list[Array],
+    ahead: list[Array | np.ndarray],
     noise: float,
     rng: np.random.Generator,
-) -> tuple[Mps, list[Array]]:
+) -> tuple[Mps, list[Array | np.ndarray]]:
     """From left to right. It uses up the environments `ahead`, and returns those that it made."""
     (optimise, grow), (tensors, labels) = programs, map(np.copy, state)
     behind = [ahead[0]]

@@ -4,13 +4,17 @@ import contextlib
 import dataclasses
 import json
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from nnvmc.errors import InputError, RunError
 from nnvmc.report.units import format_bytes
 from nnvmc.runtime import xla
 from nnvmc.storage.digest import digest
 from nnvmc.storage.files import write_json
+
+if TYPE_CHECKING:
+    from cotengra import ContractionTree
 
 BYTES = 8  # of an entry
 _GREEDY_TRIALS = 64
@@ -42,7 +46,7 @@ class Path:
     def slices(self) -> int:
         return math.prod(self.network.sizes[index] for index in self.sliced)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         figures = "operations", "largest_bytes", "working_bytes", "slices"
         return {"name": self.network.name} | {name: getattr(self, name) for name in figures}
 
@@ -55,7 +59,7 @@ def find_path(network: Network, cap: int, cached: bool = True) -> Path:
     return _as_path(_remembered(network, cap, cached, lambda: _slice(whole, network, cap)), network)
 
 
-def _search(network: Network) -> Any:
+def _search(network: Network) -> "ContractionTree":
     """The better of a random greedy search and the tensors' own order, each refined."""
     import cotengra
 
@@ -67,7 +71,7 @@ def _search(network: Network) -> Any:
     return min(refined, key=lambda tree: tree.combo_cost())
 
 
-def _slice(whole: Any, network: Network, cap: int) -> Any:
+def _slice(whole: "ContractionTree", network: Network, cap: int) -> "ContractionTree":
     """Slice the index that saves the most memory for its work, until the rest fits."""
     tree = whole
     while (needed := _working_bytes(tree, network)) > cap:
@@ -89,18 +93,20 @@ def _slice(whole: Any, network: Network, cap: int) -> Any:
     return tree
 
 
-def _working_bytes(tree: Any, network: Network) -> int:
+def _working_bytes(tree: "ContractionTree", network: Network) -> int:
     """Twice the largest intermediate is added for the transposed copies of a product's operands."""
     held = tree.total_write() // tree.nslices if network.differentiated else tree.peak_size()
     return BYTES * (held + 2 * tree.max_size())
 
 
-def _as_path(tree: Any, network: Network) -> Path:
+def _as_path(tree: "ContractionTree", network: Network) -> Path:
     figures = 2.0 * tree.total_flops(), BYTES * tree.max_size(), _working_bytes(tree, network)
     return Path(network, list(tree.get_path()), list(tree.sliced_inds), *figures)
 
 
-def _tree(network: Network, order: Any, sliced: Any = ()) -> Any:
+def _tree(
+    network: Network, order: Sequence[Sequence[int]], sliced: Sequence[str] = ()
+) -> "ContractionTree":
     import cotengra
 
     indices = network.inputs, network.output, network.sizes
@@ -110,7 +116,9 @@ def _tree(network: Network, order: Any, sliced: Any = ()) -> Any:
     return tree
 
 
-def _remembered(network: Network, cap: int | None, cached: bool, search: Any) -> Any:
+def _remembered(
+    network: Network, cap: int | None, cached: bool, search: Callable[[], "ContractionTree"]
+) -> "ContractionTree":
     """Kept as JSON, because cotengra's own cache would unpickle."""
     file = xla.cache_folder() / "paths" / f"{digest(network, cap)}.json"
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):

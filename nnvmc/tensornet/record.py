@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
-from nnvmc.config.schema import changed_keys
+from nnvmc.config.schema import Config, changed_keys
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, was_and_is
 from nnvmc.storage.archive import Archive, DamagedArchiveError, read_archive, write_archive
@@ -49,9 +49,9 @@ class Record:
             raise workdir.another_calculation(conflicts[0])
         return cls(problem, orbitals, *progress, archive)
 
-    def save(self, state: Any) -> None:
+    def save(self, state: object) -> None:
         workdir, molecule = self.problem.workdir, dataclasses.asdict(self.problem.molecule)
-        manifest: dict[str, Any] = {"config": self.problem.settings.config, "molecule": molecule}
+        manifest: dict[str, object] = {"config": self.problem.settings.config, "molecule": molecule}
         manifest |= {"energies": self.energies, "costs": self.costs}
         trees = {"orbitals": self.orbitals, "state": state}
         write_archive(workdir.solver_checkpoint, manifest, trees)
@@ -60,7 +60,7 @@ class Record:
             file.write("".join(["step,energy\n", *rows]).encode())
 
 
-def _identity(config: dict[str, Any]) -> dict[str, Any]:
+def _identity(config: Config) -> Config:
     section = config["contract"] | {"state": config["contract"]["state"] or "mps"}
     unused = "layers" if section["state"] == "mps" else "bond"
     kept = {key: value for key, value in section.items() if key not in (*_FREE, unused)}

@@ -1,7 +1,6 @@
 """The solver's outcome, as `result.json` holds it."""
 
 import dataclasses
-from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +25,7 @@ class SolverResult:
     determinants: int  # that were exported
     kept_weight: float  # their share of the state's squared norm
     expansion_energy: float  # of those alone
-    paths: list[dict[str, Any]]
+    paths: list[dict[str, object]]
     seconds: float
     peak_bytes: int
     warnings: list[str]

@@ -6,7 +6,6 @@ import math
 import os
 import time
 from collections.abc import Callable
-from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -27,6 +26,7 @@ from nnvmc.tensornet import determinants
 from nnvmc.tensornet.paths import Path
 from nnvmc.tensornet.record import Record
 from nnvmc.tensornet.result import SolverResult
+from nnvmc.tensornet.solver import Solver, State
 from nnvmc.tensornet.task import Task, activated, most_steps
 
 _log = logging.getLogger(__name__)
@@ -59,18 +59,18 @@ def contract(cfg: ConfigDict) -> SolverResult:
     return result
 
 
-class _Solving(Stage[Any, float]):
+class _Solving(Stage[State, float]):
     name = "contract"
 
     def __init__(
-        self, task: Task, record: Record, solver: Any, paths: list[Path], started: float
+        self, task: Task, record: Record, solver: Solver[State], paths: list[Path], started: float
     ) -> None:
         """`started` is on the monotonic clock, as if earlier attempts had just ended."""
         super().__init__(self._step, len(record.energies), most_steps(task.settings), every=1)
         self.task, self.stored, self.solver, self.paths = task, record, solver, paths
         self.started = self._saved = started
 
-    def optimise(self) -> Any:
+    def optimise(self) -> State:
         state, problem = self.solver.initial(), self.task.problem
         if archive := self.stored.archive:
             _log.info("Resuming from %s.", archive.path)
@@ -84,7 +84,9 @@ class _Solving(Stage[Any, float]):
         problem.workdir.write_config(problem.settings.config)
         return self.advance(state)
 
-    def _step(self, state: Any, _: int, consume: Callable, should_stop: Callable) -> Any:
+    def _step(
+        self, state: State, _: int, consume: Callable[[list[float]], None], should_stop: object
+    ) -> State:
         state, energy = self.solver.step(self._programs, state, self.done)
         if not math.isfinite(energy):
             raise RunError("The energy is not finite. Try another seed in a new workdir.")
@@ -100,7 +102,7 @@ class _Solving(Stage[Any, float]):
     def is_done(self) -> bool:
         return self._has_converged or super().is_done()
 
-    def conclude(self, state: Any, warnings: Warnings) -> SolverResult:
+    def conclude(self, state: State, warnings: Warnings) -> SolverResult:
         task, record, mpo = self.task, self.stored, self.solver.mpo
         molecule, workdir = task.problem.molecule, task.problem.workdir
         chain = self.solver.as_chain(state)
@@ -140,7 +142,7 @@ class _Solving(Stage[Any, float]):
                 "orbitals. Raise contract.bond or contract.layers, or change contract.orbitals."
             )
 
-    def save(self, state: Any, is_last: bool) -> None:
+    def save(self, state: State, is_last: bool) -> None:
         is_due = time.monotonic() - self._saved > _SECONDS_BETWEEN_CHECKPOINTS
         if not (is_last or is_due) and self.done % self.task.problem.settings.checkpoint.every:
             return

@@ -6,10 +6,10 @@ import logging
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import jax
 import numpy as np
+from jax.stages import Compiled
 
 from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.active_electrons import active_by_spin
@@ -28,6 +28,10 @@ from nnvmc.tensornet.dmrg import Dmrg
 from nnvmc.tensornet.mpo import build_mpo
 from nnvmc.tensornet.paths import BYTES, Path, find_path
 from nnvmc.tensornet.sites import STATES
+from nnvmc.tensornet.solver import Solver, State
+
+if TYPE_CHECKING:
+    from pyscf.gto import Mole
 
 _log = logging.getLogger(__name__)
 
@@ -49,7 +53,7 @@ class Task:
     """One active space under one config. Use it inside `activated`."""
 
     problem: Problem
-    mole: Any
+    mole: "Mole"
     n_core: int
     n_active: int
 
@@ -83,7 +87,7 @@ class Task:
         localise = self.settings.orbitals == "localised"
         return active_space.choose_orbitals(self.mole, self.n_core, self.n_active, localise)
 
-    def solver(self, orbitals: Orbitals) -> Dmrg | Circuit:
+    def solver(self, orbitals: Orbitals) -> Solver[Any]:
         room = memory.limit_bytes() / (_OPERATOR_COPIES * self.n_active * BYTES * STATES**2)
         integrals = active_space.integrals(self.mole, orbitals)
         if (gap := higher_spin_gap(self.problem.molecule)) < _NEAR_SPIN:
@@ -110,7 +114,7 @@ class Task:
     def _spin_excess(self) -> Integrals:
         return active_space.spin_excess(self.n_active, self.active_electrons, self.mole.spin)
 
-    def paths(self, solver: Dmrg | Circuit) -> list[Path]:
+    def paths(self, solver: Solver[State]) -> list[Path]:
         """A path for each of the solver's networks, sliced to fit the cap and the device."""
         limit = memory.limit_bytes()
         _check_fits("The operator and the state", solver.resident_bytes, limit)
@@ -129,7 +133,7 @@ class Task:
             )
         return paths
 
-    def compile(self, solver: Dmrg | Circuit, paths: list[Path]) -> list[Any]:
+    def compile(self, solver: Solver[State], paths: list[Path]) -> list[Compiled]:
         programs = solver.compile(paths)
         _check_fits("The contractions", planned_bytes(solver, programs), memory.limit_bytes())
         return programs
@@ -139,7 +143,7 @@ def most_steps(settings: ContractSettings) -> int:
     return settings.steps or (Circuit if settings.state == "circuit" else Dmrg).default_steps
 
 
-def planned_bytes(solver: Dmrg | Circuit, programs: list[jax.stages.Compiled]) -> int:
+def planned_bytes(solver: Solver[State], programs: list[Compiled]) -> int:
     plans: list[Any] = [program.memory_analysis() for program in programs]
     return solver.resident_bytes + max(plan.temp_size_in_bytes for plan in plans)
 

@@ -4,6 +4,7 @@ import concurrent.futures
 import functools
 import os
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ _FEWEST_NODES = 5  # for fewer, TensorCircuit ignores the order that it is given
 
 
 @functools.cache
-def load() -> Any:
+def load() -> ModuleType:
     """The library, with JAX's float64 switch and the environment as they were before."""
     with concurrent.futures.ThreadPoolExecutor() as pool:  # which sees through `jax.enable_x64`
         had_x64 = pool.submit(lambda: jax.enable_x64.value).result()

@@ -1,7 +1,6 @@
 """An `ase.Atoms` as the value of `system.molecule`."""
 
 import math
-import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,14 +14,9 @@ if TYPE_CHECKING:
     from ase import Atoms
 
 
-def is_atoms(value: object) -> bool:
-    ase = sys.modules.get("ase")  # whoever made one has imported it
-    return ase is not None and isinstance(value, ase.Atoms)
-
-
 def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
     """The `system` section with inline atoms in place of its `Atoms`, so that JSON can hold it."""
-    atoms = system["molecule"]
+    atoms: Atoms = system["molecule"]
     if atoms.pbc.any() and not system.get("ignore_cell"):
         raise InputError(
             "The Atoms in system.molecule are periodic, and nnvmc treats isolated molecules only. "
@@ -34,7 +28,7 @@ def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
     check_atom_count("system.molecule", len(real))
     symbols, coords = [read_element(x.symbol) for x in real], [x.position.tolist() for x in real]
     rows = (" ".join([x, *map(repr, point)]) for x, point in zip(symbols, coords, strict=True))
-    keys: dict[str, Any] = {"molecule": "; ".join(rows), "unit": "angstrom"}
+    keys: dict[str, object] = {"molecule": "; ".join(rows), "unit": "angstrom"}
     own = system.get("charge"), system.get("spin")
     if all(x is None or isinstance(x, int | np.integer) for x in own):  # else they are refused
         stated = _stated(atoms)

@@ -1,7 +1,8 @@
 """Molecules in the YAML form of DeepQMC and OneQMC."""
 
 import difflib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import yaml
 
@@ -9,6 +10,8 @@ from nnvmc.errors import InputError, suggestion, warn
 from nnvmc.systems.elements import read_element
 from nnvmc.systems.formats import statements
 from nnvmc.systems.formats.geometry import Geometry, Statements, check_atom_count
+
+T = TypeVar("T")
 
 _KEYS = {"coords", "charges", "charge", "spin", "multiplicity", "unit", "extras"}
 
@@ -23,7 +26,7 @@ def parse_yaml(text: str, source: str) -> Geometry:
         where = f"{source}, line {mark.line + 1}" if mark else source
         raise InputError(f"{where} is not valid YAML. Correct the file.") from None
 
-    def field(name: str, wanted: str, convert: Any) -> Any:
+    def field(name: str, wanted: str, convert: Callable[[Any], T]) -> T:
         try:
             return convert(entries.get(name))
         except (TypeError, ValueError, AttributeError):
@@ -42,7 +45,7 @@ def parse_yaml(text: str, source: str) -> Geometry:
     return Geometry(symbols, coords, stated, unit, "bohr")
 
 
-def _entry(source: str, key: str, value: Any) -> Statements:
+def _entry(source: str, key: str, value: object) -> Statements:
     if key in ("coords", "charges", "unit", "extras") or value in ("", "null", "~"):
         return Statements()
     # Aliases can make a list of any size, so none is printed.
@@ -58,21 +61,21 @@ def _entry(source: str, key: str, value: Any) -> Statements:
     return Statements()
 
 
-def _as_list(value: Any) -> list[Any]:
+def _as_list(value: object) -> list[Any]:
     if not isinstance(value, list):
         raise TypeError
     return value
 
 
-def _elements(value: Any) -> list[str]:
+def _elements(value: object) -> list[str]:
     return [read_element(number.removesuffix(".0")) for number in _as_list(value)]
 
 
-def _points(value: Any) -> list[list[float]]:
+def _points(value: object) -> list[list[float]]:
     return [[float(x), float(y), float(z)] for x, y, z in map(_as_list, _as_list(value))]
 
 
-def _unit(value: Any) -> str | None:
+def _unit(value: str | None) -> str | None:
     if value is not None and value.lower() not in ("bohr", "angstrom"):
         raise ValueError
     return value and value.lower()

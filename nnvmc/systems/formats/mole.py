@@ -1,14 +1,11 @@
 """A PySCF `Mole` as the value of `system.molecule`."""
 
-import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnvmc.errors import InputError
 
-
-def is_mole(value: Any) -> bool:
-    gto = sys.modules.get("pyscf.gto")  # whoever made one has imported it
-    return gto is not None and isinstance(value, gto.MoleBase)
+if TYPE_CHECKING:
+    from pyscf.gto import Mole
 
 
 def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +43,7 @@ def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
     return system | {"molecule": "; ".join(atoms), "unit": stated, "charge": charge, "spin": spin}
 
 
-def _check_nuclei(given: Any, rebuilt: Any) -> None:
+def _check_nuclei(given: "Mole", rebuilt: "Mole") -> None:
     is_current = given._atom == rebuilt._atom and given._ecp.keys() == rebuilt._ecp.keys()
     if rebuilt.nucmod or (is_current and any(given.atom_charges() != rebuilt.atom_charges())):
         raise InputError(
@@ -55,7 +52,7 @@ def _check_nuclei(given: Any, rebuilt: Any) -> None:
         )
 
 
-def _ecp_keys(mole: Any, system: dict[str, Any]) -> dict[str, str]:
+def _ecp_keys(mole: "Mole", system: dict[str, object]) -> dict[str, str]:
     names = list(mole.ecp.values()) if isinstance(mole.ecp, dict) else [mole.ecp]
     if mole.pseudo or not all(isinstance(x, str) and x == names[0] for x in names):
         raise InputError(

@@ -2,7 +2,6 @@
 
 import functools
 import json
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ def frames(text: str, source: str) -> list[Parser]:
     return [functools.partial(_molecule, source, record) for record in records]
 
 
-def _molecule(source: str, record: Any) -> Geometry:
+def _molecule(source: str, record: object) -> Geometry:
     while isinstance(record, dict) and "symbols" not in record:
         record = next((record[key] for key in _NESTED if record.get(key)), None)
     if not isinstance(record, dict) or "geometry" not in record:

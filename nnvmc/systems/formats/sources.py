@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -28,16 +29,16 @@ class _JsonNames(ast.NodeTransformer):
 def spelt_out(system: dict[str, Any]) -> dict[str, Any]:
     """The `system` section as JSON can hold it, whatever Python object its `molecule` is."""
     value = system.get("molecule")
-    if mole.is_mole(value):
+    if _is_instance(value, "pyscf.gto", "MoleBase"):
         return mole.spelt_out(system)
-    if ase_atoms.is_atoms(value):
+    if _is_instance(value, "ase", "Atoms"):
         return ase_atoms.spelt_out(system)
     if isinstance(value, os.PathLike):
         return system | {"molecule": os.fspath(value)}
     if not isinstance(value, list | tuple):
         return system
 
-    def plain(entry: Any) -> Any:
+    def plain(entry: object) -> object:
         keys = spelt_out(dict(entry) if isinstance(entry, Mapping) else {"molecule": entry})
         return keys["molecule"] if list(keys) == ["molecule"] else keys
 
@@ -60,7 +61,12 @@ def entries(text: str) -> list[dict[str, Any]]:
     return found
 
 
-def _listed(text: str) -> list[Any]:
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """Without importing the module: whoever made such an object has done that."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _listed(text: str) -> list[object]:
     if os.path.exists(os.path.expanduser(text)):
         return [text]
     is_bracketed = text[:1] + text[-1:] == "[]"
@@ -95,7 +101,7 @@ def _in_folder(text: str) -> list[str]:
     return [str(path) for path in sorted(files, key=_numbers_by_value)]
 
 
-def _numbers_by_value(path: Path) -> tuple[list[Any], str]:
+def _numbers_by_value(path: Path) -> tuple[list[float | str], str]:
     parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", path.name)
     return [float(part) if i % 2 else part for i, part in enumerate(parts)], path.name
 
