@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from nnvmc.report.plots import draw_histories
 from nnvmc.report.result import Result
 from nnvmc.storage.history import COLUMNS, read_history
 from nnvmc.storage.workdir import Workdir
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def load_history(workdir: str | os.PathLike) -> np.ndarray:
@@ -25,7 +28,7 @@ def load_history(workdir: str | os.PathLike) -> np.ndarray:
     return np.rec.fromarrays(list(columns.values()), types).view(np.ndarray)
 
 
-def plot_history(*workdirs: str | os.PathLike, labels: Sequence[str] | None = None) -> Any:
+def plot_history(*workdirs: str | os.PathLike, labels: Sequence[str] | None = None) -> "Figure":
     """A Matplotlib figure of the energy and the variance, with a line for each run."""
     import matplotlib.pyplot as plt
 

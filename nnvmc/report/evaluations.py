@@ -28,7 +28,7 @@ FIELDS = {
 class Evaluation:
     size: int  # steps times walkers; 0 for the mean of the last training steps
     seed: int | None  # None for the one that follows the training
-    settings: dict[str, Any]  # those that were not the training's
+    settings: dict[str, object]  # those that were not the training's
     observables: list[str]
     warnings: list[str]
     figures: dict[str, Any]  # `FIELDS` of the energy and of the observables
@@ -76,12 +76,12 @@ class Evaluations:
         ranked = sorted(self.made, key=lambda x: (x.size, x.figures["precision"] == "float64"))
         return {name: evaluation for evaluation in ranked for name in evaluation.names}
 
-    def cover(self, size: int, observables: Iterable[str], settings: dict[str, Any]) -> bool:
+    def cover(self, size: int, observables: Iterable[str], settings: dict[str, object]) -> bool:
         """Whether such an evaluation would add nothing."""
         fitting = [x for x in self.made if x.size >= size and x.settings | settings == x.settings]
         return {"energy", *observables} <= {name for x in fitting for name in x.names}
 
-    def result_fields(self, passing: Iterable[str]) -> dict[str, Any]:
+    def result_fields(self, passing: Iterable[str]) -> dict[str, object]:
         """The figures and the warnings of a result. `passing` ones are not carried forward."""
         best, warnings = self.best(), [*self.run_warnings, *passing]
         for evaluation in self.made:

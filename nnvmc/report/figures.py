@@ -1,12 +1,17 @@
 """Figures that are drawn without a screen. Matplotlib is imported on first use."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
 
 from nnvmc.storage.files import atomic_write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from matplotlib.legend import Legend
+
+_Sharing = bool | Literal["row"]
 
 
 def new_figure(width: float, height: float) -> "Figure":
@@ -16,6 +21,22 @@ def new_figure(width: float, height: float) -> "Figure":
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def save_figure(path: Path, figure: "Figure") -> None:
+def open_panels(
+    figure: "Figure", shape: tuple[int, int], sharex: bool = False, sharey: _Sharing = False
+) -> np.ndarray:
+    """(rows, columns) of axes that have no frame above or to the right."""
+    panels = figure.subplots(*shape, sharex=sharex, sharey=sharey, squeeze=False)
+    for axes in panels.flat:
+        axes.spines[["top", "right"]].set_visible(False)
+    return panels
+
+
+def keep_as_text(legend: "Legend") -> None:
+    """A label may be a user's text, in which a dollar sign starts no formula."""
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
+def save_figure(path: Path, figure: "Figure", dpi: int = 120) -> None:
     with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=120)
+        figure.savefig(file, format="png", dpi=dpi)

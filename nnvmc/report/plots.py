@@ -1,24 +1,29 @@
 """Plots of the training: `energy.png`, and several runs side by side."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nnvmc.report.figures import keep_as_text, new_figure, save_figure
 from nnvmc.report.result import JointResult, Result, format_energy
-from nnvmc.storage.files import atomic_write
+from nnvmc.types import Arrays
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_History = Arrays | np.ndarray  # by column, or as a structured array
 
 _CHEMICAL_ACCURACY = 1.6e-3  # Ha
 _MOST_IN_A_LEGEND = 40
 
 
-def save_energy_plot(path: Path, history: dict[str, np.ndarray], result: Result) -> None:
+def save_energy_plot(path: Path, history: Arrays, result: Result) -> None:
     """Energy and variance against the step, with the final estimate and the reference."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure = new_figure(10, 4)
     energy_axes, variance_axes = figure.subplots(1, 2, width_ratios=(3, 2))
     steps, energy, variance = _finite(history)
 
@@ -27,18 +32,14 @@ def save_energy_plot(path: Path, history: dict[str, np.ndarray], result: Result)
     variance_axes.plot(*_windows(steps, variance, np.median), color="C0")
     _label_variance(variance_axes, [history])
     figure.suptitle(str(result).splitlines()[0])
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=120)
+    save_figure(path, figure)
 
 
-def save_joint_plot(
-    path: Path, histories: Sequence[dict[str, np.ndarray]], result: JointResult
-) -> None:
+def save_joint_plot(path: Path, histories: Sequence[Arrays], result: JointResult) -> None:
     """Each molecule's way to its final energy, and its variance."""
     from matplotlib import colormaps
-    from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 4.5), layout="constrained")
+    figure = new_figure(11, 4.5)
     energy_axes, variance_axes = figure.subplots(1, 2)
     colours = colormaps["turbo"](np.linspace(0.05, 0.95, len(histories)))
     for i, (history, system) in enumerate(zip(histories, result.systems, strict=True)):
@@ -55,12 +56,14 @@ def save_joint_plot(
         columns = 1 + (len(histories) > _MOST_IN_A_LEGEND // 2)
         figure.legend(loc="outside right center", ncols=columns, fontsize="small", frameon=False)
     figure.suptitle(f"{len(histories)} molecules after {result.steps:,} training steps")
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=120)
+    save_figure(path, figure)
 
 
 def draw_histories(
-    figure: Any, labels: Sequence[str], histories: Sequence[Any], results: Sequence[Result | None]
+    figure: "Figure",
+    labels: Sequence[str],
+    histories: Sequence[_History],
+    results: Sequence[Result | None],
 ) -> None:
     """Running means, with each final energy as a point, and any reference as a line."""
     energy_axes, variance_axes = figure.subplots(1, 2, width_ratios=(3, 2))
@@ -79,13 +82,11 @@ def draw_histories(
     references = {x.reference["energy"]: x.reference["kind"] for x in results if x and x.reference}
     lines += [energy_axes.axhline(energy, color="black", linewidth=1) for energy in references]
     _fit_view(energy_axes, landmarks + list(references))
-    legend = energy_axes.legend(lines, [*labels, *references.values()], fontsize="small")
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    keep_as_text(energy_axes.legend(lines, [*labels, *references.values()], fontsize="small"))
     _label_variance(variance_axes, histories)
 
 
-def _fit_view(energy_axes: Any, landmarks: Sequence[float]) -> None:
+def _fit_view(energy_axes: "Axes", landmarks: Sequence[float]) -> None:
     """To the `landmarks`, or the first steps would flatten the rest."""
     if landmarks:
         span = max(np.ptp(landmarks), 1e-5)
@@ -94,18 +95,18 @@ def _fit_view(energy_axes: Any, landmarks: Sequence[float]) -> None:
     energy_axes.set(xlabel="training step", ylabel="energy (Ha)")
 
 
-def _label_variance(axes: Any, histories: Sequence[Any]) -> None:
+def _label_variance(axes: "Axes", histories: Sequence[_History]) -> None:
     axes.set(xlabel="training step", ylabel="variance of the local energy (Ha²)")
     if any(np.any(history["variance"] > 0) for history in histories):
         axes.set_yscale("log")
 
 
-def _finite(history: dict[str, np.ndarray]) -> list[np.ndarray]:
+def _finite(history: _History) -> list[np.ndarray]:
     finite = np.isfinite(history["energy"]) & np.isfinite(history["variance"])
     return [history[name][finite] for name in ("step", "energy", "variance")]
 
 
-def _draw_energy(axes: Any, steps: np.ndarray, energy: np.ndarray, result: Result) -> None:
+def _draw_energy(axes: "Axes", steps: np.ndarray, energy: np.ndarray, result: Result) -> None:
     landmarks = []
     if len(steps):
         centres, means = _windows(steps, energy, np.mean)
@@ -133,7 +134,9 @@ def _draw_energy(axes: Any, steps: np.ndarray, energy: np.ndarray, result: Resul
     _fit_view(axes, landmarks)
 
 
-def _windows(steps: np.ndarray, values: np.ndarray, average: Any) -> tuple[list, list]:
+def _windows(
+    steps: np.ndarray, values: np.ndarray, average: Callable[[np.ndarray], float]
+) -> tuple[list[float], list[float]]:
     """The centres and averages of up to 30 consecutive windows."""
     parts = np.array_split(np.arange(len(steps)), min(30, len(steps))) if len(steps) else []
     return [steps[part].mean() for part in parts], [average(values[part]) for part in parts]

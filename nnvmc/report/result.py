@@ -11,17 +11,19 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import nnvmc
 from nnvmc.report.table import Table
 from nnvmc.storage.files import write_json
 
 
+@dataclasses.dataclass(frozen=True)
 class _Stored:
     """A dataclass that `result.json` holds."""
 
-    def as_dict(self: Any) -> dict[str, Any]:
-        def without_unset(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
+        def without_unset(fields: list[tuple[str, object]]) -> dict[str, object]:
             return {name: x for name, x in fields if x is not None or name not in _OPTIONAL}
 
         return dataclasses.asdict(self, dict_factory=without_unset)
@@ -44,7 +46,7 @@ class _Stored:
             return None
 
     @classmethod
-    def from_dict(cls: Any, stored: dict[str, Any]) -> Any:
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
         names = {field.name for field in dataclasses.fields(cls)}
         return cls(**{name: value for name, value in stored.items() if name in names})
 
@@ -85,10 +87,10 @@ class Result(_Stored):
     forces: list[list[float]] | None = None  # (nuclei, 3), Ha/bohr
     forces_error: list[list[float]] | None = None
     symbols: list[str] | None = None  # of the forces' nuclei
-    changes: list[dict[str, Any]] | None = None  # of settings, in the course of the run
+    changes: list[dict[str, object]] | None = None  # of settings, in the course of the run
     replaced_walkers: int | None = None  # in the training
     run_warnings: list[str] | None = None  # those of `warnings` that no evaluation can lift
-    evaluations: list[dict[str, Any]] | None = None  # see `report.evaluations`
+    evaluations: list[dict[str, object]] | None = None  # see `report.evaluations`
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -191,7 +193,7 @@ def format_energy(energy: float, error: float, unit: str = "Ha") -> str:
     return f"{energy:.{digits}f} ± {error:.{digits}f} {unit}"
 
 
-def _with_errors(values: Any, errors: Any, unit: str) -> str:
+def _with_errors(values: ArrayLike, errors: ArrayLike, unit: str) -> str:
     """A number or a vector."""
     pairs = zip(np.ravel(values), np.ravel(errors), strict=True)
     text = ", ".join(format_energy(value, error, "").strip() for value, error in pairs)

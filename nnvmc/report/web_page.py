@@ -5,7 +5,10 @@ import html
 import io
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: white;
@@ -24,7 +27,7 @@ def web_page(
     lead: str,
     warnings: Sequence[str],
     sections: Mapping[str, Sequence[str]],
-    settings: Mapping[str, Any],
+    settings: Mapping[str, object],
 ) -> str:
     """The sections' bodies are HTML, and all else is text."""
     title, config = html.escape(title), html.escape(json.dumps(settings, indent=2))
@@ -47,7 +50,7 @@ def paragraph(text: str) -> str:
     return f"<p>{html.escape(text)}</p>"
 
 
-def image(figure: Any, description: str) -> str:
+def image(figure: "Figure", description: str) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg")
     data = base64.b64encode(buffer.getvalue()).decode()
