@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from nnvmc.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from nnvmc.report.result import JointResult, Result
     from nnvmc.run.wavefunction import WaveFunction
 
 __version__ = "0.1.0"
@@ -37,12 +38,14 @@ def evaluate(
     walkers: int | None = None,
     seed: int | None = None,
     allow_import: bool = False,
-) -> Any:
+) -> Result | JointResult:
     """Measure a run's newest parameters again, and return its result.
 
     That has each figure from the longest evaluation so far, and all of them in `evaluations`.
     None keeps the run's own setting. `observables` may be "all".
     """
+    from nnvmc.run.stored import evaluate_run
     from nnvmc.scan.follow import evaluate_and_follow
 
-    return evaluate_and_follow(workdir, steps, walkers, seed, allow_import, observables)
+    options = steps, walkers, seed, allow_import, observables
+    return evaluate_and_follow(workdir, lambda folder: evaluate_run(folder, *options))

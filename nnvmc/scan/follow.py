@@ -3,15 +3,13 @@
 import csv
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from nnvmc.errors import InputError, warn
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import JointResult, Result
 from nnvmc.report.spreadsheet import write_csv
-from nnvmc.run.stored import evaluate_run
 from nnvmc.runtime import cluster
 from nnvmc.scan import report
 from nnvmc.storage import claims
@@ -31,19 +29,20 @@ def write_scan(
     return rows
 
 
-def evaluate_and_follow(path: str | os.PathLike, *options: Any) -> Any:
-    """`evaluate_run`, which for a scan by points takes each in turn."""
+def evaluate_and_follow(
+    path: str | os.PathLike, evaluate: Callable[[Path], Result | JointResult]
+) -> Result | JointResult:
+    """`evaluate` the run in `path`, or each point of a scan by points in turn."""
     workdir = Workdir(path)
     result = JointResult.read(workdir.result) if claims.SCAN.is_in(workdir.root) else None
     folders = [workdir.of_point(i) for i in range(len(result.systems))] if result else [workdir]
-    results: list = []
     try:
-        for folder in folders:
-            results.append(evaluate_run(folder.root, *options))
+        results = [evaluate(folder.root) for folder in folders]
     finally:
         with reporting():
             follow(path)
-    return JointResult.of(results, result.lasting_warnings, ()) if result else results[0]
+    points = [x for x in results if isinstance(x, Result)]
+    return JointResult.of(points, result.lasting_warnings, ()) if result else results[0]
 
 
 @cluster.leader_only

@@ -40,7 +40,7 @@ def scan_points(settings: Settings) -> list[Point]:
     return points
 
 
-def _values(given: Any, kind: Any, name: str) -> list[Any]:
+def _values(given: object, kind: object, name: str) -> list[Any]:
     listed = () if given is None else given if isinstance(given, tuple) else (given,)
     return [Option(kind, None).check(f"An entry of scan.{name}", value) for value in listed]
 
