@@ -9,7 +9,6 @@ import fcntl
 import gc
 import importlib
 import json
-import logging
 import os
 import re
 import signal
@@ -20,13 +19,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 from nnvmc.errors import InputError, OutOfMemoryError, RunError, warn
 from nnvmc.report.messages import reporting
 from nnvmc.runtime import xla
 
-_log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
 
 Status = Literal["refused", "unknown_flag", "out_of_memory", "timeout", "crashed"]
 
@@ -39,7 +38,16 @@ class WorkerError(RunError):
         self.status = status
 
 
-def check_importable(config: Mapping[str, Any]) -> None:
+@contextlib.contextmanager
+def as_input_error(*statuses: Status) -> Iterator[None]:
+    """Within the block, a worker that ends in one of these ways has refused the user's input."""
+    try:
+        yield
+    except WorkerError as error:
+        raise InputError(str(error)) if error.status in statuses else error from None
+
+
+def check_importable(config: Mapping[str, object]) -> None:
     for kind, section in config.items():
         if isinstance(section, Mapping) and str(section.get("name")).startswith("__main__:"):
             raise InputError(
@@ -77,12 +85,12 @@ def untimed_turn(lock: str) -> Iterator[None]:
 
 
 def call(
-    function: Callable[..., Any],
-    arguments: Mapping[str, Any],
+    function: Callable[..., _Result],
+    arguments: Mapping[str, object],
     environment: Mapping[str, str] | None = None,
     timeout: float | None = None,
     launcher: Sequence[str] = (),
-) -> Any:
+) -> _Result:
     """`function(**arguments)`, with JSON values both ways. Its warnings are logged here.
 
     `environment` is added to the user's own, and `launcher` precedes the command.
@@ -130,7 +138,7 @@ def _serve(folder: Path) -> None:
     request = json.loads((folder / "request.json").read_text())
     function = getattr(importlib.import_module(request["module"]), request["name"])
     with reporting() as warnings:
-        answer: dict[str, Any] = {}
+        answer: dict[str, object] = {}
         try:
             answer["result"] = function(**request["arguments"])
         except InputError as error:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import jax
 
@@ -28,7 +28,7 @@ class Rig:
     loop: TrainingLoop
     compile_s: float  # tracing included
     footprint: memory.Footprint
-    state: Any = None
+    state: State = dataclasses.field(init=False, repr=False)  # from `start` on
 
     @classmethod
     def compile(cls, problem: Problem) -> Self:
@@ -42,7 +42,7 @@ class Rig:
 
     def start(self, state: State) -> None:
         """Go on from `state`, with a fresh optimiser."""
-        self.state = None
+        vars(self).pop("state", None)  # the device may have no room for two
         self.state = self.loop.park(with_fresh_optimizer(self.problem, state))
 
     def step(self) -> Metrics:

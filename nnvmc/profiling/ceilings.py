@@ -2,7 +2,7 @@
 
 import functools
 import time
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -50,13 +50,17 @@ def _polynomial(x: Array) -> Array:
     return y
 
 
-def _tiny_kernels(x: Array, *constants: Array, operation: Any = jnp.negative) -> Array:
+def _tiny_kernels(
+    x: Array, *constants: Array, operation: Callable[..., Array] = jnp.negative
+) -> Array:
     for _ in range(_TINY_KERNELS):
         x = jax.lax.optimization_barrier(operation(x, *constants))
     return x
 
 
-def _best_seconds(operation: Any, chain: int, x: Array, *constants: Array) -> float:
+def _best_seconds(
+    operation: Callable[..., Array], chain: int, x: Array, *constants: Array
+) -> float:
     """The time of one `x = operation(x, *constants)`, from chains that hide the launches."""
     jit = functools.partial(jax.jit, donate_argnums=0, compiler_options=xla.compiler_options())
     compiled, times = jit(operation), []

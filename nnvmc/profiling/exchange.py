@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+
+from jax.stages import Compiled
 
 from nnvmc.profiling import hlo
 
@@ -17,10 +18,10 @@ class Exchange:
     collectives: int
 
 
-def exchange(programs: Sequence[Any]) -> Exchange:
+def exchange(programs: Sequence[Compiled]) -> Exchange:
     summed = gathered = count = 0
     for program in programs:
-        for instruction, runs in _with_runs(hlo.parse(program.as_text()).entry, 1):
+        for instruction, runs in _with_runs(hlo.parse(program.as_text() or "").entry, 1):
             # A GPU splits a collective in two. The start has the operands, and the end the results.
             is_start, is_end = (instruction.opcode.endswith(x) for x in ("-start", "-done"))
             if instruction.opcode.startswith(_SUMS) and not is_end:

@@ -2,11 +2,12 @@
 
 import collections
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from nnvmc.profiling.costs import Family
 from nnvmc.profiling.hlo import Computation, Instruction, Module
 from nnvmc.profiling.kernels import Kernel
+from nnvmc.profiling.record import Flow
 
 
 class _Array(NamedTuple):
@@ -14,7 +15,10 @@ class _Array(NamedTuple):
     number: int  # among its results
 
 
-def flows(modules: Sequence[Module], kernels: Sequence[Kernel]) -> list[dict[str, Any]]:
+_Value: TypeAlias = "_Array | Sequence[_Value]"
+
+
+def flows(modules: Sequence[Module], kernels: Sequence[Kernel]) -> list[Flow]:
     """The `bytes` in a step that the stage `from` writes, and exactly the other stages `to` read.
 
     An array counts whole, and once each time that it is both written anew and read. A program's
@@ -36,20 +40,22 @@ def flows(modules: Sequence[Module], kernels: Sequence[Kernel]) -> list[dict[str
 
 
 class _Reader:
-    """Follows arrays through tuples, views and loops. A value is an `_Array`, or a list of them."""
+    """Follows arrays through tuples, views and loops."""
 
     def __init__(self, kernels: dict[str, Kernel]) -> None:
         self._kernels = kernels
         self.users: dict[_Array, list[Kernel]] = collections.defaultdict(list)
 
-    def walk(self, computation: Computation, arguments: list[Any] | None) -> Any:
-        values: dict[Instruction, Any] = {}
+    def walk(self, computation: Computation, arguments: list[_Value] | None) -> _Value:
+        values: dict[Instruction, _Value] = {}
         for instruction in computation.instructions:
             operands = [values[operand] for operand in instruction.operands]
             values[instruction] = self._value(instruction, operands, arguments)
         return values[computation.root]
 
-    def _value(self, i: Instruction, operands: list[Any], arguments: list[Any] | None) -> Any:
+    def _value(
+        self, i: Instruction, operands: list[_Value], arguments: list[_Value] | None
+    ) -> _Value:
         if i.name in self._kernels or (i.opcode == "parameter" and arguments is None):
             for array in _arrays(operands):
                 self.users[array].append(self._kernels[i.name])
@@ -60,7 +66,7 @@ class _Reader:
                 return arguments[int(i.arguments)]
             case "tuple", _:
                 return operands
-            case "get-tuple-element", [[*elements]] if not isinstance(operands[0], _Array):
+            case "get-tuple-element", [elements] if not isinstance(elements, _Array):
                 index = int(i.find(r"index=(\d+)"))
                 return elements[index] if index < len(elements) else []
             case "while", _:  # the second pass sees what the first one carries over
@@ -72,7 +78,7 @@ class _Reader:
         return operands[0] if operands else []
 
 
-def _arrays(value: Any) -> Iterator[_Array]:
+def _arrays(value: _Value) -> Iterator[_Array]:
     if isinstance(value, _Array):
         yield value
     else:

@@ -5,7 +5,7 @@ import functools
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _HEADER = re.compile(r"(ENTRY )?%?([\w.-]+) .*\{$")
 _INSTRUCTION = re.compile(r"\s+(ROOT )?%?([\w.-]+) = (.*?) ([a-z][a-z-]*)\((.*?)\)(?:, (.*))?$")
@@ -126,11 +126,11 @@ def parse(text: str) -> Module:
 
 
 def _frames(text: str) -> dict[int, Frame]:
-    def rows(table: str, pattern: str) -> list[Any]:
+    def rows(table: str, pattern: str) -> list[tuple[str, ...]]:
         section = text.partition(f"\n{table}\n")[2].partition("\n\n")[0]
         return re.findall(rf"^(\d+) {pattern}", section, re.MULTILINE)
 
-    files: dict[str, str] = dict(rows("FileNames", '"(.*)"'))
+    files = {row[0]: row[1] for row in rows("FileNames", '"(.*)"')}
     places = {
         number: (files[file], int(line))
         for number, file, line in rows("FileLocations", r"\{file_name_id=(\d+).*? line=(\d+)")

@@ -11,6 +11,7 @@ from nnvmc.errors import RunError
 from nnvmc.profiling import costs
 from nnvmc.profiling.costs import Declared, Family
 from nnvmc.profiling.hlo import Computation, Instruction, Module
+from nnvmc.profiling.record import Sample
 from nnvmc.profiling.trace import Launch
 from nnvmc.runtime.labels import LOCAL_ENERGY_STAGES, Part, Phase, locate
 
@@ -23,15 +24,6 @@ _BUILDING_BLOCKS = (
     *("layers/dense.py", "kernels/call.py"),
 )
 _NO_LAYER = re.compile(r"nnvmc_.*|body|cond|closed_call|eval_jaxpr|while|[A-Z_].*|.*->.*|")
-
-
-@dataclasses.dataclass(frozen=True)
-class Sample:
-    """One launch, described so that another tool can find it."""
-
-    device_kernel: str
-    grid: str
-    ns: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +87,7 @@ def kernel_table(
     for key, members in groups.items():
         longest = max(members, key=shares.__getitem__)
         ms, main = sum(shares[i] for i in members) / 1e6, launches[longest]
-        sample = Sample(main.kernel, main.grid, main.end - main.start)
+        sample = Sample(device_kernel=main.kernel, grid=main.grid, ns=main.end - main.start)
         kernel = Kernel(*key, len(members), tuple(members), ms, sample)
         if key in sites:
             counts = collections.Counter(launches[i].kernel for i in members)

@@ -1,21 +1,19 @@
 """Hardware counters for the hot kernels, from NVIDIA's Nsight Compute."""
 
 import csv
-import logging
 import math
 import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from nnvmc.errors import InputError, warn
 from nnvmc.harness import isolation
+from nnvmc.profiling.record import Counter, KernelRow
 from nnvmc.profiling.worker import run_one_step
 
-_log = logging.getLogger(__name__)
-
 # In per cent. The first two are shares of the peak rate over the kernel's whole time.
-COUNTERS = {
+COUNTERS: dict[Counter, str] = {
     "sm_percent": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
     "tensor_core_percent": "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed",
     "l2_hit_percent": "lts__t_sector_hit_rate.pct",
@@ -35,7 +33,11 @@ def find_ncu() -> str:
 
 
 def add_counters(
-    ncu: str, kernels: list[dict], step: dict[str, Any], environment: dict[str, str], folder: Path
+    ncu: str,
+    kernels: list[KernelRow],
+    step: Mapping[str, object],
+    environment: dict[str, str],
+    folder: Path,
 ) -> None:
     """Add `COUNTERS` to `kernels`, from `run_one_step(**step)`. A failure is only a warning."""
     kernels = [kernel for kernel in kernels if kernel["longest"]["grid"]]
@@ -65,31 +67,30 @@ def add_counters(
         warn(" ".join([f"Nsight Compute gave no counters for {missing} kernels.", *causes]))
 
 
-def match_counters(kernels: list[dict], report: str) -> None:
+def match_counters(kernels: list[KernelRow], report: str) -> None:
     """Give each kernel the counters of its own launch, or of an equal one, in ncu's CSV report."""
     launches: dict[str, dict[str, str]] = {}
-    for row in csv.DictReader(line for line in report.splitlines() if line.startswith('"')):
+    for row in csv.DictReader((x for x in report.splitlines() if x.startswith('"')), restval=""):
         launches.setdefault(row["ID"], row)[row["Metric Name"]] = row["Metric Value"]
     for kernel in kernels:
         traced = kernel["longest"]
         name = re.compile(rf"\b{_identifier(traced['device_kernel'])}\b")
         # Launches that agree in name and grid, and also in time, do the same work.
         gaps = {
-            number: abs(_number(launch.get(_DURATION)) - traced["ns"])
+            number: abs(_number(launch.get(_DURATION, "")) - traced["ns"])
             for number, launch in launches.items()
             if name.search(launch["Kernel Name"])
             and re.findall(r"\d+", launch["Grid Size"]) == traced["grid"].split(",")
         }
         if min(gaps.values(), default=math.inf) <= _TOLERATED_GAP * traced["ns"] + _COLD_CACHE_NS:
             own = launches[min(gaps, key=gaps.__getitem__)]
-            values = {key: _number(own.get(metric)) for key, metric in COUNTERS.items()}
-            kernel |= {key: value for key, value in values.items() if math.isfinite(value)}
+            for key, metric in COUNTERS.items():
+                if math.isfinite(value := _number(own.get(metric, ""))):
+                    kernel[key] = value
 
 
-def _number(text: str | None) -> float:
-    return (
-        float(text.replace(",", "")) if re.fullmatch(r"[\d,.]+", text or "") and text else math.inf
-    )
+def _number(text: str) -> float:
+    return float(text.replace(",", "")) if re.fullmatch(r"[\d,.]+", text) else math.inf
 
 
 def _identifier(device_kernel: str) -> str:

@@ -1,6 +1,7 @@
 """`profile.html`."""
 
 from nnvmc.profiling import plots, tables
+from nnvmc.profiling.record import Report
 from nnvmc.report.web_page import image, paragraph, web_page
 
 _LISTED_KERNELS = 30
@@ -19,7 +20,7 @@ _ROOF = (
 )
 
 
-def render_page(report: tables.Report) -> str:
+def render_page(report: Report) -> str:
     sections = {
         "Stages": [
             image(plots.stages_by_family(report), "Time by stage and kernel family"),
@@ -40,6 +41,6 @@ def render_page(report: tables.Report) -> str:
             paragraph(tables.assumptions_in_words(report["what_if"]["assumptions"])),
         ],
     }
-    settings = {key: report[key] for key in ("config", "versions")}
+    settings = {key: report.get(key) for key in ("config", "versions")}
     head = tables.title(report), tables.headline(report), report["warnings"]
     return web_page(*head, sections, settings)

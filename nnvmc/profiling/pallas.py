@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import jax.extend.core
+from jax.core import ShapedArray
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from nnvmc.profiling.costs import Declared
 from nnvmc.profiling.hlo import Instruction
@@ -12,11 +12,11 @@ from nnvmc.profiling.hlo import Instruction
 Estimate = tuple[str | None, list[list[int]], int]  # a kernel's name, result shapes and operations
 
 
-def cost_estimates(jaxpr: Any) -> list[Estimate]:
+def cost_estimates(jaxpr: Jaxpr) -> list[Estimate]:
     return [
         (
             equation.params["name"],
-            [list(result.aval.shape) for result in equation.outvars],
+            [list(x.aval.shape) for x in equation.outvars if isinstance(x.aval, ShapedArray)],
             estimate.flops + estimate.transcendentals,
         )
         for equation in _equations(jaxpr)
@@ -42,8 +42,8 @@ def declared_flops(kernels: Sequence[Estimate]) -> Declared:
     return lookup
 
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
+def _equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     for equation in jaxpr.eqns:
         yield equation
-        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+        for inner in jaxprs_in_params(equation.params):
             yield from _equations(inner)

@@ -1,26 +1,24 @@
 """A profile's plots."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnvmc.profiling.costs import Family
-from nnvmc.profiling.tables import Report, label
+from nnvmc.profiling.record import Report, Totals
+from nnvmc.profiling.tables import label
+from nnvmc.report.figures import new_figure, open_panels
 from nnvmc.report.units import format_bytes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 COLOURS = {str(family): f"C{i}" for i, family in enumerate(Family)}
 
 
-def _axes(height: float) -> Any:
-    from matplotlib.figure import Figure
-
-    axes = Figure(figsize=(9, height), layout="constrained").subplots()
-    axes.spines[["top", "right"]].set_visible(False)
-    return axes
-
-
-def stages_by_family(report: Report) -> Any:
-    axes, stages = _axes(3.6), list(report["stages"])
+def stages_by_family(report: Report) -> "Figure":
+    [[axes]], stages = open_panels(new_figure(9, 3.6), (1, 1)), list(report["stages"])
     times = {family: np.zeros(len(stages)) for family in report["families"]}
     for kernel in report["kernels"]:
         times[kernel["family"]][stages.index(kernel["stage"])] += kernel["ms"]
@@ -37,27 +35,28 @@ def stages_by_family(report: Report) -> Any:
     return axes.figure
 
 
-def roofline(report: Report) -> Any:
+def roofline(report: Report) -> "Figure":
     """Kernels as discs whose area is their time, and stages as lettered diamonds."""
-    axes, step_ms = _axes(5), report["step_ms"]
+    [[axes]], step_ms = open_panels(new_figure(9, 5), (1, 1)), report["step_ms"]
 
-    def visible(totals: dict[str, Any]) -> bool:
+    def visible(totals: Totals) -> bool:
         return totals["intensity"] > 0.02 and totals["ms"] > 5e-4 * step_ms
-
-    def point(totals: dict[str, Any]) -> tuple[float, float]:
-        return totals["intensity"], totals["flops"] / totals["ms"] / 1e6
 
     for family in report["families"]:
         if own := [k for k in report["kernels"] if k["family"] == family and visible(k)]:
             areas = [6 + 6000 * kernel["ms"] / step_ms for kernel in own]
             style = {"color": COLOURS[family], "linewidth": 0, "alpha": 0.5}
-            axes.scatter(*zip(*map(point, own), strict=True), areas, **style)
+            axes.scatter(*zip(*map(roof_point, own), strict=True), areas, **style)
             axes.scatter([], [], 60, label=family, **style)
     for stage, totals in report["stages"].items():
         if visible(totals):
             letter = stage[0]
-            axes.scatter(*point(totals), 150, "white", marker="D", edgecolors="black", zorder=3)
-            axes.annotate(letter, point(totals), ha="center", va="center", fontsize=8, zorder=4)
+            axes.scatter(
+                *roof_point(totals), 150, "white", marker="D", edgecolors="black", zorder=3
+            )
+            axes.annotate(
+                letter, roof_point(totals), ha="center", va="center", fontsize=8, zorder=4
+            )
             name, glyph = label(stage).removeprefix(f"{letter} "), rf"$\mathrm{{{letter}}}$"
             axes.scatter([], [], 40, "black", marker=glyph, linewidth=0, label=name)
 
@@ -66,7 +65,12 @@ def roofline(report: Report) -> Any:
     return axes.figure
 
 
-def draw_roof(axes: Any, ceilings: dict[str, float]) -> None:
+def roof_point(totals: Totals) -> tuple[float, float]:
+    """Operations per byte, and GFLOP/s."""
+    return totals["intensity"], totals["flops"] / totals["ms"] / 1e6
+
+
+def draw_roof(axes: "Axes", ceilings: dict[str, float]) -> None:
     """Over all that the axes show already."""
     peak, bandwidth = (ceilings[key] / 1e9 for key in ("flops_per_s", "bytes_per_s"))
     axes.set(xscale="log", yscale="log", xlabel="operations per byte", ylabel="GFLOP/s")
@@ -78,8 +82,8 @@ def draw_roof(axes: Any, ceilings: dict[str, float]) -> None:
     axes.grid(alpha=0.2)
 
 
-def memory(report: Report) -> Any:
-    axes = _axes(2)
+def memory(report: Report) -> "Figure":
+    [[axes]] = open_panels(new_figure(9, 2), (1, 1))
     names = {
         "measured peak": "peak_bytes",
         "estimated peak": "estimate_bytes",

@@ -8,74 +8,59 @@ ratio to that model.
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from nnvmc.config.options import instantiate
 from nnvmc.config.schema import WhatIfSettings
 from nnvmc.profiling.costs import Family
+from nnvmc.profiling.record import KernelRow, Projection, Report, WhatIf
 from nnvmc.runtime.labels import STAGES
 
-Report = dict[str, Any]
-
+_RATES = "flops_per_s", "vector_flops_per_s", "bytes_per_s"
 _MADE_OF_PRODUCTS = Family.GEMM, Family.ATTENTION, Family.CONVOLUTION
 _TILED = Family.GEMM, Family.LINEAR_ALGEBRA, Family.CUSTOM  # even one tile takes a while
 
 
-@dataclasses.dataclass(frozen=True)
-class _Machine:
-    """As a profile's `ceilings`."""
-
-    flops_per_s: float
-    vector_flops_per_s: float
-    bytes_per_s: float
-    launch_s: float
-    product_launch_s: float
-
-    def ms(self, kernel: dict[str, Any], overlap: float) -> float:
-        is_ours = kernel["work"] == Family.CUSTOM and kernel["family"] in _MADE_OF_PRODUCTS
-        multiplies = is_ours or kernel["work"] == Family.GEMM
-        compute = kernel["flops"] / (self.flops_per_s if multiplies else self.vector_flops_per_s)
-        compute += kernel.get("vector_flops", 0) / self.vector_flops_per_s
-        memory = kernel["bytes"] / self.bytes_per_s
-        busy = compute + memory - overlap * min(compute, memory)
-        launch_s = self.product_launch_s if kernel["work"] in _TILED else self.launch_s
-        return 1e3 * (kernel["launches"] * launch_s + busy)
-
-    def with_rates(self, product: float, vector: float, memory: float) -> "_Machine":
-        return _Machine(product, vector, memory, self.launch_s, self.product_launch_s)
-
-    def traded(self, gain: float) -> "_Machine":
-        """`gain` times the arithmetic, for that much less bandwidth."""
-        rates = gain * self.flops_per_s, gain * self.vector_flops_per_s, self.bytes_per_s / gain
-        return self.with_rates(*rates)
+def _modelled_ms(kernel: KernelRow, ceilings: dict[str, float], overlap: float) -> float:
+    is_ours = kernel["work"] == Family.CUSTOM and kernel["family"] in _MADE_OF_PRODUCTS
+    multiplies = is_ours or kernel["work"] == Family.GEMM
+    compute = kernel["flops"] / ceilings["flops_per_s" if multiplies else "vector_flops_per_s"]
+    compute += kernel.get("vector_flops", 0) / ceilings["vector_flops_per_s"]
+    memory = kernel["bytes"] / ceilings["bytes_per_s"]
+    busy = compute + memory - overlap * min(compute, memory)
+    launch_s = ceilings["product_launch_s" if kernel["work"] in _TILED else "launch_s"]
+    return 1e3 * (kernel["launches"] * launch_s + busy)
 
 
-def what_if(report: Report, **assumptions: float) -> dict[str, Any]:
+def what_if(report: Report, **assumptions: float) -> WhatIf:
     """The `what_if` of a profile, under other values of that config section's keys."""
     own = report["config"].get("what_if", {})
     assumed = instantiate(WhatIfSettings, own | assumptions, "what_if.")
-    kernels, device = report["kernels"], _Machine(**report["ceilings"])
+    kernels, device = report["kernels"], report["ceilings"]
+    product, vector, bandwidth = (device[key] for key in _RATES)
     measured = np.array([kernel["ms"] for kernel in kernels])
 
-    def modelled(machine: _Machine) -> np.ndarray:
-        return np.array([machine.ms(kernel, assumed.overlap) for kernel in kernels])
+    def modelled(ceilings: dict[str, float]) -> np.ndarray:
+        return np.array([_modelled_ms(kernel, ceilings, assumed.overlap) for kernel in kernels])
 
-    def times_on(machine: _Machine) -> np.ndarray:
-        return measured * modelled(machine) / modelled(device)
+    def times_on(*rates: float) -> np.ndarray:
+        return (
+            measured * modelled(device | dict(zip(_RATES, rates, strict=True))) / modelled(device)
+        )
 
-    def outcome(ms: float) -> dict[str, float]:
+    def outcome(ms: float) -> Projection:
         share = float(ms / measured.sum())
         return {"step_ms": share * report["step_ms"], "speedup": 1 / share if share else np.inf}
 
-    rate = assumed.pim_compute * device.vector_flops_per_s
-    on_pim = times_on(device.with_rates(rate, rate, assumed.pim_bandwidth * device.bytes_per_s))
+    rate = assumed.pim_compute * vector
+    on_pim = times_on(rate, rate, assumed.pim_bandwidth * bandwidth)
     is_light = np.array([k["flops"] < assumed.pim_intensity * k["bytes"] for k in kernels])
     is_light &= on_pim < measured
-    link = assumed.link_bandwidth * device.bytes_per_s
+    link = assumed.link_bandwidth * bandwidth
     placed_ms, placement = _best_placement(report, measured, on_pim, link)
-    modes = [times_on(device.traded(assumed.mode_gain**power)) for power in (-1, 0, 1)]
+    gains = (assumed.mode_gain**power for power in (-1, 0, 1))  # arithmetic, traded for bandwidth
+    modes = [times_on(gain * product, gain * vector, bandwidth / gain) for gain in gains]
     is_attention = np.array([kernel["family"] == Family.ATTENTION for kernel in kernels])
     predicted = float(modelled(device).sum())
     return {
@@ -94,7 +79,7 @@ def what_if(report: Report, **assumptions: float) -> dict[str, Any]:
 
 def _best_placement(
     report: Report, on_gpu: np.ndarray, on_pim: np.ndarray, link_bytes_per_s: float
-) -> tuple[float, dict[str, Any]]:
+) -> tuple[float, Projection]:
     """Of all ways to put whole stages on either side. Nothing overlaps."""
     stages = np.array([kernel["stage"] for kernel in report["kernels"]])
     extra = {stage: (on_pim - on_gpu)[stages == stage].sum() for stage in STAGES}
@@ -113,7 +98,7 @@ def _best_placement(
 
 
 def _best_schedule(
-    kernels: Sequence[dict[str, Any]], modes: Sequence[np.ndarray], switch_ms: float
+    kernels: Sequence[KernelRow], modes: Sequence[np.ndarray], switch_ms: float
 ) -> float:
     """The least time with a mode for each launch, in order. A step ends in the mode it began in."""
     by_launch = np.transpose(modes) / [[len(kernel["turns"])] for kernel in kernels]

@@ -3,10 +3,10 @@
 import logging
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
+from nnvmc.config.schema import Config
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, RunError, warn
 from nnvmc.harness import isolation
@@ -14,8 +14,9 @@ from nnvmc.profiling import hlo, nsight, tables, trace, worker
 from nnvmc.profiling.flows import flows
 from nnvmc.profiling.kernels import kernel_table
 from nnvmc.profiling.page import render_page
-from nnvmc.profiling.pallas import Estimate, declared_flops
+from nnvmc.profiling.pallas import declared_flops
 from nnvmc.profiling.projection import what_if
+from nnvmc.profiling.record import Report
 from nnvmc.profiling.summary import summarise
 from nnvmc.report.messages import reporting
 from nnvmc.storage import claims
@@ -26,7 +27,7 @@ _log = logging.getLogger(__name__)
 _TOLERATED_GAP = 0.1
 
 
-def profile(cfg: ConfigDict, steps: int = 20, ncu: bool = False) -> dict[str, Any]:
+def profile(cfg: ConfigDict, steps: int = 20, ncu: bool = False) -> Report:
     """Profile the training step of `cfg`, print the tables, and return `profile.json`'s content.
 
     `steps` are timed without the tracer. `ncu` adds Nsight Compute's counters.
@@ -39,12 +40,8 @@ def profile(cfg: ConfigDict, steps: int = 20, ncu: bool = False) -> dict[str, An
         ncu_program, workdir = nsight.find_ncu() if ncu else None, problem.workdir
         with workdir.claim(claims.PROFILE), tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
             _log.info("Compiling, timing and tracing the training step.")
-            try:
+            with isolation.as_input_error("refused", "unknown_flag"):
                 report = measure_profile(problem.settings.config, steps, ncu_program, Path(folder))
-            except isolation.WorkerError as error:
-                if error.status in ("refused", "unknown_flag"):
-                    raise InputError(str(error)) from None
-                raise
             for doubt in doubts(report):
                 warn(doubt)
             report |= {"what_if": what_if(report), "warnings": warnings.sentences}
@@ -61,8 +58,8 @@ def profile(cfg: ConfigDict, steps: int = 20, ncu: bool = False) -> dict[str, An
 
 
 def measure_profile(
-    config: dict[str, Any], steps: int, ncu: str | None, folder: Path, turn: str | None = None
-) -> dict[str, Any]:
+    config: Config, steps: int, ncu: str | None, folder: Path, turn: str | None = None
+) -> Report:
     """The measured part of a profile. Workers that share the device name one file as `turn`."""
     # A cached program would carry the labels of whatever code first compiled it. A cache of our
     # own also lets Nsight Compute see the very same kernels, even where XLA autotunes.
@@ -70,16 +67,8 @@ def measure_profile(
     environment = isolation.cold_cache(folder / "cache")
     environment |= isolation.SHARING_THE_DEVICE if turn else {}
     arguments = step | {"n_steps": steps, "folder": str(folder)}
-    report = isolation.call(worker.measure, arguments, environment)
-    report |= _by_kernel(folder / "raw_trace", report.pop("programs"), report.pop("estimates"))
-    if ncu:
-        _log.info("Reading the hot kernels' counters with Nsight Compute.")
-        nsight.add_counters(ncu, report["kernels"][: tables.HOT], step, environment, folder)
-    return {"config": config} | report
-
-
-def _by_kernel(raw_trace: Path, programs: list[str], estimates: list[Estimate]) -> dict[str, Any]:
-    launches = trace.typical_step(raw_trace)
+    measured, programs, estimates = isolation.call(worker.measure, arguments, environment)
+    launches = trace.typical_step(folder / "raw_trace")
     if not any(launch.module for launch in launches):
         raise RunError(
             "JAX's profiler recorded no kernels. On a GPU it needs NVIDIA's CUPTI library, and no "
@@ -87,10 +76,14 @@ def _by_kernel(raw_trace: Path, programs: list[str], estimates: list[Estimate]) 
         )
     modules = list(map(hlo.parse, programs))
     kernels = kernel_table(modules, launches, declared_flops(estimates))
-    return {"flows": flows(modules, kernels)} | summarise(kernels)
+    summary = summarise(kernels)
+    if ncu:
+        _log.info("Reading the hot kernels' counters with Nsight Compute.")
+        nsight.add_counters(ncu, summary["kernels"][: tables.HOT], step, environment, folder)
+    return {"config": config, **measured, "flows": flows(modules, kernels), **summary}
 
 
-def doubts(report: dict[str, Any]) -> list[str]:
+def doubts(report: Report) -> list[str]:
     found = []
     if uncounted := [kernel["name"] for kernel in report["kernels"] if not kernel["counted"]]:
         found.append(

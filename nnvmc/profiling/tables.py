@@ -1,8 +1,7 @@
 """A profile in words and tables, which the terminal and the page share."""
 
-from typing import Any
-
 from nnvmc.profiling.nsight import COUNTERS
+from nnvmc.profiling.record import KernelRow, Report, Totals
 from nnvmc.report.table import Table
 from nnvmc.report.units import format_bytes, with_prefix
 from nnvmc.runtime.labels import LOCAL_ENERGY_STAGES
@@ -14,8 +13,6 @@ PROJECTIONS = {
     "reconfigurable": "reconfigurable",
     "free_attention": "free attention",
 }
-
-Report = dict[str, Any]
 
 _COLUMNS = ["ms", "of step", "launches", "operations", "bytes", "op/byte", "of roof"]
 
@@ -61,7 +58,7 @@ def memory(report: Report) -> str:
 
 
 def prediction(report: Report) -> str:
-    ms, error = (report["what_if"][key] for key in ("predicted_ms", "prediction_error"))
+    ms, error = report["what_if"]["predicted_ms"], report["what_if"]["prediction_error"]
     return (
         f"From this device's ceilings alone, the model predicts {ms:.1f} ms, which is "
         f"{abs(error):.0%} {'above' if error > 0 else 'below'} the measured step."
@@ -70,7 +67,7 @@ def prediction(report: Report) -> str:
 
 def projections(report: Report) -> Table:
     found = report["what_if"]["projections"]
-    moved, sent = (found["gpu_and_pim"][key] for key in ("stages_on_pim", "transferred_bytes"))
+    moved, sent = found["gpu_and_pim"]["stages_on_pim"], found["gpu_and_pim"]["transferred_bytes"]
     placed = f"moves {', '.join(x[0] if '_' in x else label(x) for x in moved)}"
     notes = {
         "pim": f"moves {found['pim']['share_moved']:.0%} of the time",
@@ -134,16 +131,20 @@ def hot_spots(report: Report, count: int, brief: bool = False) -> Table:
     counters = dict(zip(("SM", "tensor", "L2 hit"), COUNTERS, strict=True))
     counters = {k: key for k, key in counters.items() if any(key in kernel for kernel in kernels)}
 
-    def row(kernel: dict[str, Any]) -> list[str]:
+    def row(kernel: KernelRow) -> list[str]:
         figures, words = _figures(report, kernel), kernel | {"stage": label(kernel["stage"])}
         percents = [f"{kernel[key]:.0f}%" if key in kernel else "" for key in counters.values()]
-        return [*(words[key] for key in texts.values()), *(figures[i] for i in wanted), *percents]
+        return [
+            *(str(words.get(key)) for key in texts.values()),
+            *(figures[i] for i in wanted),
+            *percents,
+        ]
 
     heading = [*texts, *(_COLUMNS[i] for i in wanted), *counters]
     return Table(heading, [row(kernel) for kernel in kernels], len(texts))
 
 
-def _figures(report: Report, totals: dict[str, Any]) -> list[str]:
+def _figures(report: Report, totals: Totals) -> list[str]:
     """`_COLUMNS`. "Of roof" is the least time that the ceilings allow, over the time taken."""
     roof = report["ceilings"]
     least_s = max(totals["flops"] / roof["flops_per_s"], totals["bytes"] / roof["bytes_per_s"])

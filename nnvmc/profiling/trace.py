@@ -7,9 +7,10 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+from jax.profiler import ProfileEvent, ProfilePlane
 
 _MARK = "nnvmc step"
 # Device and host clocks differ a little, so a pause keeps neighbouring steps apart.
@@ -25,7 +26,7 @@ class Launch(NamedTuple):
     end: float
 
 
-def record(step: Callable[[], Any], n_steps: int, folder: Path) -> tuple[Path, Path]:
+def record(step: Callable[[], object], n_steps: int, folder: Path) -> tuple[Path, Path]:
     """Trace `n_steps` awaited steps. Returns the raw trace, and the one for Perfetto."""
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
@@ -54,11 +55,11 @@ def typical_step(raw_trace: Path) -> list[Launch]:
     return sorted(by_length[statistics.median_low(by_length)], key=lambda launch: launch.start)
 
 
-def _events(plane: Any, line_prefix: str = "") -> Iterator[Any]:
+def _events(plane: ProfilePlane, line_prefix: str = "") -> Iterator[ProfileEvent]:
     return (e for line in plane.lines if line.name.startswith(line_prefix) for e in line.events)
 
 
-def _gpu_launches(plane: Any) -> Iterator[Launch]:
+def _gpu_launches(plane: ProfilePlane) -> Iterator[Launch]:
     for event in _events(plane, "Stream"):
         stats = dict(event.stats)
         grid = re.search(r"grid:([\d,]+)", stats.get("kernel_details", ""))
@@ -66,7 +67,7 @@ def _gpu_launches(plane: Any) -> Iterator[Launch]:
         yield Launch(*names, grid[1] if grid else "", event.start_ns, event.end_ns)
 
 
-def _cpu_launches(events: list[Any]) -> Iterator[Launch]:
+def _cpu_launches(events: list[ProfileEvent]) -> Iterator[Launch]:
     """A kernel that is shared out among threads lasts until its linked "end:" event."""
     ends = {dict(e.stats).get("_c"): e.end_ns for e in events if e.name.startswith("end: ")}
     for event in events:

@@ -4,10 +4,10 @@ import dataclasses
 import json
 import statistics
 from pathlib import Path
-from typing import Any
 
 import jax
 
+from nnvmc.config.schema import Config
 from nnvmc.engine import memory
 from nnvmc.engine.offload import TrainingLoop
 from nnvmc.engine.problem import Problem
@@ -16,7 +16,8 @@ from nnvmc.harness import isolation
 from nnvmc.harness.rig import Rig
 from nnvmc.profiling import trace
 from nnvmc.profiling.ceilings import measure_ceilings
-from nnvmc.profiling.pallas import cost_estimates
+from nnvmc.profiling.pallas import Estimate, cost_estimates
+from nnvmc.profiling.record import Measured
 from nnvmc.report.result import package_versions
 from nnvmc.runtime import parallel
 from nnvmc.storage.files import write_json
@@ -25,8 +26,10 @@ from nnvmc.systems.builtin import display_name
 _TRACED_STEPS = 5
 
 
-def measure(config: dict[str, Any], n_steps: int, folder: str, turn: str | None) -> dict[str, Any]:
-    """Times and memory, with the compiled `programs` and their Pallas kernels' `estimates`.
+def measure(
+    config: Config, n_steps: int, folder: str, turn: str | None
+) -> tuple[Measured, list[str], list[Estimate]]:
+    """Times and memory, with the compiled programs and their Pallas kernels' estimates.
 
     Leaves `raw_trace` in `folder`, and `trace` for Perfetto. The caller reads them, so that
     the device is free meanwhile.
@@ -53,7 +56,7 @@ def measure(config: dict[str, Any], n_steps: int, folder: str, turn: str | None)
 
     for_perfetto.replace(Path(folder, "trace"))
     raw_trace.replace(Path(folder, "raw_trace"))
-    return {
+    measured: Measured = {
         "molecule": display_name(problem.molecule),
         "electrons": problem.system.n_electrons,
         "fused": problem.vmc.precision.fused,
@@ -65,12 +68,11 @@ def measure(config: dict[str, Any], n_steps: int, folder: str, turn: str | None)
         "memory": {"peak_bytes": peak_bytes} | dataclasses.asdict(rig.footprint),
         "ceilings": ceilings,
         "versions": package_versions(),
-        "programs": programs,
-        "estimates": estimates,
     }
+    return measured, programs, estimates
 
 
-def run_one_step(config: dict[str, Any], turn: str | None) -> None:
+def run_one_step(config: Config, turn: str | None) -> None:
     problem = Problem.from_config(config)
     with problem.activated():
         rig = Rig.compile(problem)

@@ -3,9 +3,10 @@
 import dataclasses
 import sys
 import time
-from typing import Any
 
-from nnvmc.config.schema import resolve
+import numpy as np
+
+from nnvmc.config.schema import Config, resolve
 from nnvmc.engine.programs import stepper
 from nnvmc.engine.states import state_shapes
 from nnvmc.estimates.tally import Tally
@@ -16,14 +17,14 @@ from nnvmc.train import train
 _WARM_UP_STEPS = 2
 
 
-def prepare(config: Any) -> None:
+def prepare(config: Config) -> None:
     """Train the wave function, or find it finished."""
     train(config)
 
 
 def error_in_fixed_time(
-    config: dict[str, Any], trained: str, seconds: float, turn: str | None
-) -> dict[str, Any]:
+    config: Config, trained: str, seconds: float, turn: str | None
+) -> dict[str, float]:
     """Sample and measure the wave function in `trained` for `seconds`, in the way of `config`.
 
     An estimator keeps its noise here, unlike in a run's own evaluation.
@@ -39,7 +40,7 @@ def error_in_fixed_time(
         state = equilibrated_state(problem, checkpoint, n_walkers, seed)
         state, tally = loop.run(state, _WARM_UP_STEPS, list.clear), Tally(n_walkers)
 
-        def consume(outputs: list[Any]) -> None:
+        def consume(outputs: list[np.ndarray]) -> None:
             for energies in outputs:
                 tally.add(energies)
 

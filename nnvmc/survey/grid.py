@@ -1,8 +1,10 @@
 """The cells of a survey, and their configs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from nnvmc.config.schema import resolve
+from ml_collections import ConfigDict
+
+from nnvmc.config.schema import Config, resolve
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, suggestion
 from nnvmc.harness import isolation
@@ -29,7 +31,7 @@ class Cell(NamedTuple):
     def __str__(self) -> str:
         return " ".join(self)
 
-    def config(self, base: Any) -> dict[str, Any]:
+    def config(self, base: ConfigDict) -> Config:
         """Checked. The ansatz and Laplacian that `base` names keep its options."""
         if self.path not in PATHS:
             raise InputError(f"There is no path {self.path!r}. {suggestion(self.path, PATHS)}")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from nnvmc.profiling.tables import assumptions_in_words
+from nnvmc.report.figures import save_figure
 from nnvmc.report.web_page import image, paragraph, web_page
 from nnvmc.storage.files import atomic_write
 from nnvmc.storage.workdir import Workdir
@@ -36,21 +37,21 @@ def write(
     assumptions: dict[str, float],
 ) -> None:
     cells = [Cell(row["ansatz"], row["molecule"], row["path"]) for row in rows]
+    by_cell = {cell: records[cell]["profile"] for cell in cells}
     molecule = tables.in_detail(rows, detail)
-    profiles = {cell: records[cell]["profile"] for cell in cells if cell.molecule == molecule}
+    profiles = {cell: x for cell, x in by_cell.items() if cell.molecule == molecule}
     figures = {
         "scaling": plots.scaling(rows),
         "families": plots.family_shares(profiles),
         "roofline": plots.rooflines(profiles),
     }
     for name, figure in figures.items():
-        with atomic_write(workdir.root / f"survey_{name}.png") as file:
-            figure.savefig(file, format="png", dpi=110)
+        save_figure(workdir.root / f"survey_{name}.png", figure, dpi=110)
 
     def grid(corner: str, text: Callable[[Row], str]) -> str:
         return tables.by_molecule(rows, corner, text).as_html()
 
-    efficiency, counters = tables.efficiency(rows), tables.counters(rows, records)
+    efficiency, counters = tables.efficiency(rows), tables.counters(by_cell)
     sections = {
         "Time and memory": [
             image(figures["scaling"], "Time and memory against the number of electrons"),
@@ -79,6 +80,6 @@ def write(
     }
     pairs = zip(cells, rows, strict=True)
     warnings = [f"{cell}: {row['warnings']}" for cell, row in pairs if row["warnings"]]
-    settings = {key: records[cells[0]]["profile"][key] for key in ("config", "versions")}
+    settings = {key: by_cell[cells[0]].get(key) for key in ("config", "versions")}
     with atomic_write(workdir.survey_page) as file:
         file.write(web_page(tables.title(rows), _PATHS, warnings, sections, settings).encode())

@@ -1,42 +1,34 @@
 """A survey's plots."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnvmc.profiling.costs import Family
-from nnvmc.profiling.plots import COLOURS, draw_roof
-from nnvmc.profiling.tables import Report, label
+from nnvmc.profiling.plots import COLOURS, draw_roof, roof_point
+from nnvmc.profiling.record import Report
+from nnvmc.profiling.tables import label
+from nnvmc.report.figures import keep_as_text, new_figure, open_panels
 from nnvmc.runtime.labels import STAGES
 from nnvmc.survey.grid import PATHS, Cell
 from nnvmc.survey.rows import Row, distinct
 
-
-def _panels(n_rows: int, n_columns: int, size: tuple[float, float], **sharing: Any) -> Any:
+if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=size, layout="constrained")
-    panels = figure.subplots(n_rows, n_columns, squeeze=False, **sharing)
-    for axes in panels.flat:
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure, panels
 
-
-def _legend(figure: Any) -> None:
-    """One entry for each label, which may be a user's text."""
+def _legend(figure: "Figure") -> None:
+    """One entry for each label."""
     pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
     handles = {name: handle for panel in pairs for handle, name in panel}
-    legend = figure.legend(handles.values(), handles, loc="outside right upper", frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    keep_as_text(figure.legend(handles.values(), handles, loc="outside right upper", frameon=False))
 
 
-def scaling(rows: Sequence[Row]) -> Any:
+def scaling(rows: Sequence[Row]) -> "Figure":
     ansatze, sizes = distinct(rows, "ansatz"), sorted({row["electrons"] for row in rows})
-    figure, panels = _panels(
-        2, len(ansatze), (2.5 + 2.3 * len(ansatze), 6), sharex=True, sharey="row"
-    )
+    figure = new_figure(2.5 + 2.3 * len(ansatze), 6)
+    panels = open_panels(figure, (2, len(ansatze)), sharex=True, sharey="row")
     figures = {"step, ms": ("step_ms", 1), "peak memory, GB": ("peak_bytes", 1e9)}
     for line, (name, (key, unit)) in zip(panels, figures.items(), strict=True):
         for axes, ansatz in zip(line, ansatze, strict=True):
@@ -55,8 +47,9 @@ def scaling(rows: Sequence[Row]) -> Any:
     return figure
 
 
-def family_shares(profiles: Mapping[Cell, Report]) -> Any:
-    figure, [[axes]] = _panels(1, 1, (10, max(2.8, 1 + 0.3 * len(profiles))))
+def family_shares(profiles: Mapping[Cell, Report]) -> "Figure":
+    figure = new_figure(10, max(2.8, 1 + 0.3 * len(profiles)))
+    [[axes]] = open_panels(figure, (1, 1))
     left = np.zeros(len(profiles))
     for family in Family:
         shares = [x["families"][family]["ms"] / x["total"]["ms"] for x in profiles.values()]
@@ -71,12 +64,12 @@ def family_shares(profiles: Mapping[Cell, Report]) -> Any:
     return figure
 
 
-def rooflines(profiles: Mapping[Cell, Report]) -> Any:
+def rooflines(profiles: Mapping[Cell, Report]) -> "Figure":
     """A panel for each ansatz and path. A stage is a disc that grows with its share of the step."""
     paths = [path for path in PATHS if any(cell.path == path for cell in profiles)]
     ansatze = list(dict.fromkeys(cell.ansatz for cell in profiles))
-    size = 2.5 + 2.3 * len(ansatze), 1 + 2.1 * len(paths)
-    figure, panels = _panels(len(paths), len(ansatze), size, sharex=True, sharey=True)
+    figure = new_figure(2.5 + 2.3 * len(ansatze), 1 + 2.1 * len(paths))
+    panels = open_panels(figure, (len(paths), len(ansatze)), sharex=True, sharey=True)
     colours = {stage: f"C{i}" for i, stage in enumerate(STAGES)}
     for stage, colour in colours.items():
         panels[0, 0].scatter([], [], 60, colour, label=label(stage))
@@ -86,8 +79,9 @@ def rooflines(profiles: Mapping[Cell, Report]) -> Any:
         # The small discs lie on top.
         for stage, totals in sorted(profile["stages"].items(), key=lambda item: -item[1]["ms"]):
             if (share := totals["ms"] / profile["total"]["ms"]) > 0.01 and totals["flops"]:
-                point = totals["intensity"], totals["flops"] / totals["ms"] / 1e6
-                axes.scatter(*point, 25 + 500 * share, colours[stage], edgecolors="white")
+                axes.scatter(
+                    *roof_point(totals), 25 + 500 * share, colours[stage], edgecolors="white"
+                )
         axes.set_title(f"{cell.ansatz}, {cell.path}", fontsize="medium", parse_math=False)
         axes.set(xscale="log", yscale="log")
         roofs[axes] = profile["ceilings"]

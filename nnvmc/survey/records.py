@@ -4,26 +4,36 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
+
+from ml_collections import ConfigDict
 
 from nnvmc.config.schema import changed_keys
 from nnvmc.errors import InputError, was_and_is
+from nnvmc.profiling.record import Report
 from nnvmc.storage.digest import digest
 from nnvmc.storage.files import explain_write_failure, write_json
 from nnvmc.storage.workdir import Workdir
 from nnvmc.survey.grid import Cell
 
-Record = dict[str, Any]  # `version`, `cell`, `profile` and `efficiency`
-
 VERSION = 1
-# No measurement depends on these.
+# No measurement depends on these. A time does depend on some that are neutral to a run.
 _NEUTRAL = "workdir", "what_if.", "checkpoint.", "contract.", "scan.", "evaluate."
+
+
+class Record(TypedDict):
+    version: int
+    cell: list[str]
+    profile: Report
+    efficiency: dict[str, float] | None
 
 
 class Records:
     """Those of one work directory. All come from one config, on one model of device."""
 
-    def __init__(self, workdir: Workdir, base: Any, check: Callable[[Record], Any]) -> None:
+    def __init__(
+        self, workdir: Workdir, base: ConfigDict, check: Callable[[Record], object]
+    ) -> None:
         """`check` must raise if the report could not use a record."""
         self._folder, self._base, self._check = workdir.cells, base, check
         self.by_cell: dict[Cell, Record] = {}

@@ -6,10 +6,11 @@ from typing import Any
 from nnvmc.profiling.costs import Family
 from nnvmc.profiling.nsight import COUNTERS
 from nnvmc.profiling.projection import what_if
+from nnvmc.profiling.record import KernelRow
 from nnvmc.survey.grid import ANSATZE, PATHS, Cell
 from nnvmc.survey.records import Record
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # the stages, counters and projections name their own columns
 
 
 def rows_of(records: Iterable[Record], assumptions: dict[str, float]) -> list[Row]:
@@ -51,14 +52,14 @@ def row_of(record: Record, assumptions: dict[str, float]) -> Row:
     }
 
 
-def _mean(kernels: list[dict[str, Any]], figure: Callable[..., Any]) -> float | None:
+def _mean(kernels: list[KernelRow], figure: Callable[..., float | None]) -> float | None:
     """Weighted by time, over the kernels that have the figure."""
     known = [(kernel["ms"], x) for kernel in kernels if (x := figure(kernel)) is not None]
     total = sum(ms for ms, _ in known)
     return sum(ms * x for ms, x in known) / total if total else None
 
 
-def distinct(rows: Iterable[Row], key: str) -> list[Any]:
+def distinct(rows: Iterable[Row], key: str) -> list[str]:
     """A column's values, in the order of the report."""
     orders = {
         "molecule": lambda row: row["electrons"],

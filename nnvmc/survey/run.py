@@ -9,10 +9,10 @@ import tempfile
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
+from nnvmc.config.schema import Config
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, RunError, warn
 from nnvmc.harness import isolation
@@ -85,7 +85,7 @@ class _Bench:
     seconds: float
     jobs: int
 
-    def measure_missing(self, configs: dict[Cell, Any], records: Records) -> list[str]:
+    def measure_missing(self, configs: dict[Cell, Config], records: Records) -> list[str]:
         """Each cell is saved as it ends. Returns those that failed."""
         done = records.by_cell
         todo = {c: x for c, x in configs.items() if c not in done or self._lacks(c, done[c])}
@@ -126,7 +126,7 @@ class _Bench:
     def _trained(self, cell: Cell) -> str:
         return str(self.workdir.root / "trained" / digest(cell.ansatz, cell.molecule))
 
-    def _train(self, folder: str, config: dict[str, Any]) -> None:
+    def _train(self, folder: str, config: Config) -> None:
         """One wave function for all paths of an ansatz."""
         _log.info("Training %s on %s.", config["ansatz"]["name"], self.detail)
         usual = {"workdir": folder, "precision": "auto", "kernels": "auto", "laplacian": {}}
@@ -134,7 +134,7 @@ class _Bench:
         isolation.call(efficiency.prepare, {"config": config | usual}, environment)
 
     def _measure(
-        self, cell: Cell, config: dict[str, Any], turn: str, training: Future[None] | None
+        self, cell: Cell, config: Config, turn: str, training: Future[None] | None
     ) -> Record:
         with tempfile.TemporaryDirectory(prefix="nnvmc-") as folder:
             ncu = self.ncu if cell.molecule == self.detail else None
@@ -144,10 +144,10 @@ class _Bench:
             profile["warnings"].append("The fused kernels cannot run here, so their twins did.")
         if self.jobs > 1 and profile["device"].endswith("cpu"):
             profile["warnings"].append("Other jobs compiled on the same cores. Use --jobs=1.")
-        record = {"version": VERSION, "cell": list(cell), "profile": profile, "efficiency": None}
+        measured = None
         if training:
             training.result()  # its failure is the cell's
             arguments = {"config": config, "trained": self._trained(cell), "turn": turn}
             call = efficiency.error_in_fixed_time, arguments | {"seconds": self.seconds}
-            record["efficiency"] = isolation.call(*call, isolation.SHARING_THE_DEVICE)
-        return record
+            measured = isolation.call(*call, isolation.SHARING_THE_DEVICE)
+        return Record(version=VERSION, cell=list(cell), profile=profile, efficiency=measured)

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from nnvmc.profiling.nsight import COUNTERS
+from nnvmc.profiling.record import Report
 from nnvmc.profiling.tables import PROJECTIONS, label
 from nnvmc.report.result import format_energy
 from nnvmc.report.table import Table
 from nnvmc.survey import findings
 from nnvmc.survey.grid import Cell
-from nnvmc.survey.records import Record
 from nnvmc.survey.rows import Row, distinct
 
 _HOT_KERNELS_SHOWN = 3
@@ -94,10 +94,9 @@ def accuracy(rows: Sequence[Row]) -> str:
     )
 
 
-def counters(rows: Sequence[Row], records: Mapping[Cell, Record]) -> Table:
+def counters(profiles: Mapping[Cell, Report]) -> Table:
     lines = []
-    for cell in (Cell(row["ansatz"], row["molecule"], row["path"]) for row in rows):
-        profile = records[cell]["profile"]
+    for cell, profile in profiles.items():
         for kernel in [k for k in profile["kernels"] if "sm_percent" in k][:_HOT_KERNELS_SHOWN]:
             percents = (f"{kernel[key]:.0f}%" if key in kernel else "" for key in COUNTERS)
             words = str(cell), kernel["source"], label(kernel["stage"]), kernel["family"]
