@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -30,6 +29,10 @@ class Combination:
     environment: dict[str, str]
 
     @property
+    def choices(self) -> dict[str, str]:
+        return {"preset": self.preset} | self.values
+
+    @property
     def label(self) -> str:
         return " ".join([self.preset, *(f"{key}={text}" for key, text in self.values.items())])
 
@@ -37,7 +40,7 @@ class Combination:
 def combinations(
     cfg: ConfigDict,
     presets: Sequence[str] | None,
-    vary: Mapping[str, Sequence[Any]],
+    vary: Mapping[str, Sequence[object]],
     flags: Mapping[str, str],
 ) -> list[Combination]:
     """Each preset and flag set, with each choice of the varied values."""
@@ -60,7 +63,9 @@ def combinations(
     return found
 
 
-def _check_names(presets: Sequence[str], vary: Mapping[str, Any], flags: Mapping[str, str]) -> None:
+def _check_names(
+    presets: Sequence[str], vary: Mapping[str, Sequence[object]], flags: Mapping[str, str]
+) -> None:
     for name, values in {"presets": presets, **vary}.items():
         if isinstance(values, str) or not (len(values) or (name == "presets" and flags)):
             raise InputError(f"{name} is {values!r}, but must be a list of at least one value.")

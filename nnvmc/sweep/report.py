@@ -1,59 +1,58 @@
 """A sweep's rows as a CSV file, a table and a plot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from nnvmc.report.figures import new_figure, open_panels, save_figure
 from nnvmc.report.table import Table
 from nnvmc.report.units import format_bytes
-from nnvmc.storage.files import atomic_write
+from nnvmc.sweep.grid import Combination
+from nnvmc.sweep.record import COLUMNS, Figures
 
-Row = dict[str, Any]
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-COLUMNS = (
-    *("status", "compile_s", "step_ms", "peak_bytes", "compile_peak_bytes", "compile_host_bytes"),
-    *("estimate_bytes", "reserved_bytes", "energy", "energy_float64", "energy_error"),
-    *("recommended", "device", "xla_flags", "message"),
-)
+_Number = Literal["compile_s", "step_ms", "compile_peak_bytes", "peak_bytes", "energy_error"]
+_SHOWN: dict[str, tuple[_Number, Callable[[float], str]]] = {
+    "compile s": ("compile_s", "{:.1f}".format),
+    "step ms": ("step_ms", "{:.1f}".format),
+    "peak compiling": ("compile_peak_bytes", format_bytes),
+    "peak running": ("peak_bytes", format_bytes),
+    "error mHa": ("energy_error", lambda error: f"{1e3 * error:.2g}"),
+}
 
 
-def as_text(rows: Sequence[Row]) -> str:
-    def cell(row: Row, key: str, show: Any) -> str:
-        return "" if row[key] is None else show(row[key])
+def as_columns(grid: Sequence[Combination], rows: Sequence[Figures]) -> list[dict[str, object]]:
+    pairs = zip(grid, rows, strict=True)
+    return [{**x.choices, **{key: row.get(key) for key in COLUMNS}} for x, row in pairs]
 
-    figures = {
-        "compile s": ("compile_s", "{:.1f}".format),
-        "step ms": ("step_ms", "{:.1f}".format),
-        "peak compiling": ("compile_peak_bytes", format_bytes),
-        "peak running": ("peak_bytes", format_bytes),
-        "error mHa": ("energy_error", lambda error: f"{1e3 * error:.2g}"),
-    }
-    labels = [*_varied(rows[0]), "status"]
-    cells = [
-        [*(row[k] for k in labels), *(cell(row, *x) for x in figures.values())] for row in rows
-    ]
-    table = Table([*labels, *figures], cells, len(labels)).as_text()
-    notes = [f"{_label(row, ' ')}: {row['message']}" for row in rows if row["message"]]
+
+def as_text(grid: Sequence[Combination], rows: Sequence[Figures]) -> str:
+    labels, cells, notes = [*grid[0].choices, "status"], [], []
+    for combination, row in zip(grid, rows, strict=True):
+        choices = combination.choices.values()
+        cells.append([*choices, row["status"], *(_text(row, *x) for x in _SHOWN.values())])
+        if row.get("message"):
+            notes.append(f"{' '.join(choices)}: {row['message']}")
+    table = Table([*labels, *_SHOWN], cells, len(labels)).as_text()
     return "\n\n".join(filter(None, [table, "\n".join(notes)]))
 
 
-def save_plot(path: Path, rows: Sequence[Row]) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(12, 1.6 + 0.45 * len(rows)), layout="constrained")
-    step, compiling, memory = figure.subplots(1, 3, sharey=True)
+def save_plot(path: Path, grid: Sequence[Combination], rows: Sequence[Figures]) -> None:
+    figure = new_figure(12, 1.6 + 0.45 * len(rows))
+    [[step, compiling, memory]] = open_panels(figure, (1, 3), sharey=True)
     y = np.arange(len(rows))
     colours = ["C2" if r["recommended"] else "C0" if r["status"] == "ok" else "C3" for r in rows]
 
-    def bars(axes: Any, key: str, unit: float, shift: float = 0, **style: Any) -> None:
-        values = [(row[key] or 0) / unit for row in rows]
+    def bars(axes: "Axes", key: _Number, unit: float, shift: float = 0, **style: Any) -> None:
+        values = [(row.get(key) or 0) / unit for row in rows]
         show = format_bytes if key.endswith("bytes") else "{:.3g}".format
-        texts = ["" if row[key] is None else show(row[key]) for row in rows]
+        texts = [_text(row, key, show) for row in rows]
         axes.bar_label(axes.barh(y + shift, values, **style), texts, padding=2, fontsize="small")
         axes.set_xlim(0, max(axes.get_xlim()[1], 1.25 * max(values)))
-        axes.spines[["top", "right"]].set_visible(False)
 
     bars(step, "step_ms", 1, color=colours)
     bars(compiling, "compile_s", 1, color=colours)
@@ -63,22 +62,17 @@ def save_plot(path: Path, rows: Sequence[Row]) -> None:
     compiling.set_xlabel("compile (s)")
     memory.set_xlabel("peak memory (GB)")
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
-    step.set_yticks(y, [_annotated(row) for row in rows], parse_math=False)
+    step.set_yticks(y, list(map(_annotated, grid, rows)), parse_math=False)
     step.invert_yaxis()
-    keys, devices = " · ".join(_varied(rows[0])), {row["device"] for row in rows} - {None}
+    keys, devices = " · ".join(grid[0].choices), {row["device"] for row in rows if "device" in row}
     figure.suptitle(f"{keys}, on {', '.join(devices)}" if devices else keys, parse_math=False)
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=100)
+    save_figure(path, figure, dpi=100)
 
 
-def _varied(row: Row) -> list[str]:
-    return [key for key in row if key not in COLUMNS]
+def _text(row: Figures, key: _Number, show: Callable[[float], str]) -> str:
+    return "" if row.get(key) is None else show(row[key])
 
 
-def _label(row: Row, separator: str) -> str:
-    return separator.join(row[key] for key in _varied(row))
-
-
-def _annotated(row: Row) -> str:
+def _annotated(combination: Combination, row: Figures) -> str:
     note = "recommended" if row["recommended"] else row["status"].replace("_", " ")
-    return _label(row, " · ")[:60] + ("" if note == "ok" else f"\n({note})")
+    return " · ".join(combination.choices.values())[:60] + ("" if note == "ok" else f"\n({note})")

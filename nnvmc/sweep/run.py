@@ -5,9 +5,8 @@ import logging
 import math
 import platform
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -24,7 +23,7 @@ from nnvmc.storage.files import write_json
 from nnvmc.storage.workdir import Workdir
 from nnvmc.sweep import report, solver_worker, verdict, worker
 from nnvmc.sweep.grid import Combination, combinations
-from nnvmc.sweep.report import Row
+from nnvmc.sweep.record import Figures
 
 _log = logging.getLogger(__name__)
 
@@ -35,12 +34,12 @@ _PLAIN_CPU = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "XLA_FLAGS": "
 def sweep(
     cfg: ConfigDict,
     presets: Sequence[str] | None = None,
-    vary: Mapping[str, Sequence[Any]] | None = None,
+    vary: Mapping[str, Sequence[object]] | None = None,
     flags: Mapping[str, str] | None = None,
     steps: int = 20,
     timeout: float = 900,
     redo: bool = False,
-) -> list[Row]:
+) -> list[dict[str, object]]:
     """Time each combination's step, print the table, and return `sweep.csv`'s rows.
 
     The step is the tensor-network solver's if `contract.state` is set, and else the training's.
@@ -59,14 +58,14 @@ def sweep(
             best = verdict.recommend(grid, rows)
             if best is not None:
                 rows[best]["recommended"] = True
-            write_csv(workdir.sweep, rows)
-            report.save_plot(workdir.sweep_plot, rows)
-        print(report.as_text(rows), flush=True)
+            write_csv(workdir.sweep, report.as_columns(grid, rows))
+            report.save_plot(workdir.sweep_plot, grid, rows)
+        print(report.as_text(grid, rows), flush=True)
         if best is None:
             raise RunError(f"No combination worked. {workdir.sweep} says why.")
         print(f"\n{verdict.explain(grid[best], rows[best])}", flush=True)
         _log.info("Wrote %s and %s.", workdir.sweep, workdir.sweep_plot)
-    return rows
+    return report.as_columns(grid, rows)
 
 
 class _Sweep:
@@ -74,7 +73,7 @@ class _Sweep:
         self._workdir, self._scratch = workdir, scratch
         self._n_steps, self._timeout = n_steps, timeout
 
-    def run(self, grid: Sequence[Combination], redo: bool) -> list[Row]:
+    def run(self, grid: Sequence[Combination], redo: bool) -> list[Figures]:
         saved, rows = self._saved_rows(), []
         for number, combination in enumerate(grid, 1):
             key = self._fingerprint(combination)
@@ -87,13 +86,11 @@ class _Sweep:
                 _log.info("%s", progress)
                 saved[key] = self._measure(combination) | {"timeout": self._timeout}
                 write_json(self._workdir.sweep_rows, {"version": 1, "rows": saved})
-            figures = {column: saved[key].get(column) for column in report.COLUMNS}
-            rows.append({"preset": combination.preset} | combination.values | figures)
-            rows[-1]["recommended"] = False
-            write_csv(self._workdir.sweep, rows)
+            rows.append(saved[key] | {"recommended": False})
+            write_csv(self._workdir.sweep, report.as_columns(grid[:number], rows))
         return rows
 
-    def _saved_rows(self) -> dict[str, Row]:
+    def _saved_rows(self) -> dict[str, Figures]:
         path = self._workdir.sweep_rows
         try:
             rows = json.loads(path.read_text())["rows"]
@@ -116,26 +113,26 @@ class _Sweep:
         setting = devices | combination.environment, self._n_steps, platform.node()
         return digest(config, combination.problem.molecule, setting, package_versions())
 
-    def _measure(self, combination: Combination) -> Row:
+    def _measure(self, combination: Combination) -> Figures:
         problem = combination.problem
         is_solver = bool(problem.settings.contract.state)
-        work: Any = solver_worker if is_solver else worker
+        measure: Callable[..., Figures] = solver_worker.measure if is_solver else worker.measure
         try:
-            arguments: dict[str, Any] = {"config": problem.settings.config}
+            arguments = {"config": problem.settings.config, "n_steps": self._n_steps, "check": True}
             if not is_solver:
                 arguments["reference"] = str(self._reference(problem))
             with tempfile.TemporaryDirectory(dir=self._scratch) as cache:
                 setting = isolation.cold_cache(Path(cache)) | combination.environment, self._timeout
-                row = isolation.call(work.measure, arguments | {"n_steps": self._n_steps}, *setting)
+                row = isolation.call(measure, arguments, *setting)
                 if row["peak_bytes"] == row["compile_peak_bytes"] and row["reserved_bytes"]:
-                    # Autotuning set the allocator's peak, which then hides the step's.
-                    row["peak_bytes"] = isolation.call(work.running_peak, arguments, *setting)
+                    # Autotuning set the allocator's peak, which then hides the step's. Another
+                    # process finds the programs in the cache, and so does not autotune.
+                    arguments |= {"n_steps": 1, "check": False}
+                    row["peak_bytes"] = isolation.call(measure, arguments, *setting)["peak_bytes"]
         except isolation.WorkerError as error:
             flags = combination.environment["XLA_FLAGS"]
             return {"status": error.status, "message": str(error), "xla_flags": flags}
-        if check := row.pop("check"):
-            return row | (verdict.judge_solver(**check) if is_solver else verdict.judge(**check))
-        return row | {"status": "unchecked", "message": "The sampler ignores a step size of 0."}
+        return row
 
     def _reference(self, problem: Problem) -> Path:
         config = problem.settings.config

@@ -1,16 +1,18 @@
-"""A sweep's work on the tensor-network solver. Each public function has a process of its own."""
+"""A sweep's work on the tensor-network solver. It has a process of its own."""
 
 import time
 from typing import Any
 
-from nnvmc.engine import memory
+from nnvmc.config.schema import Config
 from nnvmc.engine.problem import Problem
+from nnvmc.sweep.record import Figures
+from nnvmc.sweep.verdict import judge_solver
 from nnvmc.sweep.worker import after_compiling, after_running
 from nnvmc.tensornet import chain, tensorcircuit_library
 from nnvmc.tensornet.task import Task, activated, planned_bytes
 
 
-def measure(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
+def measure(config: Config, n_steps: int, check: bool) -> Figures:
     """The first step is not timed. NumPy contracts the state that it leaves, as the check."""
     task = Task.of(Problem.from_config(config))
     with activated(task.problem):
@@ -27,16 +29,8 @@ def measure(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
             state, _ = solver.step(programs, state, number)
             times.append(1e3 * (time.perf_counter() - before))
         figures |= after_running(times)
+        if not check:
+            return figures
         tensors = solver.as_chain(first)
-        check = {"energy": energy, "float64": chain.expectation(tensors, solver.mpo)}
-        check["lost_weight"] = 1 - float((chain.right_orthonormal(tensors)[0] ** 2).sum())
-        return figures | {"check": check}
-
-
-def running_peak(config: dict[str, Any]) -> int:
-    """The peak of a process that finds its programs in the cache, and so does not autotune."""
-    task = Task.of(Problem.from_config(config))
-    with activated(task.problem):
-        solver: Any = task.solver(task.orbitals())
-        solver.step(task.compile(solver, task.paths(solver)), solver.initial(), 0)
-        return memory.peak_bytes()
+        lost_weight = 1 - float((chain.right_orthonormal(tensors)[0] ** 2).sum())
+        return figures | judge_solver(energy, chain.expectation(tensors, solver.mpo), lost_weight)
