@@ -1,11 +1,11 @@
 """Drawing the walkers, and putting each mode through them."""
 
 import dataclasses
+import functools
 import logging
 import os
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
@@ -43,7 +43,7 @@ def audit(
     modes: Sequence[str] = MODES,
     allow_import: bool = False,
     system: int | str | None = None,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Compare `modes` with float64 on `steps` batches of walkers; the content of `audit.json`."""
     folder = Workdir(workdir)
     if not folder.root.is_dir():
@@ -58,7 +58,7 @@ def audit(
             raise InputError(f"An audit needs at least {_FEWEST_WALKERS} walkers and one step.")
         with problem.activated(), folder.claim(claims.TRAINING):
             parallel.check_walkers_divide(n_walkers)
-            bench = _Bench.prepare(problem, checkpoint, steps)
+            energies, rows = _Bench.prepare(problem, checkpoint, steps).compare(modes)
             report = {
                 "molecule": display_name(problem.molecule),
                 "ansatz": problem.settings.config["ansatz"]["name"],
@@ -68,9 +68,12 @@ def audit(
                 "device": parallel.device_name(),
                 "kernels": problem.vmc.precision.kernels,
                 "versions": package_versions(),
-            } | bench.compare(modes)
+                "energy": float(energies.mean()),
+                "variance": float(energies.var()),
+                "modes": rows,
+            }
             write_json(folder.audit, report)
-        _log.info("\n%s", as_text(report))
+        _log.info("\n%s", as_text(report, rows))
     return report
 
 
@@ -107,7 +110,8 @@ class _Bench:
         line = batches[0][0] + distances * direction / np.linalg.norm(direction)
         return cls(problem, jax.device_get(state.params), [*batches, line.astype(np.float32)])
 
-    def compare(self, modes: Sequence[str]) -> dict[str, Any]:
+    def compare(self, modes: Sequence[str]) -> tuple[np.ndarray, dict[str, dict[str, float]]]:
+        """The local energies in float64, and each mode's figures."""
         master, rows = self._run(Precision("float64")), {}
         for mode in modes:
             _log.info("Auditing %s.", mode)
@@ -117,16 +121,12 @@ class _Bench:
             with np.errstate(all="ignore"):  # a mode that fails gets figures that are not numbers
                 row = errors.compare(outcome.samples, reference.samples, master.samples.log_abs)
                 rows[mode] = row | errors.roughness(outcome.line, reference.line) | outcome.times
-        energies = master.samples.energy
-        return {"energy": float(energies.mean()), "variance": float(energies.var()), "modes": rows}
+        return master.samples.energy, rows
 
     def _run(self, mode: Precision) -> _Outcome:
         vmc = dataclasses.replace(self.problem.exact_vmc, precision=mode)
         dtype = precision.dtype_of(mode.mode)
-
-        def energies(params: Params, system: System, r: jax.Array) -> jax.Array:
-            key: Any = _KEY
-            return vmc.local_energies(key, params, system, r)
+        energies: Callable[..., jax.Array] = functools.partial(vmc.local_energies, _KEY)
 
         def log_abs(params: Params, system: System, r: jax.Array) -> jax.Array:
             def on_one_device(params: Params, system: System, r: jax.Array) -> jax.Array:
@@ -155,7 +155,9 @@ class _Bench:
         )
 
 
-def _queued(function: Any, constants: tuple, batches: list[jax.Array]) -> list[jax.Array]:
+def _queued(
+    function: Callable[..., jax.Array], constants: tuple, batches: list[jax.Array]
+) -> list[jax.Array]:
     """The results, with the next call always queued, as in training."""
     results = [function(*constants, batches[0])]
     for r in batches[1:]:

@@ -1,6 +1,6 @@
 """An audit for the terminal."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from nnvmc.report.table import Table
 
@@ -10,7 +10,7 @@ _HEADING = (
 )
 
 
-def as_text(report: dict[str, Any]) -> str:
+def as_text(report: Mapping[str, object], modes: Mapping[str, Mapping[str, float]]) -> str:
     rows = [
         [
             mode,
@@ -23,7 +23,7 @@ def as_text(report: dict[str, Any]) -> str:
             f"{row['local_energy_ms']:.2f}",
             f"{row['log_psi_ms']:.2f}",
         ]
-        for mode, row in report["modes"].items()
+        for mode, row in modes.items()
     ]
     lines = [
         f"{report['molecule']}, {report['ansatz']} after {report['training_steps']:,} steps: "
@@ -31,11 +31,7 @@ def as_text(report: dict[str, Any]) -> str:
         f"Errors against float64 in mHa; times for {report['walkers']:,} walkers.",
         Table(_HEADING, rows).as_text(),
     ]
-    return "\n".join(
-        lines
-        + [
-            f"{mode} gave {row['not_finite']:,} values that are not finite, which are left out."
-            for mode, row in report["modes"].items()
-            if row["not_finite"]
-        ]
-    )
+    for mode, row in modes.items():
+        if count := row["not_finite"]:
+            lines.append(f"{mode} gave {count:,} values that are not finite, which are left out.")
+    return "\n".join(lines)

@@ -1,10 +1,8 @@
 """What the benchmark times."""
 
-from typing import Any
-
 from nnvmc.config import default_config
 from nnvmc.config.overrides import apply_overrides
-from nnvmc.config.schema import resolve
+from nnvmc.config.schema import Config, resolve
 from nnvmc.errors import InputError, suggestion
 
 # Spelt out in full, so that a new default elsewhere cannot change the work that is timed.
@@ -18,7 +16,7 @@ _STANDARD_STEP = {
     "xla.cache": "false",
 }
 _FERMINET = {"name": "ferminet", "layers": 4, "width": 256, "pair_width": 32, "determinants": 16}
-_MODELS: dict[str, dict[str, Any]] = {
+_MODELS: dict[str, dict[str, object]] = {
     "ferminet": _FERMINET,
     "psiformer": {"name": "psiformer", "layers": 4, "heads": 4, "head_width": 64}
     | {"mlp_width": 256, "determinants": 16, "layer_norm": True},
@@ -41,13 +39,13 @@ PEERS_ENGINE = {"laplacian.name": "folx", "optimizer.name": "kfac_jax"}
 PEERS_ENGINE |= {"precision": "float32", "kernels": "plain"}
 
 
-def chain_config(n_atoms: int, overrides: dict[str, str]) -> dict[str, Any]:
+def chain_config(n_atoms: int, overrides: dict[str, str]) -> Config:
     """PauliNet with a cutoff, on a hydrogen chain."""
     atoms = "; ".join(f"H 0 0 {_CHAIN_SPACING * i:.1f}" for i in range(n_atoms))
     return row_config(f"paulinet:{atoms}", _CHAIN | {"system.unit": "bohr"} | overrides)
 
 
-def row_config(row: str, overrides: dict[str, str]) -> dict[str, Any]:
+def row_config(row: str, overrides: dict[str, str]) -> Config:
     """The checked config of `MODEL:MOLECULE`."""
     model, _, molecule = row.strip().partition(":")
     if model not in _MODELS:

@@ -1,31 +1,27 @@
 """Measures an epoch of a joint run, in a process of its own."""
 
-import dataclasses
 import statistics
 import time
-from typing import Any
 
 import jax
 import numpy as np
 
-from nnvmc.config.schema import resolve
+from nnvmc.config.schema import Config, resolve
 from nnvmc.engine import memory
 from nnvmc.engine.checks import check_step
-from nnvmc.engine.offload import compile_training
 from nnvmc.engine.packed import EpochLoop, Packed
 from nnvmc.engine.problem import Problem, readings_to_train
 from nnvmc.engine.spin_choice import with_ground_spins, with_spin_penalty
 from nnvmc.errors import InputError
 from nnvmc.harness.rig import check_mostly_finite
-from nnvmc.profiling.exchange import exchange
 from nnvmc.run.start import first
 from nnvmc.runtime import parallel
 from nnvmc.vmc.step import Metrics
 
 
-def time_epoch(config: dict[str, Any], n_epochs: int) -> dict[str, Any]:
+def time_epoch(config: Config, n_epochs: int) -> dict[str, object]:
     """The median of `n_epochs` awaited epochs, after one to warm up."""
-    plan = _plan(config)
+    plan = packed(config)
     problem, n_steps = plan.problem, len(plan.batches)
     with problem.activated():
         check_step(problem)
@@ -35,7 +31,7 @@ def time_epoch(config: dict[str, Any], n_epochs: int) -> dict[str, Any]:
         memory.reset_host_peak()
         start = first.fresh(plan, None)
         state = loop.park(plan.training_state(start.params, start.walkers, 0))
-        outputs: list[Any] = []
+        outputs: list[np.ndarray] = []
         clock = []
         for _ in range(1 + n_epochs):
             state = jax.block_until_ready(loop.run(state, n_steps, outputs.extend))
@@ -53,16 +49,7 @@ def time_epoch(config: dict[str, Any], n_epochs: int) -> dict[str, Any]:
         }
 
 
-def count_largest_exchange(config: dict[str, Any]) -> dict[str, Any]:
-    """What the step of the most expensive batch exchanges."""
-    plan = _plan(config)
-    with plan.problem.activated():
-        check_step(plan.problem)
-        loop = compile_training(plan.batch_problem(plan.batches[-1]))
-        return dataclasses.asdict(exchange(loop.programs))
-
-
-def _plan(config: dict[str, Any]) -> Packed:
+def packed(config: Config) -> Packed:
     settings = resolve(config)
     molecules = tuple(with_ground_spins(readings_to_train(settings)))
     if not molecules[1:]:

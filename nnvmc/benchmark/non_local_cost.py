@@ -2,11 +2,11 @@
 
 import dataclasses
 import statistics
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnvmc.config.schema import Config
 from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError
@@ -26,7 +26,7 @@ class _WithoutNonLocalPart(Problem):
         return dataclasses.replace(system, cores=cores)
 
 
-def time_non_local(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
+def time_non_local(config: Config, n_steps: int) -> dict[str, object]:
     """On the trained run's walkers, since the cost goes with the electrons inside the cores."""
     problem = Problem.from_config(config)
     if not problem.molecule.ecp:
@@ -35,7 +35,7 @@ def time_non_local(config: dict[str, Any], n_steps: int) -> dict[str, Any]:
     if not checkpoint or set_conflicts(checkpoint.header.molecules, [problem.molecule]):
         raise InputError(f"{problem.workdir.root} holds no run of this molecule. Train it first.")
     with problem.activated():
-        problem, row = with_baseline(problem), {}
+        problem, row = with_baseline(problem), dict[str, object]()
         fields = {f.name: getattr(problem, f.name) for f in dataclasses.fields(problem)}
         variants = {"step_ms": problem, "local_ms": _WithoutNonLocalPart(**fields)}
         for name, variant in variants.items():

@@ -3,8 +3,9 @@
 import dataclasses
 import statistics
 import time
-from typing import Any
 
+from nnvmc.benchmark.epoch import packed
+from nnvmc.config.schema import Config
 from nnvmc.engine import memory
 from nnvmc.engine.checks import check_step
 from nnvmc.engine.offload import compile_training
@@ -15,7 +16,7 @@ from nnvmc.profiling.exchange import exchange
 from nnvmc.runtime import parallel
 
 
-def time_step(config: dict[str, Any], n_steps: int, launched: float) -> dict[str, Any]:
+def time_step(config: Config, n_steps: int, launched: float) -> dict[str, object]:
     """The median of `n_steps` awaited steps. `launched` is when this process was started."""
     problem = Problem.from_config(config)
     with problem.activated():
@@ -35,8 +36,11 @@ def time_step(config: dict[str, Any], n_steps: int, launched: float) -> dict[str
         }
 
 
-def count_exchange(config: dict[str, Any]) -> dict[str, Any]:
-    problem = Problem.from_config(config)
+def count_exchange(config: Config, is_joint: bool) -> dict[str, object]:
+    """What a step exchanges: in a joint run, that of the most expensive batch."""
+    plan = packed(config) if is_joint else None
+    problem = plan.problem if plan else Problem.from_config(config)
     with problem.activated():
         check_step(problem)
-        return dataclasses.asdict(exchange(compile_training(problem).programs))
+        loop = compile_training(plan.batch_problem(plan.batches[-1]) if plan else problem)
+        return dataclasses.asdict(exchange(loop.programs))

@@ -11,17 +11,8 @@ from nnvmc.cli.arguments import Parser, split_overrides
 from nnvmc.cli.failure import exit_status, report
 from nnvmc.errors import InputError, RunError
 
-_COMMANDS = {
-    "train": train,
-    "evaluate": evaluate,
-    "audit": audit,
-    "scan": scan,
-    "profile": profile,
-    "sweep": sweep,
-    "survey": survey,
-    "benchmark": benchmark,
-    "contract": contract,
-}
+_MODULES = train, evaluate, audit, scan, profile, sweep, survey, benchmark, contract
+_COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 
 def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
@@ -44,7 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.path.append(os.getcwd())
     try:
         arguments, overrides = parse(sys.argv[1:] if argv is None else argv)
-        _COMMANDS[arguments.command].run(arguments, overrides)
+        name = arguments.command
+        if overrides and "workdir" in arguments:
+            raise InputError(f"{name} reads the run's own config. See nnvmc {name} --help.")
+        _COMMANDS[name].run(arguments, overrides)
     except (InputError, RunError, KeyboardInterrupt) as error:
         report(error)
         return exit_status(error)

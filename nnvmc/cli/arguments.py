@@ -2,9 +2,12 @@
 
 import argparse
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from nnvmc.errors import InputError
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
 
 class Parser(argparse.ArgumentParser):
@@ -48,7 +51,7 @@ def add_stored_run(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_config(spec: str, overrides: dict[str, str]) -> Any:
+def read_config(spec: str, overrides: dict[str, str]) -> "ConfigDict":
     from nnvmc.config import load_config
     from nnvmc.config.overrides import apply_overrides
     from nnvmc.report.messages import reporting

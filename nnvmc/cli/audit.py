@@ -3,7 +3,6 @@
 import argparse
 
 from nnvmc.cli.arguments import add_stored_run, at_least
-from nnvmc.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
-    if overrides:
-        raise InputError("audit reads the run's own config. See nnvmc audit --help.")
     from nnvmc.audit import audit
     from nnvmc.layers.precision import MODES
 

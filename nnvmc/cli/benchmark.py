@@ -74,12 +74,13 @@ def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
             raise InputError(f"--{first} and --{second} ask for different measurements. Drop one.")
     joint = a.packing and read_config(a.packing, overrides)
     if a.exchange:
-        table.run_exchange(a.rows, overrides, a.exchange, a.json, joint)
+        rows = table.exchanges(a.rows, overrides, a.exchange, joint)
     elif joint:
-        table.run_packing(joint, a.steps, a.json)
+        rows = table.epochs(joint, a.steps)
     elif a.non_local:
-        table.run_non_local(read_config(a.non_local, overrides), a.steps, a.json)
+        rows = table.non_local(read_config(a.non_local, overrides), a.steps)
     elif a.convolution or a.chains:
-        table.run_convolution(a.rows, a.chains, overrides, a.steps, a.json)
+        rows = table.convolutions(a.rows, a.chains, overrides, a.steps)
     else:
-        table.run_benchmark(a.rows, overrides, a.steps, a.peers, a.json)
+        rows = table.steps(a.rows, overrides, a.steps, a.peers)
+    table.keep(rows, a.json)

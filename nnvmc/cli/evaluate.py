@@ -5,7 +5,6 @@ import argparse
 import nnvmc
 from nnvmc.cli import distributed
 from nnvmc.cli.arguments import add_stored_run, at_least
-from nnvmc.errors import InputError
 from nnvmc.observables import NAMES
 
 
@@ -21,8 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
-    if overrides:
-        raise InputError("evaluate reads the run's own config. See nnvmc evaluate --help.")
     a = arguments
     with distributed.joined(arguments):
         nnvmc.evaluate(a.workdir, a.observables, a.steps, a.walkers, a.seed, a.allow_import)
