@@ -13,6 +13,7 @@ from nnvmc.systems.builtin import display_name
 from nnvmc.systems.elements import ground_state_spin, outer_electrons
 from nnvmc.systems.molecule import Molecule
 
+NEAR = 0.04  # Ha; training in a few thousand steps does not remove a state that is closer
 _NAMES = "singlet", "doublet", "triplet", "quartet", "quintet", "sextet", "septet", "octet", "nonet"
 # The lead in eV that a spin needs over a lower one and over a higher one. They differ because the
 # correlation that the calculation lacks is larger between paired electrons.

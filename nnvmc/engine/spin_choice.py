@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from nnvmc.chemistry.spin_states import SpinChoice, ground_spin, higher_spin_gap
+from nnvmc.chemistry.spin_states import NEAR, SpinChoice, ground_spin, higher_spin_gap
 from nnvmc.config.effects import replaced
 from nnvmc.config.schema import Settings
 from nnvmc.systems.builtin import display_name
@@ -13,7 +13,6 @@ from nnvmc.systems.molecule import Molecule
 
 _log = logging.getLogger(__name__)
 
-_NEAR = 0.04  # Ha; training in a few thousand steps does not remove a state that is closer
 _PENALTY_STEP = 0.1  # Ha. Round weights let the points of a scan share their programs.
 
 
@@ -58,7 +57,7 @@ def with_spin_penalty(settings: Settings, molecules: Sequence[Molecule]) -> Sett
         return settings
     gap, nearest = min((higher_spin_gap(x), i) for i, x in enumerate(molecules))
     weight = 0.0
-    if gap < _NEAR:
+    if gap < NEAR:
         # S(S + 1) grows by at least 2, so this lifts the higher spin by four times its lead.
         weight = round(_PENALTY_STEP * max(1, math.ceil(-2 * gap / _PENALTY_STEP)), 1)
         _log.info(

@@ -23,6 +23,7 @@ from nnvmc.storage.determinants import write_determinants
 from nnvmc.storage.files import write_json
 from nnvmc.systems.builtin import display_name
 from nnvmc.tensornet import determinants
+from nnvmc.tensornet.chain import expectation
 from nnvmc.tensornet.paths import Path
 from nnvmc.tensornet.record import Record
 from nnvmc.tensornet.result import SolverResult
@@ -110,8 +111,12 @@ class _Solving(Stage[State, float]):
         baseline = determinants.as_baseline(molecule, task.mole, record.orbitals, *leading)
         write_determinants(workdir.determinants, molecule, baseline)
         self._warn()
+        energy, bare = record.energies[-1], mpo
+        if task.spin_penalty:  # which is no part of an energy
+            bare = task.operator(record.orbitals)
+            energy = float(expectation(chain, bare))
         result = SolverResult(
-            energy=record.energies[-1],
+            energy=energy,
             hartree_fock=float(record.orbitals.hartree_fock),
             spin_squared=task.spin_squared(chain),
             name=display_name(molecule),
@@ -125,7 +130,7 @@ class _Solving(Stage[State, float]):
             converged=self._has_converged,
             determinants=len(baseline.weights),
             kept_weight=float(baseline.weights @ baseline.weights),
-            expansion_energy=determinants.expansion_energy(*leading, mpo),
+            expansion_energy=determinants.expansion_energy(*leading, bare),
             warnings=warnings.sentences,
             **record.costs,
         )

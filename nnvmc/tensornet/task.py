@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import sys
@@ -13,7 +14,7 @@ from jax.stages import Compiled
 
 from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.active_electrons import active_by_spin
-from nnvmc.chemistry.spin_states import higher_spin_gap
+from nnvmc.chemistry.spin_states import NEAR, ground_spin, higher_spin_gap
 from nnvmc.config.schema import ContractSettings
 from nnvmc.engine import memory
 from nnvmc.engine.problem import Problem, explain_out_of_memory
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _MOST_ORBITALS = 64  # the Hamiltonian then has up to 25 million terms
-_NEAR_SPIN = 0.04  # Ha
 _OPERATOR_COPIES = 3  # on the host, and on the device in both directions
 
 
@@ -87,19 +87,30 @@ class Task:
         localise = self.settings.orbitals == "localised"
         return active_space.choose_orbitals(self.mole, self.n_core, self.n_active, localise)
 
-    def solver(self, orbitals: Orbitals) -> Solver[Any]:
+    @functools.cached_property
+    def spin_penalty(self) -> float:
+        """In Ha. The states conserve only S_z, so a higher multiplicity must be lifted away."""
+        molecule = self.problem.molecule
+        gap = higher_spin_gap(molecule)
+        with contextlib.suppress(InputError):  # unlike training, the solver resolves a small gap
+            if gap >= NEAR or (gap >= 0 and ground_spin([molecule]).spin <= abs(molecule.spin)):
+                return 0.0
+        return NEAR - gap
+
+    def operator(self, orbitals: Orbitals, spin_penalty: float = 0.0) -> list[np.ndarray]:
         room = memory.limit_bytes() / (_OPERATOR_COPIES * self.n_active * BYTES * STATES**2)
         integrals = active_space.integrals(self.mole, orbitals)
-        if (gap := higher_spin_gap(self.problem.molecule)) < _NEAR_SPIN:
-            # The states conserve only S_z, so a higher multiplicity must be lifted out of the way.
-            weight = _NEAR_SPIN - gap
-            _log.info("A higher spin lies near or below, so S^2 has a penalty of %.2g Ha.", weight)
+        if spin_penalty:
+            _log.info("A higher spin may lie below, so S^2 weighs %.2g Ha.", spin_penalty)
             excess = self._spin_excess
             integrals = integrals._replace(
-                constant=integrals.constant + weight * excess.constant,
-                two_body=integrals.two_body + weight * excess.two_body,
+                constant=integrals.constant + spin_penalty * excess.constant,
+                two_body=integrals.two_body + spin_penalty * excess.two_body,
             )
-        mpo = build_mpo(integrals, self.settings.tolerance, math.isqrt(int(room)))
+        return build_mpo(integrals, self.settings.tolerance, math.isqrt(int(room)))
+
+    def solver(self, orbitals: Orbitals) -> Solver[Any]:
+        mpo = self.operator(orbitals, self.spin_penalty)
         seed = self.problem.settings.run.seed
         if self.settings.state == "circuit":
             return Circuit(mpo, orbitals.start, self.settings.layers, seed)
