@@ -97,6 +97,10 @@ class System:
         return self.cores and self.cores.softening
 
     @property
+    def has_holes(self) -> bool:
+        return self.cores is not None and self.cores.holes is not None
+
+    @property
     def is_batch(self) -> bool:
         return self.share is not None
 

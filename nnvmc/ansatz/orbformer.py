@@ -25,7 +25,7 @@ from nnvmc.layers.generator import (
     scaled_by_each,
 )
 from nnvmc.layers.jastrow import ExponentialJastrow
-from nnvmc.layers.orbitals import with_core_holes
+from nnvmc.layers.orbitals import has_inner_shell, hole_exponents
 from nnvmc.ops import Value
 from nnvmc.ops.attention import DistanceBias, gated_attention
 from nnvmc.ops.dense import DenseOp
@@ -260,7 +260,9 @@ def _exponentials(system: System, made: Generated, r: Array) -> Array:
     """(electrons, nuclei * EXPONENTIALS), and zero in a row of padding."""
     distances = length(real_displacements(system, r), system.softening)
     values = jnp.exp(-made.exponents * distances[..., None]).reshape(len(r), -1)
-    values = jnp.asarray(with_core_holes(system, values, distances))
+    if system.has_holes:
+        holes = jnp.asarray(hole_exponents(system, distances))
+        values *= jnp.exp(jnp.sum(holes, 1, where=~has_inner_shell(system)))[:, None]
     return values if system.present is None else values * system.present[:, None]
 
 

@@ -12,6 +12,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from nnvmc.systems.alignment import Alignment
 from nnvmc.types import Params
 
+_BY_NUCLEUS = "envelope_", "holes_"  # the parameters of the head that have a row for each
+
 
 def of_pairs(alignment: Alignment) -> np.ndarray:
     """M with old = new @ M, for the features [|d|; d] of one displacement."""
@@ -26,7 +28,7 @@ def of_nuclei(alignment: Alignment) -> np.ndarray:
 def realigned(params: Params, alignment: Alignment, **inputs: Sequence[np.ndarray]) -> Params:
     """With the `head` reordered, and each named dense layer's inputs mapped block by block."""
     flat = flatten_dict(params)
-    for path in (path for path in flat if path[0] == "head" and path[1].startswith("envelope_")):
+    for path in (path for path in flat if path[0] == "head" and path[1].startswith(_BY_NUCLEUS)):
         flat[path] = flat[path][np.argsort(alignment.order)]
     for name, blocks in inputs.items():
         kernel = flat[name, "kernel"]

@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax import Array
 
 from nnvmc import ops
 from nnvmc.layers.dense import Dense
@@ -24,16 +25,15 @@ class Envelope(nn.Module):
         return ops.sum(ops.exp(distances[:, :, None] * -jnp.abs(zeta)) * pi, 1)
 
 
-def with_core_holes(system: System, envelopes: Value, distances: Value) -> Value:
-    """`envelopes` (electrons, features) times prod_I exp(-A_I exp(-b_I r_iI^2)).
-
-    `distances` (electrons, nuclei) are softened. `systems.core_holes` says why, and gives A and b.
-    """
-    if system.cores is None or system.cores.holes is None:
-        return envelopes
+def hole_exponents(system: System, distances: Value) -> Value:
+    """-A_I exp(-b_I r_iI^2) of `systems.core_holes`, at softened distances (electrons, nuclei)."""
     depths, exponents = system.cores.holes.T
-    shapes = ops.exp((ops.square(distances) - system.softening**2) * -exponents)
-    return envelopes * ops.exp(ops.sum(shapes * -depths, 1))[:, None]
+    return ops.exp((ops.square(distances) - system.softening**2) * -exponents) * -depths
+
+
+def has_inner_shell(system: System) -> Array:
+    """By nucleus: whether it keeps a full s and p shell, which a fixed hole would distort."""
+    return system.charges > 8
 
 
 class OrbitalHead(nn.Module):
@@ -53,5 +53,11 @@ class OrbitalHead(nn.Module):
         for spin, rows in system.spin_channels.items():
             blocks.append(Dense(features, use_bias=False, name=spin)(h, rows=rows))
             envelope = Envelope(features, name=f"envelope_{spin}")(distances[rows])
-            envelopes.append(with_core_holes(system, envelope, distances[rows]))
+            if system.has_holes:
+                shape = distances.shape[1], features
+                shares = self.param(f"holes_{spin}", nn.initializers.ones, shape, distances.dtype)
+                shares = jnp.where(has_inner_shell(system)[:, None], shares, 1)
+                exponents = hole_exponents(system, distances[rows])[:, :, None] * shares
+                envelope = envelope * ops.exp(ops.sum(exponents, 1))
+            envelopes.append(envelope)
         return orbital_matrices(blocks, envelopes)

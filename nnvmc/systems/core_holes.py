@@ -2,8 +2,8 @@
 
 Sodium's orbital falls to a twentieth of its peak at the nucleus, and one sample in 100,000 lies
 within 0.4 bohr. A network that has to make that hole itself continues the slope that it sees
-outside, and passes through zero. So the hole is built in, as a positive factor. It is fixed:
-orbitals that may each fill it in bring the node back.
+outside, and passes through zero. So the hole is built in, as a positive factor. Where it is
+wide, its depth is fixed: orbitals that may each fill it in bring the node back.
 """
 
 import numpy as np
