@@ -239,11 +239,12 @@ def _without_lost_walkers(state: State, measured: Measurement) -> tuple[State, A
     if measured.penalties is not None:
         losses += parallel.gathered(measured.penalties)
         own_losses += measured.penalties
-    is_sound = jnp.isfinite(losses)
+    is_sound = parallel.gathered(jnp.isfinite(losses))  # or XLA would split all that follows
     are_few = lost_walkers.are_few(~is_sound)
-    is_lost = ~is_sound & are_few
+    is_lost = parallel.gathered(~is_sound & are_few)
     energies, losses = (
-        jnp.where(is_lost, x.mean(0, where=is_sound), x) for x in (energies, losses)
+        parallel.gathered(jnp.where(is_lost, x.mean(0, where=is_sound), x))
+        for x in (energies, losses)
     )
     state = _with_copies_for(~jnp.isfinite(own_losses) & are_few, state)
     return state, energies, losses, jnp.sum(is_lost, 0, energies.dtype)
