@@ -1,6 +1,7 @@
 """Naming several molecules, and packing them into batches."""
 
 import itertools
+import json
 import math
 from collections import Counter
 
@@ -126,12 +127,22 @@ def test_a_bad_list_is_refused(text, message):
         formulas(text)
 
 
-@given(st.text("[]{}'\",: ;HLi2-.1", max_size=24))
-def test_any_text_gives_molecules_or_one_clear_error(text):
+@given(
+    st.lists(st.sampled_from(["H", "H2", "Li", "He"]), min_size=1, max_size=4),
+    st.sampled_from([",".join, str, json.dumps, lambda names: f"[{', '.join(names)}]"]),
+    st.integers(0, 40),
+    st.sampled_from("[]{}'\",: ;-."),
+)
+def test_a_stray_character_in_a_list_changes_no_molecule_or_is_refused(names, spell, place, stray):
+    text = spell(names)
+    assert formulas(text) == names
+    place %= len(text) + 1
     try:
-        assert formulas(text)
+        found = formulas(text[:place] + stray + text[place:])
     except InputError as error:
-        assert str(error)
+        assert "\n" not in str(error) and "molecule" in str(error)
+    else:
+        assert found == names
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyscf import gto
 from pyscf.data import elements
@@ -395,8 +395,14 @@ def test_the_keys_of_a_lists_entry_are_checked(keys):
         SystemSettings(f'[{{"molecule": "H2", "ecp": null, {keys}}}]').read_all()
 
 
-@given(st.lists(st.sampled_from([*WATER.splitlines(), "", "0", "1", "#", "1 2", "spin=9", "H"])))
-def test_any_lines_give_geometries_or_an_input_error(lines):
+@given(
+    st.integers(0, 10),
+    st.integers(0, 2),
+    st.lists(st.sampled_from(["", "0", "1", "3", "#", "1 2", "spin=9", "H"]), max_size=2),
+)
+def test_damaged_frames_give_all_their_atoms_or_an_input_error(place, cut, new):
+    lines = 2 * WATER.splitlines()
+    lines[place : place + cut] = new
     try:
         geometries = [frame.parse() for frame in split_frames("\n".join(lines), "file")]
     except InputError as error:
@@ -414,11 +420,15 @@ def test_written_atoms_read_back_exactly(atoms):
         assert [(s, *x) for s, x in zip(geometry.symbols, geometry.coords, strict=True)] == atoms
 
 
-@given(st.text("HOli 0123.,;-eD#\n\t\0²"))
-def test_any_text_gives_a_molecule_or_an_input_error(text):
+@settings(max_examples=300)
+@given(st.integers(0, 20), st.integers(0, 2), st.text("HOli 0123.,;-eD#\n\t\0²", max_size=2))
+def test_damaged_inline_atoms_lose_no_atom_or_are_refused(place, cut, new):
+    text = "O 0 0 0; H 0.3 0 1.0"
+    text = text[:place] + new + text[place + cut :]
     try:
         molecule = SystemSettings(text).read()
     except InputError as error:
         assert "\n" not in str(error)
     else:
         assert np.isfinite(molecule.nuclear_repulsion)
+        assert len(molecule.symbols) == 2 or "#" in text
