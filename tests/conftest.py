@@ -1,11 +1,11 @@
 import gc
+import importlib.metadata
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
 import hypothesis
-import jax
 import pytest
 
 # Tests share compiled programs with each other, but not with the user's own cache.
@@ -13,7 +13,10 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="nnvmc-tests-")
     os.environ["XDG_CACHE_HOME"] = _cache.name
     os.environ["TRITON_CACHE_DIR"] = f"{_cache.name}/triton"
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.02"
+    os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"  # under a limit, a write reads the folder
+    # The workers fill the cores, so a library's own threads would only spin.
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
     )
@@ -29,21 +32,45 @@ def pytest_configure(config):
     # The quick suite's time goes to compiling, and nearly half of that to optimising machine code.
     if config.getoption("markexpr") == "not slow and not gpu":
         quick = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-        if jax.__version_info__ < (0, 11):  # the older emitters, since removed, halve it again
-            quick += " --xla_cpu_use_fusion_emitters=false"
+        if importlib.metadata.version("jax").startswith("0.10."):  # its older emitters halve it
+            quick += " --xla_cpu_use_fusion_emitters=false --xla_cpu_opt_preset=FAST_COMPILE"
         os.environ.setdefault("XLA_FLAGS", quick)
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest and Python would go through all that was traced, several times
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _process_settings():
+    import sharing
+
     from nnvmc.runtime import xla
 
     xla.guard_against_lapack_deadlock()  # the oracles call jnp.linalg
     xla.XlaSettings().apply()
+    sharing.install()
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """A patch may change what a step traces, so a test with patches shares no steps."""
+    monkeypatch.setattr("sharing.is_on", False)
+    return monkeypatch
+
+
+@pytest.fixture
+def forked_workers():
+    import forking
+
+    with forking.workers():
+        yield
 
 
 @pytest.fixture
 def float64():
+    import jax  # not above, since it reads its variables on import
+
     with jax.enable_x64(True):
         yield
 

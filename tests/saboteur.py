@@ -10,6 +10,10 @@ import resource
 import signal
 import sys
 
+import sharing
+
+from nnvmc.cli import main
+from nnvmc.report.progress import Progress
 from nnvmc.storage import files
 
 moment, faults, *arguments = sys.argv[1:]
@@ -35,12 +39,6 @@ def atomic_write(path, original=files.atomic_write):
             strike()
 
 
-files.atomic_write = atomic_write  # before any module imports it by name
-
-from nnvmc.cli import main  # noqa: E402
-from nnvmc.report.progress import Progress  # noqa: E402
-
-
 def update(progress, done, is_last, original=Progress.update):
     if progress._stage == stage and done >= int(cue):
         strike()
@@ -48,5 +46,10 @@ def update(progress, done, is_last, original=Progress.update):
 
 
 Progress.update = update
+for name, module in list(sys.modules.items()):  # some have imported it by name already
+    if name.startswith("nnvmc.") and hasattr(module, "atomic_write"):
+        module.atomic_write = atomic_write
+if os.environ.get("TEST_STEPS") == "shared":
+    sharing.install()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 sys.exit(main(arguments))

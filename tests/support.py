@@ -1,23 +1,28 @@
 """Small problems for the tests."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
 
+import forking
 import jax
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from nnvmc.ansatz.ferminet import FermiNet
 from nnvmc.ansatz.lapnet import LapNet
 from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.ansatz.psiformer import Psiformer
-from nnvmc.config import default_config
+from nnvmc.config import default_config, load_config
 from nnvmc.config.overrides import apply_overrides
 from nnvmc.config.schema import resolve
 from nnvmc.engine.problem import readings_to_train
@@ -29,9 +34,12 @@ from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.storage.claims import TRAINING
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.formats.reading import SystemSettings
+from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
 from nnvmc.types import Psi
+from nnvmc.vmc.step import Vmc
 
 ROOT = Path(__file__).parents[1]
+NNVMC = ["-m", "nnvmc"]
 KEY = np.zeros(2, np.uint32)
 
 TINY_OPTIONS = {
@@ -140,6 +148,26 @@ def python(*arguments, cwd=None, timeout=None, **environment):
     )
 
 
+def forked(*arguments, cwd=None, timeout=None, **environment):
+    """As `python`, for a test that does not care what starting and importing do."""
+    command = [sys.executable, *map(str, arguments)]
+    return forking.run(command, os.environ | environment, cwd, timeout)
+
+
+def pair(leader, follower):
+    """Two commands, as the processes of one run on loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+
+    def start(rank, command):
+        place = f"--distributed=127.0.0.1:{port},2,{rank}"
+        return forked(*command, place, JAX_PLATFORMS="cpu", timeout=240)
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        return list(pool.map(start, (0, 1), (leader, follower)))
+
+
 def sabotaged(moment, faults):
     """What stands in place of `-m nnvmc` for a command that meets a fault."""
     return [ROOT / "tests" / "saboteur.py", moment, faults]
@@ -165,3 +193,53 @@ def local_energy(laplacian, key, log_abs, system, r):
 
 def ensemble(config):
     return open_ensemble(resolve(config), TRAINING, readings_to_train)
+
+
+STEPS = "burn_in_step", "train_step", "evaluate_step"
+
+
+def counting_traces(patch):
+    """The name of each step that is traced from now on, with its system's electrons."""
+    traces = []
+
+    def counted(step):
+        @functools.wraps(step)
+        def counting(self, state, system):
+            traces.append((step.__name__, system.n_electrons))
+            return step(self, state, system)
+
+        return counting
+
+    patch.setattr("sharing.is_on", False)
+    for name in STEPS:
+        patch.setattr(Vmc, name, counted(getattr(Vmc, name)))
+    return traces
+
+
+def autoregressive(rng, rho, shape):
+    """Zero mean, unit variance and autocorrelation rho^k along the last axis."""
+    noise = rng.normal(size=shape)
+    noise[..., 1:] *= np.sqrt(1 - rho**2)
+    return lfilter([1], [1, -rho], noise)
+
+
+def build(atoms, charge=0, spin=None):
+    """From ASE's atoms, or from "symbol x y z; ..." in angstrom, where zeros may be left off."""
+    if isinstance(atoms, str):
+        rows = [row.split() for row in atoms.split(";")]
+        symbols, coords = [x[0] for x in rows], [[*map(float, x[1:]), 0, 0, 0][:3] for x in rows]
+    else:
+        symbols, coords = atoms.get_chemical_symbols(), atoms.positions
+    return Molecule.create(symbols, np.array(coords) / ANGSTROM_PER_BOHR, charge, spin)
+
+
+H4 = "H 0 0 0; H 0 0 2; H 0 0 4; H 0 0 6"
+
+
+def solver_config(workdir, molecule=H4, **changes):
+    """A name without a section is one of `contract`'s."""
+    keys = {k.replace("__", ".") if "__" in k else f"contract.{k}": v for k, v in changes.items()}
+    config = load_config("h4_mps")
+    keys |= {"workdir": workdir, "system.molecule": molecule}
+    apply_overrides(config, {key: str(value) for key, value in keys.items()})
+    return config

@@ -266,7 +266,8 @@ def test_exact_laplacians_equal_the_hessian_trace(shape, laplacians):
         return lambda r: ORBFORMER.apply({"params": params}, system, r).log_abs
 
     with stock_slogdet():
-        hessian, drift = (jax.jit(d(model(system)))(r) for d in (jax.hessian, jax.grad))
+        gradient = jax.grad(model(system))
+        hessian, drift = jax.jit(jax.jacfwd(lambda r: (gradient(r),) * 2, has_aux=True))(r)
     expected = np.trace(hessian.reshape(9, 9)) + np.sum(drift**2)
     if shape:
         system, r = padded(molecule, shape, r)

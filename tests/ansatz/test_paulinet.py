@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import shutil
+from unittest import mock
 
 import hypothesis
 import hypothesis.strategies as st
@@ -26,7 +27,9 @@ import nnvmc
 from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.recipe import Recipe
+from nnvmc.config.schema import resolve
 from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import fresh_walkers
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
 from nnvmc.layers.precision import Precision
@@ -355,23 +358,32 @@ def test_an_impossible_baseline_is_refused(tmp_path, changes, message):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_run_keeps_its_baseline_and_grows_its_lists(tmp_path, monkeypatch, caplog):
+def test_a_run_starts_with_lists_that_hold_its_first_walkers():
+    config = paulinet_config("unused", system__molecule=chain(40, 1.5), ansatz__cutoff=3.0)
+    problem = Problem(resolve(config), SystemSettings(chain(40, 1.5)).read())
+    system = problem.molecule.system(float)
+    r = fresh_walkers(problem, 4).r
+    longest = np.max([neighbours.longest_segments(system, x, 3.0) for x in r], 0)
+    assert (longest < problem.vmc.list_slots).all() and max(problem.vmc.list_slots) < 20
+
+
+def test_a_run_keeps_its_baseline_and_grows_its_lists(tmp_path, caplog):
     options = {"system__molecule": chain(4), "optimizer__name": "adam", "pretrain__steps": 5}
     options |= {"ansatz__active_electrons": 2, "ansatz__active_orbitals": 2, "ansatz__cutoff": 4}
     options |= {"ansatz__cusps": False, "sampler__burn_in": 0, "evaluate__steps": 0}
-    monkeypatch.setattr(Problem, "_first_slots", lambda self: (None, 1))
-    monkeypatch.setattr(logging.getLogger("nnvmc"), "handlers", [caplog.handler])
-    result = train(paulinet_config(tmp_path / "run", **options))
+    too_short = mock.patch.object(Problem, "_first_slots", lambda self: (None, 1))
+    with too_short, mock.patch.object(logging.getLogger("nnvmc"), "handlers", [caplog.handler]):
+        result = train(paulinet_config(tmp_path / "run", **options))
     assert "lists are full" in caplog.text
     assert -2.6 < result.energy < -1.2
     assert not any("pre-training" in warning for warning in result.warnings)
 
-    monkeypatch.undo()
-    monkeypatch.delattr(Recipe, "solve")
-    assert train(paulinet_config(tmp_path / "run", train__steps=9, **options)).steps == 9
-    assert dry_run(paulinet_config(tmp_path / "next", init_from=tmp_path / "run", **options))
-    shutil.copy(tmp_path / "run" / "params.npz", tmp_path)
-    whole, exported = nnvmc.load(tmp_path / "run"), nnvmc.load(tmp_path / "params.npz")
+    with mock.patch.object(Recipe, "solve", None):
+        with too_short:  # again, so that no third step is compiled
+            assert train(paulinet_config(tmp_path / "run", train__steps=9, **options)).steps == 9
+        assert dry_run(paulinet_config(tmp_path / "next", init_from=tmp_path / "run", **options))
+        shutil.copy(tmp_path / "run" / "params.npz", tmp_path)
+        whole, exported = nnvmc.load(tmp_path / "run"), nnvmc.load(tmp_path / "params.npz")
     r = np.random.default_rng(0).normal(size=(2, 4, 3))
     np.testing.assert_array_equal(whole.log_psi(r), exported.log_psi(r))
 

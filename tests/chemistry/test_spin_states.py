@@ -5,23 +5,13 @@ import math
 import numpy as np
 import pytest
 from ase.build import molecule as g2
+from support import build
 
 from nnvmc.chemistry import spin_states
 from nnvmc.chemistry.spin_states import ground_spin, higher_spin_gap
 from nnvmc.errors import InputError
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
 
 slow = pytest.mark.slow
-
-
-def build(atoms, charge=0, spin=None):
-    """From ASE's atoms, or from "symbol x y z; ..." in angstrom, where zeros may be left off."""
-    if isinstance(atoms, str):
-        rows = [row.split() for row in atoms.split(";")]
-        symbols, coords = [x[0] for x in rows], [[*map(float, x[1:]), 0, 0, 0][:3] for x in rows]
-    else:
-        symbols, coords = atoms.get_chemical_symbols(), atoms.positions
-    return Molecule.create(symbols, np.array(coords) / ANGSTROM_PER_BOHR, charge, spin)
 
 
 def methylene(degrees):

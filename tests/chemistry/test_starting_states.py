@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from chemistry.test_spin_states import build
 from pyscf import gto, mcscf, scf
-from tensornet.test_contract import config_of
+from support import build, solver_config
 
 from nnvmc.chemistry import bases, hartree_fock
 from nnvmc.chemistry.recipe import Recipe
@@ -62,7 +61,8 @@ def test_orbitals_that_were_cached_without_a_verdict_are_kept(tmp_path, monkeypa
     write_archive(path, {"subject": read_archive(path).manifest["subject"]}, orbitals._asdict())
     monkeypatch.delattr(hartree_fock, "solve")
     with Warnings().collecting() as warnings:
-        cached_orbitals(path, molecule, "sto-3g")
+        kept = cached_orbitals(path, molecule, "sto-3g")
+    np.testing.assert_equal(kept._asdict(), orbitals._asdict())
     assert not warnings.sentences
 
 
@@ -78,7 +78,7 @@ def test_contract_gives_the_stated_multiplicity(options, tmp_path):
     solution = scf.RHF(gto.M(atom="C", basis="sto-3g", verbose=0)).run()
     singlet = mcscf.CASCI(solution, 3, 2).fix_spin_(ss=0).kernel()[0]
     options = options | {"active_electrons": 2, "active_orbitals": 3, "system__spin": 0}
-    result = contract(config_of(tmp_path, "C", **options))
+    result = contract(solver_config(tmp_path, "C", **options))
     assert (result.energy, result.spin_squared) == pytest.approx((singlet, 0), abs=1e-3)
 
 
@@ -122,6 +122,6 @@ def test_each_atom_gets_a_basis_of_its_kind(given, symbol, ecp, expected):
 
 
 def test_the_spin_of_a_chain_is_measured(tmp_path):
-    task = Task.of(Problem.from_config(config_of(tmp_path, "H2", system__spin=0)))
+    task = Task.of(Problem.from_config(solver_config(tmp_path, "H2", system__spin=0)))
     empty, down, up, both = np.eye(4)[:, None, :, None]
     assert [task.spin_squared(x) for x in ([both, empty], [up, down])] == pytest.approx([0, 1])

@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from support import newest, python, tiny_arguments
+from support import forked, newest, python, tiny_arguments
 
 from nnvmc.cli import main
 from nnvmc.storage.history import read_history
@@ -66,6 +66,7 @@ def test_a_dry_run_prints_json_and_neither_compiles_nor_writes(tmp_path):
     ],
     ids=" ".join,
 )
+@pytest.mark.usefixtures("forked_workers")
 def test_refused_input_gives_one_line_and_status_2(arguments, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(arguments) == 2
@@ -112,9 +113,9 @@ def test_ctrl_c_saves_and_a_users_ansatz_is_imported_only_on_request(tmp_path):
     assert saved == len(read_history(tmp_path / "train.csv")["step"]) >= 3
 
     evaluate = "-m", "nnvmc", "evaluate", f"--workdir={tmp_path}"
-    refused = python(*evaluate)
+    refused = forked(*evaluate)
     assert (refused.returncode, "--allow_import" in refused.stderr) == (2, True)
-    assert "H: E = -0.500000" in python(*evaluate, "--allow_import").stderr
+    assert "H: E = -0.500000" in forked(*evaluate, "--allow_import").stderr
 
 
 @pytest.mark.slow

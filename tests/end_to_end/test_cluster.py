@@ -1,6 +1,5 @@
 """One run on several CPU devices, on several processes, and under the SLURM script."""
 
-import concurrent.futures
 import json
 import os
 import signal
@@ -12,7 +11,18 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from support import ROOT, STAGED, newest, python, sabotaged, slow, tiny_arguments, tiny_config
+from support import (
+    NNVMC,
+    ROOT,
+    STAGED,
+    forked,
+    newest,
+    pair,
+    sabotaged,
+    slow,
+    tiny_arguments,
+    tiny_config,
+)
 
 from nnvmc import InputError
 from nnvmc.cli import main
@@ -22,21 +32,6 @@ from nnvmc.train import train
 
 # In float64, the order of a sum leaves no trace in the first eight digits of a few steps.
 EXACT = STAGED | {"precision": "float64", "train__steps": 12}
-NNVMC = ["-m", "nnvmc"]
-
-
-def pair(leader, follower):
-    """Two commands, as the processes of one run on loopback."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-
-    def start(rank, command):
-        place = f"--distributed=127.0.0.1:{port},2,{rank}"
-        return python(*command, place, JAX_PLATFORMS="cpu", timeout=240)
-
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        return list(pool.map(start, (0, 1), (leader, follower)))
 
 
 def own_lines(done):
@@ -59,7 +54,7 @@ def test_a_run_relayed_between_layouts_equals_one_on_a_single_device(tmp_path, d
 
     for n_devices in device_counts:
         command = [*sabotaged("train:1", "SIGTERM"), *arguments]
-        done = python(*command, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=n_devices)
+        done = forked(*command, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=n_devices)
         assert done.returncode == -signal.SIGTERM, done.stderr
         stops.append(newest(workdir).header.step)
     assert stops == [2, 4, 6, 8][: 1 + len(device_counts)]
@@ -132,7 +127,7 @@ with problem.activated():
 
 
 def test_a_kernel_sees_its_own_devices_walkers_and_little_is_exchanged():
-    done = python("-c", SHARDS, timeout=200, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
+    done = forked("-c", SHARDS, timeout=200, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
     assert done.returncode == 0, done.stderr
     batches, shards, donated, exchanged = json.loads(done.stdout)
     assert (batches, shards, donated) == ([8], [8] * 4, True)
@@ -140,7 +135,7 @@ def test_a_kernel_sees_its_own_devices_walkers_and_little_is_exchanged():
     assert 0 < exchanged["summed_bytes"] < 250 * 4 + 64  # at most the gradient and a few means
 
 
-def test_benchmark_counts_the_exchange(tmp_path):
+def test_benchmark_counts_the_exchange(tmp_path, forked_workers):
     flags = ["--config.ansatz.layers=1", "--config.optimizer.name=adam", f"--json={tmp_path}/b"]
     assert main(["benchmark", "--rows=small:H", "--exchange=2", *flags]) == 0
     (row,) = json.loads((tmp_path / "b").read_text())
@@ -207,7 +202,7 @@ def test_jax_takes_the_only_gpu_that_a_later_task_sees():
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     code = f"import jax; from nnvmc import cluster; cluster.join({address!r}, 1, 0)\n"
     code += "print(jax.config.values['jax_cuda_visible_devices'])"
-    done = python("-c", code, timeout=100, **srun(3, "0", GPUS_PER_TASK=1))
+    done = forked("-c", code, timeout=100, **srun(3, "0", GPUS_PER_TASK=1))
     assert done.stdout == "0\n", done.stderr
 
 

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from support import STAGED, contents, newest, on_cpu, python, sabotaged, tiny_arguments, tiny_config
+from support import STAGED, contents, forked, newest, on_cpu, sabotaged, tiny_arguments, tiny_config
 
 import nnvmc
 from nnvmc.cli import main
@@ -29,8 +29,9 @@ RECKLESS = HYDROGEN | {"optimizer__name": "user_models:Reckless", "evaluate__ste
 
 @on_cpu
 def test_a_run_survives_a_fault_in_every_stage_and_ends_as_if_it_had_met_none(original, tmp_path):
-    def attempt(moment, faults):
-        done = python(*sabotaged(moment, faults), "train", *tiny_arguments(tmp_path, **STAGED))
+    def attempt(moment, faults, steps="shared"):
+        arguments = tiny_arguments(tmp_path, **STAGED)
+        done = forked(*sabotaged(moment, faults), "train", *arguments, TEST_STEPS=steps)
         assert "Traceback" not in done.stderr
         return done
 
@@ -47,7 +48,7 @@ def test_a_run_survives_a_fault_in_every_stage_and_ends_as_if_it_had_met_none(or
     assert done.stderr.splitlines()[-1].startswith(f"error: Cannot write {tmp_path}/checkpoints")
     assert contents(tmp_path / "checkpoints") == saved
 
-    done = attempt("train:5", "SIGTERM,SIGTERM")
+    done = attempt("train:5", "SIGTERM,SIGTERM", "traced again")  # which must change no bit
     assert done.returncode == -signal.SIGTERM
     assert newest(tmp_path).header.step == len(read_history(tmp_path / "train.csv")["step"]) == 6
 
@@ -69,7 +70,7 @@ def test_a_run_survives_a_fault_in_every_stage_and_ends_as_if_it_had_met_none(or
 def test_a_second_process_is_refused(workdir):
     with Workdir(workdir).claim(TRAINING):
         before = contents(workdir)
-        done = python("-m", "nnvmc.train", *tiny_arguments(workdir, train__steps=99))
+        done = forked("-m", "nnvmc.train", *tiny_arguments(workdir, train__steps=99))
         assert main(["evaluate", f"--workdir={workdir}"]) == 2
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1].startswith("error: Another process is running")

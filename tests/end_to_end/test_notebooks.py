@@ -1,14 +1,20 @@
+import ast
+import contextlib
+import io
+
+import matplotlib.pyplot as plt
 import nbformat
 import pytest
+from IPython.display import Image
 from nbclient import NotebookClient
-from support import ROOT
+from support import ROOT, slow
 
 NAMES = [path.stem for path in sorted(ROOT.glob("notebooks/*.ipynb"))]
 SHORT = """
 cfg.sampler.walkers, cfg.sampler.burn_in = 32, 5
 cfg.pretrain.steps, cfg.train.steps, cfg.evaluate.steps = 0, 60, 40
 """
-SMALL = SHORT + "cfg.ansatz.layers, cfg.ansatz.width = 1, 8\n"
+SMALL = SHORT + 'cfg.ansatz.layers, cfg.ansatz.width, cfg.optimizer.name = 1, 8, "adam"\n'
 HYDROGEN = 'cfg.system.molecule, cfg.ansatz.name = "H", "user_models:Hydrogenic"\n'
 
 # What to append to the cell of parameters, how many plots to expect, and a phrase of the output.
@@ -47,15 +53,48 @@ def count_plots(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs_of(notebook))
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_notebook_has_its_plots_and_runs_at_a_reduced_size(name, tmp_path, monkeypatch):
-    if name == "lih":
-        monkeypatch.delenv("XLA_FLAGS", raising=False)  # compile as a user does
+def run_in_a_kernel(notebook, folder):
+    """The number of plots that the notebook shows, and its text."""
+    NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
+    return count_plots(notebook), "".join(output.get("text", "") for output in outputs_of(notebook))
+
+
+def run_here(notebook, folder):
+    """The same in this process, which has done the imports and shares its compiled steps."""
+    plt.switch_backend("agg")
+    names, n_plots = {}, 0
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as text:
+        for source in (cell.source for cell in notebook.cells if cell.cell_type == "code"):
+            *statements, last = ast.parse(source).body
+            is_shown = isinstance(last, ast.Expr) and not source.endswith(";")
+            body = statements if is_shown else [*statements, last]
+            exec(compile(ast.Module(body, []), "cell", "exec"), names)
+            if is_shown:
+                value = eval(compile(ast.Expression(last.value), "cell", "eval"), names)
+                n_plots += isinstance(value, Image) and value.data[:4] == b"\x89PNG"
+            for figure in map(plt.figure, plt.get_fignums()):
+                figure.canvas.draw()
+                plt.close(figure)
+                n_plots += 1
+    return n_plots, text.getvalue()
+
+
+@pytest.mark.xdist_group("notebooks")  # which share steps, unless they compile them at once
+@pytest.mark.usefixtures("forked_workers")
+@pytest.mark.parametrize(
+    ("name", "run"),
+    [
+        # Its ansatz is a class of the kernel's `__main__`.
+        *((x, run_in_a_kernel if x == "own_ansatz" else run_here) for x in NAMES),
+        *(slow(x, run_in_a_kernel) for x in NAMES if x != "own_ansatz"),
+    ],
+)
+def test_a_notebook_has_its_plots_and_runs_at_a_reduced_size(name, run, tmp_path):
     changes, n_plots, phrase = REDUCED[name]
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
     assert count_plots(notebook) == n_plots
     (parameters,) = (c for c in notebook.cells if "parameters" in c.metadata.get("tags", []))
     parameters.source += "\n" + changes
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-    assert count_plots(notebook) == n_plots
-    assert phrase in "".join(output.get("text", "") for output in outputs_of(notebook))
+    shown, text = run(notebook, tmp_path)
+    assert shown == n_plots
+    assert phrase in text

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import ROOT, STAGED, python, slow, tiny_keys
+from support import ROOT, python, slow, tiny_keys
 
 
 @pytest.fixture
@@ -38,18 +38,19 @@ def as_git_url(source):
 
 
 @pytest.mark.parametrize("packaged", [as_wheel, slow(as_git_url)])
-def test_the_installed_package_runs_the_lih_job(packaged, source, tmp_path):
+def test_the_installed_package_runs_the_lih_job(packaged, source, tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # compile as a user does
     site, home = tmp_path / "site", tmp_path / "home"
     pip("install", packaged(source), "--target", site, "--no-compile")
     shutil.rmtree(source)
     home.mkdir()
-    keys = tiny_keys("runs/lih", **STAGED | {"system__molecule": "LiH"})
+    keys = tiny_keys("runs/lih", system__molecule="LiH", evaluate__steps=0)
     flags = [f"--config.{key}={value}" for key, value in keys.items()]
     command = site / "bin" / "nnvmc", "train", "--config=experiments/lih_ferminet.py", *flags
     done = python(*command, cwd=home, PYTHONPATH=str(site))
     assert done.returncode == 0, done.stderr
     result = json.loads((home / "runs" / "lih" / "result.json").read_text())
-    assert (result["name"], result["steps"]) == ("LiH", 16) and result["energy"] < 0
+    assert (result["name"], result["steps"]) == ("LiH", 8) and result["energy"] < 0
 
     # An editable install of the checkout must not have filled in for anything.
     installed = {path.relative_to(site).as_posix() for path in site.glob("nnvmc/**/*.*")}

@@ -4,18 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.signal import lfilter
+from support import autoregressive
 
 from nnvmc.estimates.tally import Tally
 from nnvmc.reblocking import reblock
 from nnvmc.report.result import format_energy
-
-
-def autoregressive(rng, rho, shape):
-    """Zero mean, unit variance and autocorrelation rho^k along the last axis."""
-    noise = rng.normal(size=shape)
-    noise[..., 1:] *= np.sqrt(1 - rho**2)
-    return lfilter([1], [1, -rho], noise)
 
 
 @pytest.mark.parametrize("rho", [0.0, 0.7, 0.95])

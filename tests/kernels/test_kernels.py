@@ -20,8 +20,8 @@ from support import (
     PAULINET,
     ROOT,
     TINY,
+    forked,
     positions,
-    python,
     random_params,
     slow,
     system_of,
@@ -442,7 +442,7 @@ shares_compilation = pytest.mark.xdist_group("cross compiling")
 def cross_compile(capability, *functions, **variables):
     script = ROOT / "tests" / "cross_compiling.py"
     variables |= {"TRITON_INTERPRET": "0", "TRITON_DISABLE_LINE_INFO": "1", "JAX_PLATFORMS": "cpu"}
-    done = python(script, capability, *functions, **variables)
+    done = forked(script, capability, *functions, **variables)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -545,7 +545,7 @@ np.testing.assert_allclose(spread.lower().compile()(KEY, *arguments), alone, rto
 
 
 def test_each_device_launches_the_kernels_on_its_own_walkers():
-    done = python("-c", SHARDED, timeout=200, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+    done = forked("-c", SHARDED, timeout=200, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
     assert done.returncode == 0, done.stderr
 
 

@@ -33,7 +33,7 @@ def model(name, system):
 
 def from_hessian(log_abs, r):
     with stock_slogdet():  # so that none of our derivative rules takes part
-        hessian, gradient = jax.hessian(log_abs)(r), jax.grad(log_abs)(r)
+        hessian, gradient = jax.jacfwd(lambda r: (jax.grad(log_abs)(r),) * 2, has_aux=True)(r)
     return jnp.trace(hessian.reshape(r.size, r.size)) + jnp.sum(gradient**2)
 
 
@@ -46,7 +46,7 @@ def from_hessian(log_abs, r):
         slow("psiformer", "LiH", {"charge": -1}, [Folx()]),
         ("lapnet", "Li", {}, [Forward()]),
         ("ferminet", "H2", {"spin": 2}, [Forward(), Folx()]),
-        ("psiformer", "H2", {"spin": 2}, [Forward()]),
+        slow("psiformer", "H2", {"spin": 2}, [Forward()]),
         ("ferminet", "H", {}, [Forward()]),
         ("psiformer", "H", {}, [Forward()]),
     ],
@@ -54,7 +54,7 @@ def from_hessian(log_abs, r):
 def test_exact_laplacians_equal_the_hessian_trace(name, molecule, options, laplacians):
     system = system_of(molecule, **options)
     log_abs, r = model(name, system), positions(system, 3)
-    expected = jax.jit(jax.vmap(lambda r: from_hessian(log_abs, r)))(r)
+    expected = list(map(jax.jit(lambda r: from_hessian(log_abs, r)), r))
     for laplacian in laplacians:
         ours = jax.jit(jax.vmap(lambda r, method=laplacian: method(KEY, log_abs, r)))(r)
         np.testing.assert_allclose(ours, expected, rtol=1e-8, err_msg=str(laplacian))
@@ -81,6 +81,7 @@ def test_hutchinson_noise_does_not_grow_as_the_square_of_the_distance_to_a_node(
     def log_abs(r):  # a node at x_0 = x_1, where a plain estimate of the Hessian's trace fails
         return jnp.log(jnp.abs(r[0, 0] - r[1, 0])) - jnp.sum(r**2)
 
+    @jax.jit
     def noise(distance):
         r = jnp.array([[0.3, 0.1, 0.2], [0.3 + distance, -0.4, 0.5]])
         return jax.vmap(lambda key: Hutchinson()(key, log_abs, r))(jax.random.split(KEY, 64)).std()
@@ -93,7 +94,8 @@ def test_hutchinson_adds_no_noise_for_independent_electrons():
         return -3 * jnp.sum(jnp.linalg.norm(r, axis=1))
 
     r = positions(system_of("LiH"), 1)[0]
-    estimates = jax.vmap(lambda key: Hutchinson()(key, log_abs, r))(jax.random.split(KEY, 16))
+    estimate = jax.jit(jax.vmap(lambda key: Hutchinson()(key, log_abs, r)))
+    estimates = estimate(jax.random.split(KEY, 16))
     np.testing.assert_allclose(estimates, np.sum(9 - 6 / np.linalg.norm(r, axis=1)), rtol=1e-12)
 
 

@@ -34,7 +34,7 @@ from nnvmc.hamiltonian.spin import local_spin_squared
 from nnvmc.laplacian.forward import Forward
 from nnvmc.observables import NAMES, forces, read_names
 from nnvmc.ops.arithmetic import Arithmetic
-from nnvmc.run import evaluation
+from nnvmc.run.evaluation import Measuring
 from nnvmc.run.stored import equilibrated_state, open_run
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.storage.workdir import Workdir
@@ -131,8 +131,10 @@ class TestADeterminantAgainstPyscf:
                     state = equilibrated_state(problem, checkpoint, 128, 0)
                     if n_steps == 16 and name == "cut":  # only stored walkers can give the same
                         state = state._replace(walkers=jax.tree.map(lambda x: 2 * x, state.walkers))
-                    observations = evaluation.measure(problem, state, n_steps, workdir).observations
-                outcomes.append(observations.arrays())
+                    stage = Measuring(problem, workdir, state, n_steps)
+                    stage.advance(stage.resumed(state))
+                outcomes.append({k: x.sums.arrays() for k, x in stage.observer.observables.items()})
+        assert outcomes[0].keys() >= set(NAMES)
         jax.tree.map(np.testing.assert_array_equal, *outcomes)
 
 

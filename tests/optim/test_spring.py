@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
-from support import TINY, positions, python, random_params, system_of
+from support import TINY, forked, positions, random_params, system_of
 from user_models import Awkward
 
 from nnvmc.optim import gram
@@ -121,10 +121,11 @@ def test_minsr_is_sr_even_if_rounding_outweighs_the_damping(outlier, damping, to
 
 SHARDED = """
 import flax.linen as nn, jax, numpy as np
-from support import random_params
-from optim.test_spring import B, SYSTEM, Spring, centred, positions, stepper
+from support import positions, random_params, system_of
 from nnvmc.runtime import parallel
 from nnvmc.optim import gram
+from nnvmc.optim.scores import Scores
+from nnvmc.optim.spring import Spring
 
 class Model(nn.Module):  # the first layer goes by blocks of gradients, the second by positions
     @nn.compact
@@ -132,16 +133,20 @@ class Model(nn.Module):  # the first layer goes by blocks of gradients, the seco
         return 1.0, nn.tanh(nn.Dense(40)(nn.tanh(nn.Dense(40)(r)).mean(0))).sum()
 
 gram._BLOCK_ENTRIES = 1000
-ansatz, weights = Model(), centred(np.sin(np.arange(B))) / B
-params, r = random_params(ansatz, SYSTEM), positions(SYSTEM, B)
-step, by_walker = stepper(Spring(), ansatz), parallel.state_sharding().walkers.r
-alone = step(params, params, r, weights, 0)
-spread = step(params, params, *parallel.put((r, weights), by_walker), 0)
+system, weights = system_of("LiH", charge=-1), np.sin(np.arange(16)) / 16
+params, r, weights = random_params(Model(), system), positions(system, 16), weights - weights.mean()
+
+@jax.jit
+def step(params, r, weights):
+    return Spring().update(params, Scores(Model(), params, system, r), weights, 0)
+
+alone = step(params, r, weights)
+spread = step(params, *parallel.put((r, weights), parallel.state_sharding().walkers.r))
 jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-8), alone, spread)
 """
 
 
 def test_four_devices_take_the_step_of_one():
     devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "JAX_ENABLE_X64": "1"}
-    done = python("-c", SHARDED, timeout=200, **devices)
+    done = forked("-c", SHARDED, timeout=200, **devices)
     assert done.returncode == 0, done.stderr

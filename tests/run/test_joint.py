@@ -1,20 +1,22 @@
 """One Orbformer on several molecules: the step, and whole runs."""
 
-import functools
 import json
 import shutil
 
 import jax
 import numpy as np
 import pytest
-from end_to_end.test_cluster import NNVMC, pair
 from support import (
     KEY,
+    NNVMC,
+    STEPS,
     contents,
+    counting_traces,
     ensemble,
+    forked,
     newest,
     on_cpu,
-    python,
+    pair,
     random_params,
     tiny_arguments,
     tiny_config,
@@ -32,12 +34,11 @@ from nnvmc.systems.padding import Shape
 from nnvmc.train import train
 from nnvmc.types import State, Walkers
 from nnvmc.vmc.objective import gradient_weights
-from nnvmc.vmc.step import Measurement, Vmc
+from nnvmc.vmc.step import Measurement
 
 # Two batches of one shape. The second has an empty place, and every molecule has some padding.
 JOINT = {"ansatz__name": "orbformer", "system__molecule": "H2,Li,H", "train__molecules": 2}
 JOINT |= {"train__shapes": 1, "checkpoint__every": 3, "checkpoint__keep": 10}
-STEPS = "burn_in_step", "train_step", "evaluate_step"
 
 
 def config(workdir, **changes):
@@ -79,23 +80,6 @@ def test_padding_does_not_change_an_update(optimizer):
     tight, loose = updated(Shape(2, 1, 2)), updated(Shape(3, 2, 3))
     assert np.abs(tight).max() > 1e-4
     np.testing.assert_allclose(loose, tight, atol=1e-6 * np.abs(tight).max())
-
-
-def counting_traces(patch):
-    """The name of each step that is traced from now on, with its system's electrons."""
-    traces = []
-
-    def counted(step):
-        @functools.wraps(step)
-        def counting(self, state, system):
-            traces.append((step.__name__, system.n_electrons))
-            return step(self, state, system)
-
-        return counting
-
-    for name in STEPS:
-        patch.setattr(Vmc, name, counted(getattr(Vmc, name)))
-    return traces
 
 
 @pytest.fixture(scope="module")
@@ -218,7 +202,7 @@ def test_several_devices_and_processes_give_the_run_of_one_device(tmp_path):
     exact = JOINT | {"precision": "float64"}
     alone = train(tiny_config(tmp_path / "alone", **exact))
     command = [*NNVMC, "train", *tiny_arguments(tmp_path / "spread", **exact)]
-    first = python(*command, "--config.train.steps=3", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
+    first = forked(*command, "--config.train.steps=3", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
     assert [done.returncode for done in (first, *pair(command, command))] == [0] * 3
     systems = json.loads((tmp_path / "spread" / "result.json").read_text())["systems"]
     assert [x["energy"] for x in systems] == pytest.approx([x.energy for x in alone.systems], 1e-7)

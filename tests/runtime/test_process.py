@@ -8,7 +8,7 @@ import filelock
 import jax
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
-from support import python
+from support import forked, python
 
 from nnvmc import InputError
 from nnvmc.runtime import cluster, xla
@@ -28,7 +28,7 @@ print(json.dumps(dict(os.environ, cache=jax.config.jax_compilation_cache_dir)))
 @pytest.mark.parametrize("preset", PRESETS)
 def test_presets_start_and_yield_to_the_users_flags(preset, tmp_path):
     mine = "--xla_gpu_enable_triton_gemm=true"
-    done = python("-c", APPLY, preset, XLA_FLAGS=mine, XDG_CACHE_HOME=str(tmp_path))
+    done = forked("-c", APPLY, preset, XLA_FLAGS=mine, XDG_CACHE_HOME=str(tmp_path))
     assert done.returncode == 0, done.stderr
     environment = json.loads(done.stdout)
     expected = [flag for flag in PRESETS[preset].flags if "triton" not in flag]
@@ -38,7 +38,7 @@ def test_presets_start_and_yield_to_the_users_flags(preset, tmp_path):
 
 def test_low_memory_turns_off_autotuning_and_preallocation(monkeypatch):
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE")
-    environment = json.loads(python("-c", APPLY, "low_memory", XLA_FLAGS="").stdout)
+    environment = json.loads(forked("-c", APPLY, "low_memory", XLA_FLAGS="").stdout)
     assert environment["XLA_FLAGS"] == "--xla_gpu_autotune_level=0"
     assert environment["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 
@@ -60,6 +60,7 @@ def cache(tmp_path, monkeypatch):
     fresh["jax_persistent_cache_min_compile_time_secs"] = 0.0
     before = {name: jax.config.values[name] for name in fresh}
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv(LIMIT.upper())
     monkeypatch.setattr(xla, "_compile_cache", type(xla._compile_cache)())
 
     def configure(settings):

@@ -41,7 +41,8 @@ def test_a_move_to_a_point_where_psi_is_nan_is_refused():
         return jnp.log(r[0, 0]) - jnp.sum(r**2)
 
     start = Walkers(jnp.full((200, 1, 3), 0.1), jnp.array(1.0))
-    walkers, acceptance = Metropolis().move(KEY, log_abs, system_of("H"), start)
+    move = jax.jit(functools.partial(Metropolis().move, KEY, log_abs))
+    walkers, acceptance = move(system_of("H"), start)
     assert acceptance > 0
     assert (walkers.r[:, 0, 0] > 0).all()
 

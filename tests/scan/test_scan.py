@@ -7,8 +7,7 @@ import math
 
 import numpy as np
 import pytest
-from run.test_joint import STEPS, counting_traces
-from support import contents, newest, tiny_arguments, tiny_config
+from support import STEPS, contents, counting_traces, newest, tiny_arguments, tiny_config
 
 import nnvmc
 from nnvmc import InputError
@@ -103,6 +102,7 @@ def test_points_of_one_shape_share_their_programs_and_start_from_each_other(tmp_
     changes |= {"scan__lengths": "0.7,0.9,1.1", "optimizer__name": "adam"}
     rows = scan(tiny_config(tmp_path, **changes))
     assert sorted(traces) == sorted((name, 2) for name in STEPS)
+    monkeypatch.undo()
     folders = [tmp_path / "points" / str(i) for i in range(3)]
     for row, folder, before in zip(rows, folders, [None, *folders], strict=False):
         result = json.loads((folder / "result.json").read_text())

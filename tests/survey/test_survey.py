@@ -9,6 +9,7 @@ import shutil
 import threading
 import time
 
+import forking
 import pytest
 from support import contents, tiny_arguments, tiny_config
 
@@ -30,7 +31,8 @@ shares_the_cell = pytest.mark.xdist_group("survey")
 def measured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("survey")
     flags = f"--ansatze={ANSATZ}", "--molecules=H", "--paths=jvp", "--detail=H", "--seconds=0.3"
-    assert main(["survey", *tiny_arguments(folder, **KEYS), *flags]) == 0
+    with forking.workers():
+        assert main(["survey", *tiny_arguments(folder, **KEYS), *flags]) == 0
     return folder
 
 
@@ -112,7 +114,7 @@ def test_parts_merge_into_one_report_in_which_text_stays_text(measured, tmp_path
 @shares_the_cell
 def test_a_part_that_does_not_belong_is_refused(measured, tmp_path):
     def merge(folder):
-        survey(tiny_config(tmp_path / "all", **KEYS), merge=[measured, folder])
+        survey(tiny_config(tmp_path / "all", **KEYS), **CELL, merge=[measured, folder])
 
     with pytest.raises(InputError, match="holds no cells"):
         merge(tmp_path / "absent")

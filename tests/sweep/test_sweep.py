@@ -24,6 +24,7 @@ def read_rows(workdir):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_each_failure_is_a_row_and_an_interrupted_sweep_resumes(tmp_path, monkeypatch, capsys):
     sets = "typo=--xla_no_such_flag=1", *(f"{x}=TROUBLE={x}" for x in ("crash", "memory", "bias"))
     command = ["sweep", "--presets=low_memory", *(f"--flags={text}" for text in sets)]

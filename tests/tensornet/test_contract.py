@@ -9,14 +9,12 @@ import jax
 import numpy as np
 import pytest
 from pyscf import fci, gto, mcscf, scf
-from support import ROOT, contents, on_cpu, positions, slow, tiny_config
+from support import H4, ROOT, contents, on_cpu, positions, slow, solver_config, tiny_config
 
 import nnvmc
 from nnvmc import InputError, ops
 from nnvmc.chemistry.hartree_fock import pyscf_molecule
 from nnvmc.cli import main
-from nnvmc.config import load_config
-from nnvmc.config.overrides import apply_overrides
 from nnvmc.engine.problem import Problem
 from nnvmc.run.start.pretraining_target import shared_out
 from nnvmc.storage.determinants import read_determinants
@@ -27,18 +25,8 @@ from nnvmc.tensornet.circuit import Circuit
 from nnvmc.tensornet.dmrg import Dmrg
 from nnvmc.train import dry_run, train
 
-H4 = "H 0 0 0; H 0 0 2; H 0 0 4; H 0 0 6"
 H10 = "; ".join(f"H 0 0 {2 * i}" for i in range(10))
 BARE = {"ansatz__name": "paulinet", "ansatz__layers": 0, "ansatz__cusps": False}
-
-
-def config_of(workdir, molecule=H4, **changes):
-    """A name without a section is one of `contract`'s."""
-    keys = {k.replace("__", ".") if "__" in k else f"contract.{k}": v for k, v in changes.items()}
-    config = load_config("h4_mps")
-    keys |= {"workdir": workdir, "system.molecule": molecule}
-    apply_overrides(config, {key: str(value) for key, value in keys.items()})
-    return config
 
 
 def pyscf_energy(config):
@@ -54,7 +42,7 @@ def pyscf_energy(config):
 @pytest.fixture(scope="module")
 def h4(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("h4")
-    return workdir, contract(config_of(workdir, orbitals="canonical", determinants=8))
+    return workdir, contract(solver_config(workdir, orbitals="canonical", determinants=8))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +61,7 @@ def h4(tmp_path_factory):
     ],
 )
 def test_the_energy_is_fcis(molecule, options, allowed, tmp_path):
-    config = config_of(tmp_path, molecule, **options)
+    config = solver_config(tmp_path, molecule, **options)
     result = contract(config)
     assert -1e-6 < result.energy - pyscf_energy(config) < allowed
     assert result.converged and not result.warnings
@@ -81,7 +69,7 @@ def test_the_energy_is_fcis(molecule, options, allowed, tmp_path):
 
 
 def test_the_solver_takes_a_pseudopotential(tmp_path):
-    result = contract(config_of(tmp_path, "Be", system__ecp="ccecp", active_orbitals=4))
+    result = contract(solver_config(tmp_path, "Be", system__ecp="ccecp", active_orbitals=4))
     solution = scf.RHF(gto.M(atom="Be", basis="ccecp-cc-pvdz", ecp="ccecp", verbose=0)).run()
     assert result.energy == pytest.approx(mcscf.CASCI(solution, 4, 2).kernel()[0], abs=1e-5)
     assert (result.basis, result.ecp) == ("ccecp-cc-pvdz", "ccecp")
@@ -115,7 +103,7 @@ def test_sampling_the_exported_determinants_gives_their_energy_only_with_the_sig
 
     monkeypatch.setattr(determinants, "spin_ordering_signs", lambda configurations: 1)
     unsigned = shutil.copytree(source, tmp_path / "unsigned")
-    contract(config_of(unsigned, orbitals="canonical", determinants=8))
+    contract(solver_config(unsigned, orbitals="canonical", determinants=8))
     wrong = bare_energy(unsigned, tmp_path / "wrong")
     assert wrong.energy - solved.expansion_energy > 10 * wrong.error
 
@@ -123,7 +111,7 @@ def test_sampling_the_exported_determinants_gives_their_energy_only_with_the_sig
 @pytest.mark.slow
 def test_the_bridge_carries_a_frozen_core_and_more_down_than_up_electrons(tmp_path):
     molecule, spin = "Li 0 0 0; H 0 0 3; H 0 0 5", {"system__spin": -1}
-    solved = contract(config_of(tmp_path / "solved", molecule, active_electrons=3, **spin))
+    solved = contract(solver_config(tmp_path / "solved", molecule, active_electrons=3, **spin))
     result = bare_energy(tmp_path / "solved", tmp_path / "bare", molecule, **spin)
     assert abs(result.energy - solved.expansion_energy) < 3 * result.error < 0.15
 
@@ -182,7 +170,7 @@ def test_a_baseline_that_would_be_wrong_or_idle_is_refused(h4, changes, message,
 @pytest.mark.parametrize(("kind", "state"), [(Dmrg, "mps"), (Circuit, "circuit")])
 def test_an_interrupted_run_resumes_bit_for_bit(kind, state, tmp_path, monkeypatch):
     options = {"state": state, "bond": 6, "layers": 1, "steps": 5, "convergence": 1e-14}
-    whole = contract(config_of(tmp_path / "whole", **options))
+    whole = contract(solver_config(tmp_path / "whole", **options))
     assert "contract.steps" in whole.warnings[0] and not whole.converged
     step, numbers = kind.step, []
 
@@ -195,10 +183,10 @@ def test_an_interrupted_run_resumes_bit_for_bit(kind, state, tmp_path, monkeypat
     monkeypatch.setattr(kind, "step", interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with pytest.raises(KeyboardInterrupt):
-        contract(config_of(tmp_path / "cut", **options))
+        contract(solver_config(tmp_path / "cut", **options))
     signal.signal(signal.SIGINT, before)
     assert not (tmp_path / "cut/result.json").exists()
-    contract(config_of(tmp_path / "cut", **options))
+    contract(solver_config(tmp_path / "cut", **options))
     assert numbers == [0, 1, 2, 3, 4]
     assert len({(tmp_path / name / "contract.csv").read_text() for name in ("cut", "whole")}) == 1
 
@@ -225,7 +213,7 @@ def test_a_refusal_names_the_fix_and_loses_nothing(h4, flag, message, capsys):
 @pytest.mark.parametrize("state", ["mps", "circuit"])
 def test_a_directory_of_format_1_resumes_and_its_determinants_open(state, tmp_path):
     stored = shutil.copytree(ROOT / "tests/format_1_solver" / state, tmp_path / state)
-    config, history = config_of(stored, "H2", state=state, steps=2000), stored / "contract.csv"
+    config, history = solver_config(stored, "H2", state=state, steps=2000), stored / "contract.csv"
     assert len(read_determinants(stored, Problem.from_config(config).molecule).weights) == 4
     rows = history.read_text()
     assert contract(config).energy == pytest.approx(pyscf_energy(config))
@@ -234,12 +222,14 @@ def test_a_directory_of_format_1_resumes_and_its_determinants_open(state, tmp_pa
 
 def test_a_finished_run_keeps_its_result_even_under_another_cap(h4, tmp_path):
     copy = shutil.copytree(h4[0], tmp_path / "copy")
-    assert contract(config_of(copy, orbitals="canonical", determinants=8, memory_gb=1e-3)) == h4[1]
+    assert (
+        contract(solver_config(copy, orbitals="canonical", determinants=8, memory_gb=1e-3)) == h4[1]
+    )
 
 
 def test_a_start_from_little_of_the_state_warns(h4, tmp_path, capsys):
     source = shutil.copytree(h4[0], tmp_path / "source")
-    contract(config_of(source, orbitals="canonical", determinants=1))
+    contract(solver_config(source, orbitals="canonical", determinants=1))
     keys = {"system__molecule": H4, "baseline_from": source, "ansatz__name": "paulinet"}
     dry_run(tiny_config(tmp_path / "run", **keys))
     assert "hold only 48% of their state" in capsys.readouterr().err
@@ -248,21 +238,21 @@ def test_a_start_from_little_of_the_state_warns(h4, tmp_path, capsys):
 def test_a_state_beyond_the_device_is_refused_before_it_starts(tmp_path):
     chain = "; ".join(f"H 0 0 {3 * i}" for i in range(18))
     with pytest.raises(InputError, match=r"The operator and the state need .* [TP]B"):
-        contract(config_of(tmp_path, chain, bond=10**5, tolerance=1e-3))
+        contract(solver_config(tmp_path, chain, bond=10**5, tolerance=1e-3))
     assert [path.name for path in tmp_path.iterdir()] == [".lock"]
 
 
 def test_the_solver_and_training_keep_out_of_each_others_directories(h4, workdir):
     before = contents(workdir), contents(h4[0])
     with pytest.raises(InputError, match="nnvmc train"):
-        contract(config_of(workdir))
+        contract(solver_config(workdir))
     with pytest.raises(InputError, match="nnvmc contract"):
         train(tiny_config(h4[0]))
     assert before == (contents(workdir), contents(h4[0]))
 
 
-def test_a_sweep_times_the_solver_and_checks_its_energy(tmp_path):
-    config = config_of(tmp_path, "H2", state="circuit", layers=1)
+def test_a_sweep_times_the_solver_and_checks_its_energy(tmp_path, forked_workers):
+    config = solver_config(tmp_path, "H2", state="circuit", layers=1)
     (row,) = sweep(config, ["low_memory"], steps=2)
     assert (row["status"], row["recommended"]) == ("ok", True)
     assert -1.1373 < row["energy"] < -0.5 and row["step_ms"] > 0 and row["compile_s"] > 0

@@ -8,7 +8,8 @@ import hypothesis.strategies as st
 import numpy as np
 import pytest
 from pyscf import fci
-from support import python
+from support import forked, python
+from tensornet.solvers import prepared, random_integrals
 
 from nnvmc import InputError
 from nnvmc.tensornet import chain, determinants, paths
@@ -19,13 +20,6 @@ from nnvmc.tensornet.mpo import build_mpo
 from nnvmc.tensornet.sites import ELECTRONS, spin_ordering_signs
 
 pytestmark = pytest.mark.usefixtures("float64")
-
-
-def random_integrals(n, seed):
-    rng = np.random.default_rng(seed)
-    h, factors = rng.normal(size=(n, n)), rng.normal(size=(5, n, n))
-    factors += factors.swapaxes(1, 2)
-    return Integrals(0.3, h + h.T, np.einsum("kpq,krs->pqrs", factors, factors) / 20)
 
 
 def dense(tensors):
@@ -73,11 +67,6 @@ def test_the_leading_configurations_are_those_of_the_whole_vector(n, count, seed
     np.testing.assert_allclose(abs(amplitudes), np.sort(abs(whole), None)[::-1][:count])
 
 
-def prepared(solver, cap=10**9):
-    found = [paths.find_path(network, cap) for network in solver.networks()]
-    return found, solver.compile(found)
-
-
 @pytest.mark.parametrize("kind", [Dmrg, Circuit])
 def test_a_step_conserves_both_spins_and_reports_its_states_energy(kind):
     start, mpo = np.array([3, 2, 0, 3, 0]), build_mpo(random_integrals(5, 1), 1e-10, 1000)
@@ -94,7 +83,10 @@ def test_a_step_conserves_both_spins_and_reports_its_states_energy(kind):
 
 SLICED = """
 import jax, numpy as np
-from tensornet.test_tensornet import Circuit, Dmrg, build_mpo, prepared, random_integrals
+from tensornet.solvers import prepared, random_integrals
+from nnvmc.tensornet.circuit import Circuit
+from nnvmc.tensornet.dmrg import Dmrg
+from nnvmc.tensornet.mpo import build_mpo
 
 jax.config.update("jax_enable_x64", True)
 mpo, start = build_mpo(random_integrals(4, 2), 1e-10, 1000), np.array([3, 0, 1, 2])
@@ -114,7 +106,7 @@ for solver in Circuit(mpo, start, 1, 0), Dmrg(mpo, start, 7, 0):
 
 
 def test_slices_over_three_devices_give_the_whole_contraction_and_its_gradient():
-    done = python("-c", SLICED, timeout=300, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3")
+    done = forked("-c", SLICED, timeout=300, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3")
     assert done.returncode == 0, done.stderr
 
 

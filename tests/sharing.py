@@ -1,0 +1,108 @@
+"""Runs with the same components and shapes share their compiled steps, even between processes.
+
+JAX's own cache saves only the compiling, and tracing and lowering take as long again. A step is
+known here by the `Vmc` that it belongs to, so a test that patches traced code must not share.
+"""
+
+import dataclasses
+import hashlib
+import os
+import pickle
+import types
+from unittest import mock
+
+import jax
+import numpy as np
+from jax.experimental import serialize_executable
+
+from nnvmc.engine import states
+from nnvmc.engine.problem import Problem
+from nnvmc.report.plots import save_energy_plot
+from nnvmc.run import conclusion
+from nnvmc.runtime import parallel, xla
+from nnvmc.vmc.step import Vmc
+
+is_on = True
+
+_jit_step, _jitted = parallel.jit_step, states.jitted
+_param_shapes = Problem.param_shapes.func
+_known = {}
+# What a step does not use is taken from it, so that runs which differ only there share it too.
+_UNUSED = {"burn_in_step": ("optimizer", "laplacian"), "evaluate_step": ("optimizer",)}
+
+
+def install():
+    parallel.jit_step, states.jitted = _shared_step, _shared_initialiser
+    conclusion.save_energy_plot = _shared_plot
+    Problem.param_shapes.func = _shared_shapes
+
+
+def _may_share():
+    return is_on and jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
+def _shared_step(step, **shardings):
+    if not _may_share() or shardings or not dataclasses.is_dataclass(getattr(step, "__self__", 0)):
+        return _jit_step(step, **shardings)
+    if isinstance(vmc := step.__self__, Vmc):
+        unused = dict.fromkeys(_UNUSED.get(step.__name__, ()))
+        step = getattr(dataclasses.replace(vmc, **unused), step.__name__)
+
+    def lower(*arguments):
+        return types.SimpleNamespace(compile=lambda: _compiled(step, arguments))
+
+    return types.SimpleNamespace(lower=lower)
+
+
+def _signature(tree):
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, [jax.typeof(x) for x in leaves]
+
+
+def _compiled(step, arguments):
+    key = [step.__self__, step.__name__, _signature(arguments)]
+    key += [jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision]
+    key += [xla.compiler_options(), xla.users_environment().get("XLA_FLAGS")]
+    path = xla.cache_folder() / "steps" / hashlib.sha256(repr(key).encode()).hexdigest()
+    if path in _known:
+        return _known[path]
+    if path.exists():
+        jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))  # JAX loads LAPACK only on lowering
+        _known[path] = serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()))
+        return _known[path]
+    _known[path] = _jit_step(step).lower(*arguments).compile()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{os.getpid()}")
+    partial.write_bytes(pickle.dumps(serialize_executable.serialize(_known[path])))
+    partial.replace(path)
+    return _known[path]
+
+
+def _shared_initialiser(problem, name, function, shardings=None):
+    """Of the parameters or of the optimiser's state. `jax.jit` tells the shapes apart itself."""
+    if not _may_share():
+        return _jitted(problem, name, function, shardings)
+    key = name, repr(problem.settings.ansatz if name == "init" else problem.vmc)
+    return _known.setdefault(key, jax.jit(function, out_shardings=shardings))
+
+
+def _shared_shapes(problem):
+    if not is_on or problem.recipe:  # a baseline has a say in them
+        return _param_shapes(problem)
+    model = problem.ansatz_name, problem.settings.ansatz, problem.molecule, problem.dtype
+    key = "shapes", repr([*model, _signature(problem.system)])
+    if key not in _known:
+        _known[key] = _param_shapes(problem)
+    return jax.tree.map(lambda x: x, _known[key])  # a copy
+
+
+def _shared_plot(path, history, result):
+    """Every run builds its figure, but only the first of each kind has it rendered."""
+    usable = np.isfinite(history["energy"]) & (history["variance"] > 0)
+    kind = "plot", usable.any(), len(str(usable.sum())), usable.all(), not result.reference
+    if kind not in _known:
+        save_energy_plot(path, history, result)
+        _known[kind] = path.read_bytes()
+        return
+    with mock.patch("matplotlib.figure.Figure.savefig", lambda _, x, **__: x.write(_known[kind])):
+        save_energy_plot(path, history, result)
