@@ -4,6 +4,7 @@ JAX's own cache saves only the compiling, and tracing and lowering take as long 
 known here by the `Vmc` that it belongs to, so a test that patches traced code must not share.
 """
 
+import collections
 import dataclasses
 import hashlib
 import os
@@ -26,12 +27,14 @@ is_on = True
 
 _jit_step, _jitted = parallel.jit_step, states.jitted
 _param_shapes = Problem.param_shapes.func
-_known = {}
+_known, _events = {}, collections.Counter()
+_CACHE_HIT = "/jax/compilation_cache/cache_hits"
 # What a step does not use is taken from it, so that runs which differ only there share it too.
 _UNUSED = {"burn_in_step": ("optimizer", "laplacian"), "evaluate_step": ("optimizer",)}
 
 
 def install():
+    jax.monitoring.register_event_listener(lambda event, **_: _events.update([event]))
     parallel.jit_step, states.jitted = _shared_step, _shared_initialiser
     conclusion.save_energy_plot = _shared_plot
     Problem.param_shapes.func = _shared_shapes
@@ -70,7 +73,10 @@ def _compiled(step, arguments):
         jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))  # JAX loads LAPACK only on lowering
         _known[path] = serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()))
         return _known[path]
-    _known[path] = _jit_step(step).lower(*arguments).compile()
+    lowered, hits = _jit_step(step).lower(*arguments), _events[_CACHE_HIT]
+    _known[path] = lowered.compile()
+    if _events[_CACHE_HIT] > hits:  # stored once more, a loaded program would lack its code
+        return _known[path]
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}")
     partial.write_bytes(pickle.dumps(serialize_executable.serialize(_known[path])))
