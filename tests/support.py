@@ -74,15 +74,14 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-OPTIMISED = {"xla_backend_optimization_level": 3}
+def optimised():
+    """A step's own compiler options and LLVM's optimiser, for what runs longer than it compiles."""
+    return xla.compiler_options() | {"xla_backend_optimization_level": 3}
 
 
 @contextlib.contextmanager
 def optimised_steps():
-    """Turns LLVM's optimiser back on, for steps that take longer to run than to compile."""
-    with mock.patch.object(
-        xla, "compiler_options", return_value=xla.compiler_options() | OPTIMISED
-    ):
+    with mock.patch.object(xla, "compiler_options", return_value=optimised()):
         yield
 
 

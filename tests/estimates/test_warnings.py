@@ -1,11 +1,10 @@
 """`result.json` warns of a doubtful energy, and of no sound one."""
 
-import contextlib
 import json
 
 import numpy as np
 import pytest
-from support import autoregressive, optimised_steps, tiny_config
+from support import autoregressive, tiny_config
 
 from nnvmc.estimates import diagnostics
 from nnvmc.estimates.tally import Tally
@@ -18,9 +17,7 @@ SOUND |= {"evaluate__steps": 2000}
 
 
 def warnings_of(workdir, **changes):
-    is_long = "evaluate__steps" not in changes
-    with optimised_steps() if is_long else contextlib.nullcontext():
-        train(tiny_config(workdir, **SOUND | changes))
+    train(tiny_config(workdir, **SOUND | changes))
     return " ".join(json.loads((workdir / "result.json").read_text())["warnings"])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support import KEY, OPTIMISED, system_of
+from support import KEY, optimised, system_of
 
 from nnvmc.sampling.mala import Mala
 from nnvmc.sampling.metropolis import Metropolis
@@ -27,7 +27,7 @@ def test_samplers_reach_the_moments_of_hydrogen_1s_and_2p(sampler):
         return sampler.adapt(walkers, acceptance), acceptance
 
     start = Walkers(jax.random.normal(KEY, (n, 2, 3)), jnp.array(0.01, jnp.float32))
-    run = jax.jit(functools.partial(jax.lax.scan, step), compiler_options=OPTIMISED)
+    run = jax.jit(functools.partial(jax.lax.scan, step), compiler_options=optimised())
     walkers, acceptances = run(start, jax.random.split(KEY, 120))
     radii = np.linalg.norm(walkers.r, axis=-1)
     for values, exact in [(radii[:, 0], 1.5), (radii[:, 0] ** 2, 3), (radii[:, 1], 5)]:
