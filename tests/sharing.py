@@ -1,4 +1,4 @@
-"""Runs with the same components and shapes share their compiled steps, even between processes.
+"""Runs with the same components and shapes share their compiled steps within a process.
 
 JAX's own cache saves only the compiling, and tracing and lowering take as long again. A step is
 known here by the `Vmc` that it belongs to, so a test that patches traced code must not share.
@@ -6,15 +6,11 @@ known here by the `Vmc` that it belongs to, so a test that patches traced code m
 
 import collections
 import dataclasses
-import hashlib
-import os
-import pickle
 import types
 from unittest import mock
 
 import jax
 import numpy as np
-from jax.experimental import serialize_executable
 
 from nnvmc.engine import states
 from nnvmc.engine.problem import Problem
@@ -66,22 +62,9 @@ def _compiled(step, arguments):
     key = [step.__self__, step.__name__, _signature(arguments)]
     key += [jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision]
     key += [xla.compiler_options(), xla.users_environment().get("XLA_FLAGS")]
-    path = xla.cache_folder() / "steps" / hashlib.sha256(repr(key).encode()).hexdigest()
-    if path in _known:
-        return _known[path]
-    if path.exists():
-        jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))  # JAX loads LAPACK only on lowering
-        _known[path] = serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()))
-        return _known[path]
-    lowered, hits = _jit_step(step).lower(*arguments), _events[_CACHE_HIT]
-    _known[path] = lowered.compile()
-    if _events[_CACHE_HIT] > hits:  # stored once more, a loaded program would lack its code
-        return _known[path]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}")
-    partial.write_bytes(pickle.dumps(serialize_executable.serialize(_known[path])))
-    partial.replace(path)
-    return _known[path]
+    if repr(key) not in _known:
+        _known[repr(key)] = _jit_step(step).lower(*arguments).compile()
+    return _known[repr(key)]
 
 
 def _shared_initialiser(problem, name, function, shardings=None):
