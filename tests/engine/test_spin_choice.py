@@ -34,7 +34,8 @@ def test_a_stored_run_keeps_its_spin(tmp_path):
 
 @pytest.mark.parametrize(("atoms", "spin"), [(OXYGEN, 2), ("H2", 0), ("N 0 0 0; N 0 0 1.1", 0)])
 def test_one_scan_keeps_one_spin(tmp_path, atoms, spin):
-    shown = dry_scan(tiny_config(tmp_path, system__molecule=atoms, scan__lengths="4,2.2,1.2"))
+    keys = {"scan__lengths": "4,2.2,1.2", "train__spin_penalty": 0}  # which spares each point's gap
+    shown = dry_scan(tiny_config(tmp_path, system__molecule=atoms, **keys))
     assert {x["n_up"] - x["n_down"] for x in shown["systems"]} == {spin}
 
 
