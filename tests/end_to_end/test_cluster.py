@@ -200,7 +200,7 @@ def test_jax_takes_the_only_gpu_that_a_later_task_sees():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    code = f"import jax; from nnvmc import cluster; cluster.join({address!r}, 1, 0)\n"
+    code = f"import jax; from nnvmc.runtime.cluster import join; join({address!r}, 1, 0)\n"
     code += "print(jax.config.values['jax_cuda_visible_devices'])"
     done = forked("-c", code, timeout=100, **srun(3, "0", GPUS_PER_TASK=1))
     assert done.stdout == "0\n", done.stderr
