@@ -2,6 +2,8 @@
 
 import importlib
 import re
+import sys
+from collections.abc import Iterator, Mapping
 
 from nnvmc import types
 from nnvmc.config.options import defaults
@@ -67,6 +69,14 @@ def component_class(kind: str, name: object) -> type:
         raise InputError(f"{kind}.name: {module_name} has no class {class_name}. {hint}")
     _check_contract(kind, name, cls)
     return cls
+
+
+def unimported(config: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, str]]:
+    """The kind and module of each component whose class would run new code on import."""
+    for kind in BUILTIN:
+        module, is_class, _ = config[kind].get("name", "").partition(":")
+        if is_class and module not in sys.modules:
+            yield kind, module
 
 
 def _check_contract(kind: str, name: object, cls: type) -> None:

@@ -3,11 +3,10 @@
 import contextlib
 import dataclasses
 import logging
-import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nnvmc.config.components import BUILTIN
+from nnvmc.config.components import unimported
 from nnvmc.config.effects import Effect, changes, inherited, overlaid, replaced
 from nnvmc.config.schema import Config, Settings
 from nnvmc.engine.ensemble import Ensemble
@@ -84,13 +83,11 @@ def _continued(fresh: Settings, kind: claims.Kind, read: Read, stored: Stored) -
 
 def _check_imports(config: Config, fresh: Settings) -> None:
     """A directory from someone else could name any code."""
-    for kind in BUILTIN:
-        module, is_class, _ = config[kind]["name"].partition(":")
-        if is_class and module not in sys.modules:
-            raise InputError(
-                f"The run in {fresh.run.workdir} has the {kind} {config[kind]['name']}, and "
-                f"importing {module} would run its code. If you trust it, state it in {kind}.name."
-            )
+    for kind, module in unimported(config):
+        raise InputError(
+            f"The run in {fresh.run.workdir} has the {kind} {config[kind]['name']}, and "
+            f"importing {module} would run its code. If you trust it, state it in {kind}.name."
+        )
 
 
 def _like_its_source(settings: Settings) -> Settings:

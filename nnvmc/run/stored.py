@@ -3,12 +3,11 @@
 import dataclasses
 import logging
 import os
-import sys
 from collections.abc import Sequence
 
 import numpy as np
 
-from nnvmc.config.components import BUILTIN
+from nnvmc.config.components import unimported
 from nnvmc.config.options import Option
 from nnvmc.config.schema import Config, EvaluateSettings, resolve
 from nnvmc.engine import memory
@@ -82,9 +81,8 @@ def _problem(
     config["precision"] = precision or dtype_of(config["precision"]).name
     if walkers is not None:
         config["sampler"] = config["sampler"] | {"walkers": walkers}
-    for kind in BUILTIN:
-        module, is_class, _ = config[kind].get("name", "").partition(":")
-        if is_class and not allow_import and module not in sys.modules:
+    for kind, module in unimported(config):
+        if not allow_import:
             raise InputError(
                 f"This run's {kind} is {config[kind]['name']}, and importing {module} would run "
                 "its code. If you trust it, pass allow_import=True, or --allow_import to the "
