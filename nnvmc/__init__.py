@@ -3,17 +3,46 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nnvmc.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
     from nnvmc.report.result import JointResult, Result
     from nnvmc.run.wavefunction import WaveFunction
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RunError", "evaluate", "load"]
+__all__ = ["InputError", "RunError", "energy", "evaluate", "load"]
+
+
+def energy(
+    molecule: object,
+    tolerance: float | None = None,
+    minutes: float | None = None,
+    *,
+    charge: int | None = None,
+    spin: int | None = None,
+    unit: str | None = None,
+    ecp: str | None = None,
+    observables: str | Sequence[str] | None = None,
+    workdir: str | os.PathLike | None = None,
+    config: ConfigDict | None = None,
+) -> Result:
+    """Train until the energy is within `tolerance` (0.0016 Ha) of exact, or the `minutes` are up.
+
+    `molecule` is a built-in name, a file, inline atoms, a PySCF `Mole` or an `ase.Atoms`. Elements
+    beyond neon get ccECP, unless `ecp` is "none" or another. What a `config` states is kept, and
+    all else is chosen. The same call resumes, and a tighter one goes on. See `result.converged`.
+    """
+    started = time.monotonic()
+    from nnvmc.train.automatic import Request
+
+    options = charge, spin, unit, ecp, observables, workdir
+    return Request(molecule, tolerance, minutes, *options).run(config, started)
 
 
 def load(

@@ -53,6 +53,7 @@ class Bound:
 Count = Annotated[int, Bound("at least 1", lambda x: x >= 1)]
 Natural = Annotated[int, Bound("at least 0", lambda x: x >= 0)]
 Positive = Annotated[float, Bound("above 0", lambda x: x > 0)]
+BelowOne = Annotated[float, Bound("at least 0 and below 1", lambda x: 0 <= x < 1)]
 Fraction = Annotated[float, Bound("between 0 and 1, exclusive", lambda x: 0 < x < 1)]
 
 
@@ -147,6 +148,13 @@ class State(NamedTuple):
     params: Params
     walkers: Walkers
     opt_state: chex.ArrayTree | None
+    average: Params | None = None  # of `params` over the late steps, if the training keeps one
+    pace: Array | None = None  # a factor on every update, if the training can be slowed down
+
+    @property
+    def best_params(self) -> Params:
+        """Those that are measured and exported."""
+        return self.params if self.average is None else self.average
 
 
 class Sampler(Protocol):

@@ -20,6 +20,7 @@ from scipy.signal import lfilter
 from nnvmc.ansatz.ferminet import FermiNet
 from nnvmc.ansatz.lapnet import LapNet
 from nnvmc.ansatz.orbformer import Orbformer
+from nnvmc.ansatz.pairnet import PairNet
 from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.ansatz.psiformer import Psiformer
 from nnvmc.config import default_config, load_config
@@ -43,6 +44,7 @@ NNVMC = ["-m", "nnvmc"]
 KEY = np.zeros(2, np.uint32)
 
 TINY_OPTIONS = {
+    "pairnet": {"layers": 2, "width": 6, "pair_width": 4, "determinants": 2},
     "ferminet": {"layers": 2, "width": 6, "pair_width": 4, "determinants": 2},
     "psiformer": {"layers": 2, "heads": 2, "head_width": 3, "mlp_width": 5, "determinants": 2}
     | {"layer_norm": True},
@@ -53,6 +55,7 @@ TINY_OPTIONS = {
     | {"generator_layers": 1, "nuclear_width": 4, "orbital_width": 5},
 }
 TINY = {
+    "pairnet": PairNet(**TINY_OPTIONS["pairnet"]),
     "ferminet": FermiNet(**TINY_OPTIONS["ferminet"]),
     "psiformer": Psiformer(**TINY_OPTIONS["psiformer"]),
     "lapnet": LapNet(**TINY_OPTIONS["lapnet"]),
@@ -108,7 +111,8 @@ def random_params(ansatz, system, seed=0):
 def tiny_keys(workdir, **changes):
     """Overrides for a run of a few steps. In `changes`, `train__steps` stands for train.steps."""
     changes = {key.replace("__", "."): value for key, value in changes.items()}
-    options = TINY_OPTIONS.get(changes.get("ansatz.name", "ferminet"), {})
+    changes = {"ansatz.name": "ferminet"} | changes
+    options = TINY_OPTIONS.get(changes["ansatz.name"], {})
     options = options and options | {"layers": 1}  # half the time to compile
     keys = {f"ansatz.{name}": value for name, value in options.items()} | {
         "workdir": workdir,

@@ -1,6 +1,7 @@
 """What the benchmark times."""
 
 from nnvmc.config import default_config
+from nnvmc.config.components import BUILTIN
 from nnvmc.config.overrides import apply_overrides
 from nnvmc.config.schema import Config, resolve
 from nnvmc.errors import InputError, suggestion
@@ -10,11 +11,18 @@ _STANDARD_STEP = {
     "sampler.name": "metropolis",
     "sampler.walkers": "1024",
     "sampler.moves": "10",
+    "sampler.scaled": "false",
+    "sampler.jumps": "false",
+    "sampler.target_acceptance": "0.5",
     "laplacian.name": "forward",
     "optimizer.name": "kfac",
+    "optimizer.momentum": "0",
+    "optimizer.learning_rate": "0.1",
     "train.spin_penalty": "0",
+    "train.average": "0",
     "xla.cache": "false",
 }
+_OF_ANY = "sampler.walkers", "sampler.moves", "sampler.jumps"
 _FERMINET = {"name": "ferminet", "layers": 4, "width": 256, "pair_width": 32, "determinants": 16}
 _MODELS: dict[str, dict[str, object]] = {
     "ferminet": _FERMINET,
@@ -53,8 +61,10 @@ def row_config(row: str, overrides: dict[str, str]) -> Config:
     keys = _STANDARD_STEP | _WALKERS.get(model, {}) | {"system.molecule": molecule}
     keys |= {f"ansatz.{name}": str(value) for name, value in _MODELS[model].items()}
     config = default_config()
-    apply_overrides(config, keys)
-    apply_overrides(config, overrides)
+    for kind in BUILTIN:  # another component has other options
+        if overrides.get(name := f"{kind}.name", keys[name]) != keys[name]:
+            keys = {k: x for k, x in keys.items() if k in _OF_ANY or not k.startswith(f"{kind}.")}
+    apply_overrides(config, keys | overrides)
     settings = resolve(config)
     settings.system.read()
     return settings.config

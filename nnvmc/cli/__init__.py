@@ -6,12 +6,23 @@ import sys
 from collections.abc import Sequence
 
 import nnvmc
-from nnvmc.cli import audit, benchmark, contract, evaluate, profile, scan, survey, sweep, train
+from nnvmc.cli import (
+    audit,
+    benchmark,
+    contract,
+    energy,
+    evaluate,
+    profile,
+    scan,
+    survey,
+    sweep,
+    train,
+)
 from nnvmc.cli.arguments import Parser, split_overrides
 from nnvmc.cli.failure import exit_status, report
 from nnvmc.errors import InputError, RunError
 
-_MODULES = train, evaluate, audit, scan, profile, sweep, survey, benchmark, contract
+_MODULES = energy, train, evaluate, audit, scan, profile, sweep, survey, benchmark, contract
 _COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 
@@ -36,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments, overrides = parse(sys.argv[1:] if argv is None else argv)
         name = arguments.command
-        if overrides and "workdir" in arguments:
+        if overrides and "workdir" in arguments and "config" not in arguments:
             raise InputError(f"{name} reads the run's own config. See nnvmc {name} --help.")
         _COMMANDS[name].run(arguments, overrides)
     except (InputError, RunError, KeyboardInterrupt) as error:

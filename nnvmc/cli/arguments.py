@@ -51,13 +51,13 @@ def add_stored_run(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_config(spec: str, overrides: dict[str, str]) -> "ConfigDict":
-    from nnvmc.config import load_config
+def read_config(spec: str | None, overrides: dict[str, str]) -> "ConfigDict":
+    from nnvmc.config import default_config, load_config
     from nnvmc.config.overrides import apply_overrides
     from nnvmc.report.messages import reporting
 
     with reporting():
-        config = load_config(spec)
+        config = default_config() if spec is None else load_config(spec)
         apply_overrides(config, overrides)
     return config
 

@@ -13,6 +13,7 @@ from nnvmc.errors import InputError, suggestion, warn
 # The first of each kind is the default.
 BUILTIN = {
     "ansatz": {
+        "pairnet": "nnvmc.ansatz.pairnet:PairNet",
         "ferminet": "nnvmc.ansatz.ferminet:FermiNet",
         "psiformer": "nnvmc.ansatz.psiformer:Psiformer",
         "lapnet": "nnvmc.ansatz.lapnet:LapNet",

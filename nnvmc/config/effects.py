@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from nnvmc.config.components import KEPT_ON_RENAME
 from nnvmc.config.schema import Config, Settings, changed_keys, resolve
 
+_ENDS_OF_TRAINING = "train.steps", "train.tolerance", "train.minutes", "train.fewest_steps"
+
 
 class Effect(enum.Enum):
     """Each with the beginnings of its keys. The first that fits a key is its effect."""
 
     IDENTITY = "ansatz.", "seed", "init_from", "baseline_from", "core_holes"  # another calculation
     SYSTEM = ("system.",)  # the molecules are compared as read, not as spelt
-    REQUEST = "train.steps", "evaluate.", "contract.", "scan."  # what is to be computed
+    REQUEST = *_ENDS_OF_TRAINING, "evaluate.", "contract.", "scan."  # what is to be computed
     PRETRAINING = ("pretrain.",)
     TRAINING = "optimizer.", "train."
     SAMPLING = "sampler.", "laplacian.", "precision"  # in the training and in the evaluation

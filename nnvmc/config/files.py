@@ -40,7 +40,7 @@ def load_config(spec: str | Path) -> ConfigDict:
         raise InputError(f"get_config() in {path} must return an ml_collections.ConfigDict.")
     if config.get("workdir") is None:
         run_name = re.sub(r"[^\w.+-]", "_", f"{path.stem}_{argument}" if argument else path.stem)
-        with config.unlocked():
+        with config.unlocked(), assigned_by("default"):
             config.workdir = f"runs/{run_name}"
     return config
 

@@ -16,7 +16,7 @@ from nnvmc.observables import read_names
 from nnvmc.runtime.xla import XlaSettings
 from nnvmc.systems.formats import sources
 from nnvmc.systems.formats.reading import SystemSettings
-from nnvmc.types import Bound, Count, Laplacian, Natural, Optimizer, Positive, Sampler
+from nnvmc.types import BelowOne, Bound, Count, Laplacian, Natural, Optimizer, Positive, Sampler
 
 Config = dict[str, Any]
 """Keys and sections with their values, as JSON holds them."""
@@ -44,14 +44,19 @@ class RunSettings:
 
 @dataclasses.dataclass(frozen=True)
 class PretrainSettings:
-    steps: Natural = 1000
-    learning_rate: Positive = 1e-3
+    steps: Natural = 300
+    learning_rate: Positive = 3e-3
     basis: str = "cc-pvdz"
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainSettings:
     steps: Natural = 10_000
+    tolerance: Positive | None = None  # Ha
+    minutes: Positive | None = None
+    fewest_steps: Natural = 0
+    average: BelowOne = 0.05
+    rollbacks: Natural = 4
     clip: Positive = 5.0
     spin_penalty: Annotated[float, Bound("at least 0", lambda x: x >= 0)] | None = None
     molecules: Count = 8
@@ -61,6 +66,7 @@ class TrainSettings:
 @dataclasses.dataclass(frozen=True)
 class EvaluateSettings:
     steps: Natural = 1000
+    error: Positive | None = None  # Ha
     observables: str = ""
 
     def __post_init__(self) -> None:
@@ -104,6 +110,7 @@ class ScanSettings:
     bond: object = None
     charges: object = None
     spins: object = None
+    coefficients: object = None
     reference: Natural | None = None
 
 

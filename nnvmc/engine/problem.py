@@ -154,7 +154,8 @@ class Problem:
         chunking = Chunking(walkers=s.memory.chunk) if s.memory.chunk else Chunking.for_device()
         components = s.ansatz, s.sampler, self.laplacian, s.optimizer
         mode, slots = Precision(self.mode, self._fuses()), self.list_slots or self._first_slots()
-        return Vmc(*components, s.train.clip, mode, chunking, slots, s.train.spin_penalty or 0.0)
+        penalty = s.train.spin_penalty or 0.0
+        return Vmc(*components, s.train.clip, mode, chunking, slots, penalty, s.train.average)
 
     @functools.cached_property
     def exact_vmc(self) -> Vmc:

@@ -1,5 +1,7 @@
 """A problem's first parameters, walkers and optimiser state."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -62,8 +64,21 @@ def fresh_state(problem: Problem) -> State:
 
 
 def with_fresh_optimizer(problem: Problem, state: State) -> State:
-    opt_state = _init_optimizer(problem)(state._replace(opt_state=None), problem.system)
-    return state._replace(opt_state=opt_state)
+    """Ready for training, at full pace."""
+    state = State(state.step, state.key, state.params, state.walkers, None)
+    opt_state = _init_optimizer(problem)(state, problem.system)
+    state = at_pace(state._replace(opt_state=opt_state), 1.0, problem)
+    if not problem.settings.train.average:
+        return state
+    return with_average(state, jax.device_get(parallel.whole(state.params)))
+
+
+def at_pace(state: State, pace: float, problem: Problem) -> State:
+    return state._replace(pace=parallel.put(np.array(pace, problem.dtype)))
+
+
+def with_average(state: State, average: Params) -> State:
+    return state._replace(average=parallel.put(jax.tree.map(np.array, average)))
 
 
 def state_shapes(problem: Problem) -> State:
@@ -73,10 +88,12 @@ def state_shapes(problem: Problem) -> State:
         shape, dtype, batch = jax.ShapeDtypeStruct, problem.dtype, problem.system.charges.shape[:-1]
         r = shape((problem.settings.sampler.walkers, *batch, *problem.walker_shape.shape), dtype)
         walkers = Walkers.of(r, shape(batch, dtype))
-        state = State._make([shape((), np.int32), KEY_SHAPE, problem.param_shapes, walkers, None])
-        state = parallel.placed(state, parallel.state_sharding())
+        parts: Any = shape((), np.int32), KEY_SHAPE, problem.param_shapes, walkers, None
+        state = parallel.placed(State(*parts), parallel.state_sharding())
         opt_state = jax.eval_shape(_init_optimizer(problem), state, problem.system)
-        return state._replace(opt_state=parallel.placed(opt_state, parallel.replicated()))
+        average = problem.param_shapes if problem.settings.train.average else None
+        rest: Any = {"opt_state": opt_state, "average": average, "pace": shape((), dtype)}
+        return state._replace(**parallel.placed(rest, parallel.replicated()))
 
     return once_per_shape(problem, "state_shapes", trace)
 

@@ -1,5 +1,6 @@
 """Reasons to distrust an energy. Each check yields its warnings."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +17,13 @@ _STUCK_CORRELATION = 0.5
 _TRAINING_TAIL = 256  # steps at most, and a tenth of the training at most
 # A float32 determinant is exactly singular about once in ten million; more is a defect.
 _TOLERATED_NON_FINITE = 1e-4
+
+_SPOILING = re.compile(r"were not equilibrated|may not be equilibrated|<S\^2> is ")
+
+
+def spoils_the_energy(warning: str) -> bool:
+    """Whether one of this module's warnings means that the energy is not the wanted state's."""
+    return bool(_SPOILING.search(warning))
 
 
 def check_series(tally: Tally) -> Iterator[str]:

@@ -9,6 +9,7 @@ from nnvmc.ops.determinant import determinant_sum
 from nnvmc.ops.geometry import electron_electron, electron_nucleus
 from nnvmc.ops.jet import Value
 from nnvmc.ops.linear import concatenate, mean, sum
+from nnvmc.ops.messages import messages
 from nnvmc.ops.pointwise import exp, log, log1p, pointwise, rsqrt, sqrt, square, tanh
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "log",
     "log1p",
     "mean",
+    "messages",
     "pointwise",
     "rsqrt",
     "sqrt",

@@ -32,9 +32,7 @@ class Jacobian:
         for path, o in self._plain.items():
             total += jnp.tensordot(o, flat[path], o.ndim - 1)
         for layer, record in self._records.items():
-            inputs, shared, deltas = record
-            local, common = jnp.split(join_bias(flat, layer, record), [inputs.shape[-1]])
-            total += jnp.sum((inputs @ local + (shared @ common)[:, None]) * deltas, (1, 2))
+            total += record.times(join_bias(flat, layer, record))
         return total
 
     def transposed_times(self, weights: Array) -> Params:

@@ -16,20 +16,24 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
 from nnvmc.layers.precision import Precision
 from nnvmc.optim.inverses import invert_all
+from nnvmc.optim.momentum import projected
 from nnvmc.optim.schedule import NaturalGradient
 from nnvmc.optim.scores import DenseRecord, Scores, join_bias, split_bias, summed_outer
 from nnvmc.optim.taps import Path
 from nnvmc.optim.ties import untied_layers
-from nnvmc.types import Params
+from nnvmc.runtime import parallel
+from nnvmc.types import BelowOne, Params, Positive
 
 # Tensor cores round each partial sum towards zero. Over 10,000 rows, that moves a factor's
 # smallest eigenvalue down by up to 4 epsilons of its trace.
 _TENSOR_CORE_EPSILONS = 16
+KAPPA = float(__import__("os").environ.get("KAPPA", 1))
 
 
 class Factors(NamedTuple):
@@ -47,6 +51,11 @@ class Curvature(NamedTuple):
 class KfacState(NamedTuple):
     weight: Array  # the sum of the moving average's weights, which corrects its start
     curvature: Curvature
+    direction: Params | None = None  # phi of `optim.momentum`
+
+
+_Stacked = tuple[dict[str, Array], dict[Path, Array]]
+"""Like the parameters: (layers, fan_in and bias, features) for each stack, and then the others."""
 
 
 class _Stack(NamedTuple):
@@ -62,7 +71,13 @@ class _Stack(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Kfac(NaturalGradient):
-    """Natural-gradient steps, with factors and inverses refreshed at every step."""
+    """Natural-gradient steps, with factors and inverses refreshed at every step.
+
+    With `momentum` they are the preconditioner of `optim.momentum`. At 0 it is the published rule.
+    """
+
+    learning_rate: Positive = 0.03
+    momentum: BelowOne = 0.99
 
     def init(self, scores: Scores) -> KfacState:
         def estimate() -> Curvature:
@@ -70,7 +85,8 @@ class Kfac(NaturalGradient):
             return _batch_curvature(_stacks(records, scores.system.is_batch), others)
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(estimate))
-        return KfacState(jnp.zeros((), scores.r.dtype), zeros)
+        direction = optax.tree.zeros_like(scores.params) if self.momentum else None
+        return KfacState(jnp.zeros((), scores.r.dtype), zeros, direction)
 
     def update(
         self, opt_state: KfacState, scores: Scores, weights: Array, step: Array
@@ -86,18 +102,23 @@ class Kfac(NaturalGradient):
             _batch_curvature(stacks, others),
         )
 
-        flat = flatten_dict(scores.params)
-        matrices, gradient = _gradients(scores, stacks, others, weights)
-        direction = {
-            path: g / (curvature.diagonals[_name(path)] + self.damping)
-            for path, g in gradient.items()
-        }
-        solved = self._precondition(stacks, curvature.factors, matrices, scores.precision)
-        solved, direction = self.constrained_step((solved, direction), (matrices, gradient), step)
-        for name, stack in stacks.items():
-            for path, matrix in zip(stack.paths, solved[name], strict=True):
-                direction |= split_bias(matrix, path, flat)
-        return unflatten_dict(direction), KfacState(weight, curvature)
+        def solve(weights: Array) -> tuple[_Stacked, _Stacked]:
+            matrices, rest = _gradients(scores, stacks, others, weights)
+            diagonals = {path: curvature.diagonals[_name(path)] + self.damping for path in rest}
+            solved = self._precondition(stacks, curvature.factors, matrices, scores.precision)
+            return (matrices, rest), (solved, jax.tree.map(jnp.divide, rest, diagonals))
+
+        if opt_state.direction is None:
+            gradient, direction = solve(weights)
+            change = self.constrained_step(direction, gradient, step)
+            return _unstacked(change, stacks, scores.params), KfacState(weight, curvature)
+        # A memory longer than 1 / rate overshoots, by following a gradient that is already spent.
+        momentum = jnp.clip(1 - self.rate(step) / KAPPA, 0, self.momentum).astype(weights.dtype)
+        guess = optax.tree.scale(momentum, _stacked(opt_state.direction, stacks, others))
+        times = functools.partial(_centred_change, len(scores.r), stacks, others)
+        stacked, squared_norm = projected(guess, weights, times, solve, self.damping)
+        phi = _unstacked(stacked, stacks, scores.params)
+        return self.step_along(phi, squared_norm, step), KfacState(weight, curvature, phi)
 
     def _precondition(
         self,
@@ -192,16 +213,38 @@ def _add_ridge(matrix: Array, ridge: Array | float, epsilons: int) -> Array:
 
 def _gradients(
     scores: Scores, stacks: dict[str, _Stack], others: dict[Path, Array], weights: Array
-) -> tuple[dict[str, Array], dict[Path, Array]]:
-    """Each stack's (layers, fan_in, features), with the bias as the last row; and the others'."""
+) -> _Stacked:
     if scores.penalty_weights is None and untied_layers(scores) == scores.sites.keys():
         batched = jax.vmap(DenseRecord.gradient, (0, None))
         matrices = {name: batched(stack.record, weights) for name, stack in stacks.items()}
         return matrices, {path: jnp.tensordot(weights, o, 1) for path, o in others.items()}
     # No record shows a penalty, or a use of a layer's weights outside the layer.
-    flat = flatten_dict(scores.gradient(weights))
+    return _stacked(scores.gradient(weights), stacks, others)
+
+
+def _centred_change(
+    n_walkers: int, stacks: dict[str, _Stack], others: dict[Path, Array], vector: _Stacked
+) -> Array:
+    """(O - <O>) v, where the mean is over the `n_walkers` of each molecule."""
+    matrices, rest = vector
+    terms = [jnp.tensordot(o, rest[path], o.ndim - 1) for path, o in others.items()]
+    terms += [jax.vmap(DenseRecord.times)(x.record, matrices[k]).sum(0) for k, x in stacks.items()]
+    by_molecule = parallel.gathered(functools.reduce(jnp.add, terms)).reshape(n_walkers, -1)
+    return parallel.by_walker(by_molecule - by_molecule.mean(0)).ravel()
+
+
+def _stacked(tree: Params, stacks: dict[str, _Stack], others: dict[Path, Array]) -> _Stacked:
+    flat = flatten_dict(tree)
     matrices = {
         name: jnp.stack([join_bias(flat, path, stack.record) for path in stack.paths])
         for name, stack in stacks.items()
     }
     return matrices, {path: flat[path] for path in others}
+
+
+def _unstacked(vector: _Stacked, stacks: dict[str, _Stack], like: Params) -> Params:
+    matrices, flat = vector[0], dict(vector[1])
+    for name, stack in stacks.items():
+        for path, matrix in zip(stack.paths, matrices[name], strict=True):
+            flat |= split_bias(matrix, path, flatten_dict(like))
+    return unflatten_dict(flat)

@@ -35,6 +35,9 @@ class NaturalGradient(DecayingRate):
 
     def constrained_step(self, direction: Tree, gradient: object, step: Array) -> Tree:
         """-eta U, shortened until its squared Fisher norm eta^2 U.g is within the constraint."""
-        squared_norm = jnp.abs(optax.tree.vdot(direction, gradient))
+        return self.step_along(direction, jnp.abs(optax.tree.vdot(direction, gradient)), step)
+
+    def step_along(self, direction: Tree, squared_norm: Array, step: Array) -> Tree:
+        """The same, for a direction of known norm."""
         length = jnp.minimum(self.rate(step), jnp.sqrt(self.norm_constraint / squared_norm))
         return optax.tree.scale(-length.astype(squared_norm.dtype), direction)

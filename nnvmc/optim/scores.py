@@ -69,6 +69,16 @@ class DenseRecord(NamedTuple):
         pooled = weighted.sum(1).astype(self.shared.dtype)
         return jnp.concatenate([local, summed_outer(self.shared, pooled)])
 
+    def times(self, matrix: Array) -> Array:
+        """O_b . matrix (walkers,), for a matrix laid out as the `gradient` is."""
+        precision = "default" if self.inputs.dtype == jnp.bfloat16 else None
+        product = functools.partial(
+            jnp.matmul, precision=precision, preferred_element_type=matrix.dtype
+        )
+        local, common = jnp.split(matrix.astype(self.inputs.dtype), [self.inputs.shape[-1]])
+        outputs = product(self.inputs, local) + product(self.shared, common)[:, None]
+        return jnp.sum(outputs * self.output_gradients, (1, 2))
+
     def in_bfloat16(self) -> "DenseRecord":
         """Rounded for good, so that all blocks of a Gram matrix come from the same numbers."""
         return DenseRecord(*(jax.lax.reduce_precision(x, 8, 7).astype(jnp.bfloat16) for x in self))

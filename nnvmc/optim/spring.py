@@ -9,7 +9,6 @@ A penalty's gradient h is no sum of scores. Adding h / lambda to mu phi_{t-1} ta
 """
 
 import dataclasses
-from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,7 @@ from jax import Array
 from nnvmc.optim.jacobian import Jacobian
 from nnvmc.optim.schedule import DecayingRate
 from nnvmc.optim.scores import Scores
-from nnvmc.types import Bound, Params, Positive
+from nnvmc.types import BelowOne, Params, Positive
 
 # Entries of the Gram matrix that err by n epsilons move its eigenvalues by about 2 n sqrt(B).
 _RIDGE_EPSILONS = 32
@@ -31,7 +30,7 @@ class Spring(DecayingRate):
 
     damping: Positive = 1e-3
     norm_constraint: Positive = 1e-2
-    momentum: Annotated[float, Bound("at least 0 and below 1", lambda x: 0 <= x < 1)] = 0.9
+    momentum: BelowOne = 0.9
 
     def init(self, scores: Scores) -> Params:
         return optax.tree.zeros_like(scores.params)

@@ -1,6 +1,7 @@
 """All evaluations of one set of parameters. Each figure of a result is from the longest."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ class Evaluation:
     warnings: list[str]
     figures: dict[str, Any]  # `FIELDS` of the energy and of the observables
     replaced_walkers: int = 0
+    limits: list[float | None] | None = None  # steps, error and minutes, if it ended early
 
     def __post_init__(self) -> None:
         known = (field for name in self.names for field in FIELDS.get(name, ()))
@@ -76,9 +78,20 @@ class Evaluations:
         ranked = sorted(self.made, key=lambda x: (x.size, x.figures["precision"] == "float64"))
         return {name: evaluation for evaluation in ranked for name in evaluation.names}
 
-    def cover(self, size: int, observables: Iterable[str], settings: dict[str, object]) -> bool:
+    def cover(
+        self,
+        size: int,
+        observables: Iterable[str],
+        settings: dict[str, object],
+        limits: list[float | None],
+    ) -> bool:
         """Whether such an evaluation would add nothing."""
-        fitting = [x for x in self.made if x.size >= size and x.settings | settings == x.settings]
+
+        def is_enough(x: Evaluation) -> bool:
+            is_precise = x.size > 0 and (x.figures["error"] or math.inf) <= (limits[1] or 0)
+            return x.size >= size or x.limits == limits or is_precise
+
+        fitting = [x for x in self.made if is_enough(x) and x.settings | settings == x.settings]
         return {"energy", *observables} <= {name for x in fitting for name in x.names}
 
     def result_fields(self, passing: Iterable[str]) -> dict[str, object]:

@@ -43,6 +43,19 @@ def labelled(subject: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """For work that will be done again, with its messages."""
+    logger = logging.getLogger("nnvmc")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with Warnings().collecting():
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+@contextlib.contextmanager
 def reporting(subject: str = "", warnings: Warnings | None = None) -> Iterator[Warnings]:
     """`labelled`, and collecting the warnings, after any earlier ones."""
     with labelled(subject), (warnings or Warnings()).collecting() as collected:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nnvmc.estimates.course import CHEMICAL_ACCURACY
 from nnvmc.report.figures import keep_as_text, new_figure, save_figure
 from nnvmc.report.result import JointResult, Result, format_energy
 from nnvmc.types import Arrays
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 _History = Arrays | np.ndarray  # by column, or as a structured array
 
-_CHEMICAL_ACCURACY = 1.6e-3  # Ha
 _MOST_IN_A_LEGEND = 40
 
 
@@ -119,7 +119,7 @@ def _draw_energy(axes: "Axes", steps: np.ndarray, energy: np.ndarray, result: Re
     if result.reference:
         target = result.reference["energy"]
         axes.axhline(target, color="black", linewidth=1, label=result.reference["kind"])
-        band = target, target + _CHEMICAL_ACCURACY
+        band = target, target + CHEMICAL_ACCURACY
         axes.axhspan(*band, color="C2", alpha=0.25, linewidth=0, label="within 1.6 mHa")
         landmarks += band
     if math.isfinite(result.energy):

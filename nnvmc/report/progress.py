@@ -27,10 +27,9 @@ class Progress:
         if is_watched and _log.isEnabledFor(logging.INFO) and cluster.is_leader():
             self._bar = tqdm(bar_format="{desc}", dynamic_ncols=True, file=sys.stderr, total=total)
 
-    def update(self, done: int, is_last: bool = False) -> None:
-        self._done = done
-        if is_last:  # of a stage that may end early
-            self._total = done
+    def update(self, done: int, total: int) -> None:
+        """The `total` may change, in a stage that ends when it is good enough."""
+        self._done, self._total = done, max(done, total)
         pause = _SECONDS_BETWEEN_LINES if self._bar is None else _SECONDS_BETWEEN_REDRAWS
         if time.monotonic() - self._last_shown >= pause:
             self._show()

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 import nnvmc
 from nnvmc.report.table import Table
+from nnvmc.report.units import format_millihartree
 from nnvmc.storage.files import write_json
 
 
@@ -47,7 +48,7 @@ class _Stored:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        names = {field.name for field in dataclasses.fields(cls)}
+        names = {field.name for field in dataclasses.fields(cls) if field.init}
         return cls(**{name: value for name, value in stored.items() if name in names})
 
 
@@ -71,7 +72,15 @@ class Result(_Stored):
     device: str
     xla_flags: str
     versions: dict[str, str]
+    converged: bool = False
+    remaining: float = math.nan  # the estimated distance to the exact energy
+    tolerance: float = math.nan  # that `converged` refers to
     # The rest is None, and absent from JSON, unless the run has or measured it.
+    advice: str | None = None  # why it is not converged, and what to do
+    hartree_fock: float | None = None
+    hartree_fock_basis: str | None = None
+    correlation: float | None = None  # energy - hartree_fock, so with that basis's error
+    rollbacks: int | None = None
     ecp: str | None = None
     ecp_elements: list[str] | None = None
     kinetic: float | None = None
@@ -94,10 +103,14 @@ class Result(_Stored):
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        figures = ["energy", "error", "variance"]
-        figures += [k for k in stored if k.endswith("_error") and stored[k[:-6]] is not None]
-        figures += [k[:-6] for k in figures[3:]]
+        errors = [k for k in stored if k.endswith("_error") and stored[k[:-6]] is not None]
+        figures = ["energy", "error", "variance", *errors, *(k[:-6] for k in errors)]
+        figures += stored.keys() & {"remaining", "tolerance"}
         return super().from_dict(stored | {k: np.array(stored[k], float).tolist() for k in figures})
+
+    @property
+    def verdict(self) -> str:
+        return format_verdict(self.converged, self.remaining, self.tolerance)
 
     def observables_as_text(self) -> list[str]:
         def figure(name: str, unit: str = "") -> str:
@@ -120,10 +133,16 @@ class Result(_Stored):
         lines = [f"{self.name}: no energy was measured"]
         if math.isfinite(self.energy):
             lines = [
-                f"{self.name}: E = {format_energy(self.energy, self.error)}",
+                f"{self.name}: E = {format_energy(self.energy, self.error)}, {self.verdict}",
+                *([f"  {self.advice}"] if self.advice else []),
                 f"  variance {self.variance:.2g} Ha², from {self.samples:,} samples "
                 f"after {self.steps:,} training steps",
             ]
+            if self.correlation is not None:
+                lines.append(
+                    f"  Hartree-Fock/{self.hartree_fock_basis} {self.hartree_fock:.6f} Ha; "
+                    f"correlation and basis error {self.correlation:.4f} Ha"
+                )
             if self.reference:
                 gap = 1e3 * (self.energy - self.reference["energy"])
                 lines.append(
@@ -147,6 +166,13 @@ class JointResult(_Stored):
     device: str
     versions: dict[str, str]
     run_warnings: list[str] | None = None
+    reaction: dict[str, object] | None = None  # see `scan.reaction`
+    converged: bool = dataclasses.field(init=False)  # all of them
+    remaining: float = dataclasses.field(init=False)  # the largest
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "converged", all(x.converged for x in self.systems))
+        object.__setattr__(self, "remaining", float(np.max([x.remaining for x in self.systems])))
 
     @classmethod
     def of(cls, systems: list[Result], lasting: Sequence[str], passing: Sequence[str]) -> Self:
@@ -175,11 +201,22 @@ class JointResult(_Stored):
             return f"{1e3 * (x.energy - x.reference['energy']):.2f}" if x.reference else ""
 
         rows = [
-            [str(i), x.name, format_energy(x.energy, x.error), f"{x.variance:.2g}", gap(x)]
+            [
+                str(i),
+                x.name,
+                format_energy(x.energy, x.error),
+                f"{x.variance:.2g}",
+                gap(x),
+                x.verdict,
+            ]
             for i, x in enumerate(self.systems)
         ]
-        heading = "system", "molecule", "energy", "variance, Ha²", "above the reference, mHa"
+        heading = "system", "molecule", "energy", "variance, Ha²", "above the reference, mHa", ""
         lines = [Table(heading, rows, 2).as_text()]
+        if worst := max(
+            (x for x in self.systems if x.advice), key=lambda x: x.remaining, default=None
+        ):
+            lines += [f"  {worst.name}: {worst.advice}"]
         for i, system in enumerate(self.systems):
             lines += [f"  {i} {system.name}: {line}" for line in system.observables_as_text()]
         return "\n".join(lines + [f"  warning: {warning}" for warning in self.warnings])
@@ -191,6 +228,17 @@ def format_energy(energy: float, error: float, unit: str = "Ha") -> str:
         return f"{energy:.4f} {unit}"
     digits = min(7, max(1, 1 - math.floor(math.log10(error)))) if error > 0 else 7
     return f"{energy:.{digits}f} ± {error:.{digits}f} {unit}"
+
+
+def format_verdict(converged: bool, remaining: float, tolerance: float) -> str:
+    if converged:
+        return (
+            f"converged to {format_millihartree(tolerance)} "
+            f"(about {format_millihartree(remaining)} too high)"
+        )
+    if not math.isfinite(remaining):
+        return "NOT CONVERGED"
+    return f"NOT CONVERGED (about {format_millihartree(remaining)} too high)"
 
 
 def _with_errors(values: ArrayLike, errors: ArrayLike, unit: str) -> str:

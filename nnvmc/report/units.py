@@ -12,3 +12,17 @@ def with_prefix(value: float, unit: str) -> str:
             return f"{value:.3g} {prefix}{unit}"
         value /= 1000
     return f"{value:.3g} P{unit}"
+
+
+def format_millihartree(energy: float) -> str:
+    """An energy in Ha, to two significant digits."""
+    rounded = float(f"{1e3 * energy:.2g}")
+    return f"{rounded:,.0f} mHa" if 10 <= rounded < 1e9 else f"{rounded:g} mHa"
+
+
+def format_duration(seconds: float) -> str:
+    """To the digits that a forecast has."""
+    for size, unit in (86_400, "days"), (3600, "hours"), (60, "minutes"):
+        if seconds >= 1.5 * size:
+            return f"{float(f'{seconds / size:.2g}'):,.0f} {unit}"
+    return f"{max(10, round(seconds, -1)):.0f} s"

@@ -13,6 +13,7 @@ from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import Warnings
 from nnvmc.estimates import diagnostics
+from nnvmc.estimates.course import CHEMICAL_ACCURACY
 from nnvmc.estimates.tally import Estimate
 from nnvmc.layers.precision import dtype_of
 from nnvmc.reblocking import reblock
@@ -23,6 +24,7 @@ from nnvmc.report.result import JointResult, Result, format_energy, package_vers
 from nnvmc.run.evaluation import Measuring
 from nnvmc.run.resume import is_trained
 from nnvmc.run.training import RECENT_STEPS
+from nnvmc.run.verdict import judged
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.archive import write_archive
 from nnvmc.storage.checkpoint import Checkpoint, Header
@@ -46,9 +48,10 @@ def finished_result(
     def find() -> Result | JointResult | None:
         folders = map(ensemble.folder, range(len(ensemble.members)))
         made = (Evaluations.read(folder, header.step) for folder in folders)
-        is_done = all(x.cover(size, problem.observables, own) if size else x.made for x in made)
+        asked = problem.observables, own, _limits(problem)
+        is_done = all(x.cover(size, *asked) if size else x.made for x in made)
         result = _kind(ensemble).read(problem.workdir.result) if is_done else None
-        return result and result.with_warnings(warnings.sentences)
+        return result and _judged_again(ensemble, result).with_warnings(warnings.sentences)
 
     return _from_leader(ensemble, find)
 
@@ -77,6 +80,31 @@ def conclude(
     return cast(Result | JointResult, _from_leader(ensemble, alone))
 
 
+def _limits(problem: Problem) -> list[float | None]:
+    settings = problem.settings
+    return [settings.evaluate.steps, settings.evaluate.error, settings.train.minutes]
+
+
+def _judged_again(ensemble: Ensemble, stored: Result | JointResult) -> Result | JointResult:
+    """Under another tolerance, or for a result that has no verdict. It is then written again."""
+    tolerance = ensemble.problem.settings.train.tolerance or CHEMICAL_ACCURACY
+    results = list(stored.systems) if isinstance(stored, JointResult) else [stored]
+    if all(x.tolerance == tolerance for x in results):
+        return stored
+    for i, member in enumerate(ensemble.members):
+        results[i] = judged(results[i], member, ensemble.folder(i))
+        results[i].write(ensemble.folder(i).result)
+    workdir = ensemble.problem.workdir
+    if config := workdir.read_config():
+        config["train"]["tolerance"] = ensemble.problem.settings.train.tolerance
+        workdir.write_config(config)
+    if isinstance(stored, Result):
+        save_energy_plot(workdir.plot, read_history(workdir.history), results[0])
+        return results[0]
+    (whole := dataclasses.replace(stored, systems=results)).write(workdir.result)
+    return whole
+
+
 def _kind(ensemble: Ensemble) -> type[Result | JointResult]:
     return Result if ensemble.is_single else JointResult
 
@@ -102,7 +130,8 @@ def _conclude_all(workdir: Workdir, results: list[Result], warnings: Warnings) -
 
 def _training_warnings(workdir: Workdir, header: Header) -> Iterator[str]:
     history, done = read_history(workdir.history), header.training_steps
-    if done < (n_steps := header.config["train"]["steps"]):
+    train = header.config["train"]
+    if done < (n_steps := train["steps"]) and not (train.get("tolerance") or train.get("minutes")):
         yield f"Training stopped at step {done} of {n_steps}."
     if skipped := int(history["skipped"][history["step"] <= done].sum()):
         yield f"{skipped} of {done} updates were not finite and were skipped."
@@ -130,7 +159,9 @@ def _conclude(
         | {"name": display_name(problem.molecule), "steps": header.training_steps}
         | {"reference": dataclasses.asdict(known.reference) if known and known.reference else None}
         | {"changes": list(header.changes) or None, "replaced_walkers": header.replaced_walkers}
+        | {"rollbacks": header.rollbacks or None}
     )
+    result = judged(result, problem, workdir)
     if not earlier.made:
         workdir.retire_result()
     improved = [name for name, best in evaluations.best().items() if best is new]
@@ -178,7 +209,11 @@ def _evaluation(
     figures |= measured.observer.figures()
     names, lost = list(measured.observer.observables), measured.tally.dropped
     settings = _own_settings(problem, header)
-    return Evaluation(estimate.samples + lost, seed, settings, names, warnings, figures, lost)
+    size, limits = (
+        estimate.samples + lost,
+        _limits(problem) if measured.done < measured.n_steps else None,
+    )
+    return Evaluation(size, seed, settings, names, warnings, figures, lost, limits)
 
 
 def _estimate_from_training(history: Arrays, n_walkers: int) -> tuple[Estimate, list[str]]:

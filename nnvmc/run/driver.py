@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import time
 
 import jax
 
@@ -16,6 +17,7 @@ from nnvmc.run.burn_in import burn_in
 from nnvmc.run.evaluation import measure
 from nnvmc.run.journal import Journal
 from nnvmc.run.pretraining import pretrain
+from nnvmc.run.rollback import roll_back
 from nnvmc.run.start import first
 from nnvmc.run.training import Training
 from nnvmc.runtime import cluster, parallel
@@ -26,9 +28,17 @@ from nnvmc.types import Params, State, Walkers
 
 _log = logging.getLogger(__name__)
 
+_STEPS_TO_THE_AVERAGE = 20
 
-def run(ensemble: Ensemble, warnings: Warnings) -> Result | JointResult:
-    """Start or resume the run. Call it in `problem.activated`, while `warnings` is collecting."""
+
+def run(
+    ensemble: Ensemble, warnings: Warnings, started: float | None = None
+) -> Result | JointResult:
+    """Start or resume the run. Call it in `problem.activated`, while `warnings` is collecting.
+
+    `train.minutes` counts from now, or from when it `started`, by `time.monotonic`.
+    """
+    started = started or time.monotonic()
     ensemble = _agreed(ensemble)
     problem, workdir = ensemble.problem, ensemble.problem.workdir
     with workdir.claim(claims.TRAINING), BackgroundWriter() as writer:
@@ -36,14 +46,20 @@ def run(ensemble: Ensemble, warnings: Warnings) -> Result | JointResult:
         given = None if checkpoint else first.given_params(ensemble)
         _announce(ensemble)
         if result := conclusion.finished_result(ensemble, checkpoint, warnings):
-            _log.info("%s is finished; raise train.steps to extend it.", workdir.root)
+            _log.info("%s is finished, for the steps, tolerance and minutes asked.", workdir.root)
         else:
-            journal = Journal(ensemble, checkpoint, writer, warnings)
+            journal = Journal(ensemble, checkpoint, writer, warnings, started)
             state = _train(ensemble, journal, checkpoint, given)
-            params, walkers = jax.device_get(parallel.whole(state.params)), ensemble.walkers(state)
+            params = jax.device_get(parallel.whole(state.best_params))
+            walkers, is_averaged = ensemble.walkers(state), state.average is not None
             del state  # the evaluation can use the optimiser's memory
-            states = (ensemble.member_state(i, params, x) for i, x in enumerate(walkers))
-            measured = measure(ensemble, states, problem.settings.evaluate.steps)
+            # The walkers have followed the last parameters, and not their average.
+            n_steps = is_averaged * min(problem.settings.sampler.burn_in, _STEPS_TO_THE_AVERAGE)
+            states = (
+                burn_in(member, ensemble.member_state(i, params, walkers[i]), n_steps)
+                for i, member in enumerate(ensemble.members)
+            )
+            measured = measure(ensemble, states, problem.settings.evaluate.steps, journal.clock)
             result = conclusion.conclude(ensemble, journal.header, measured, None, warnings)
     _log.info("\n%s", result)
     return result
@@ -53,23 +69,30 @@ def _train(
     ensemble: Ensemble, journal: Journal, checkpoint: Checkpoint | None, given: Params | None
 ) -> State:
     memory.check_state_fits(ensemble.members)
-    loop = None
-    if journal.header.training_steps < ensemble.problem.settings.train.steps:
+    loop, settings = None, ensemble.problem.settings
+    if settings.train.steps and not resume.is_trained(settings, journal.header):
         _log.info("Compiling the training step.")  # first, for its memory estimate
+        before = time.monotonic()
         loop = ensemble.compile(ensemble.problem.workdir.root if cluster.is_leader() else None)
+        journal.clock.compile_seconds = time.monotonic() - before
     start = first.stored(ensemble, checkpoint) if checkpoint else first.fresh(ensemble, given)
     journal.open()
     start = pretrain(ensemble, start, checkpoint, journal)
     walkers = [_burnt_in(ensemble, i, start) for i in range(len(ensemble.members))]
     state = ensemble.training_state(start.params, walkers, journal.header.training_steps)
     if checkpoint and checkpoint.header.stage == "train":
-        state = resume.with_stored_optimizer(ensemble.problem.settings, checkpoint, state)
+        state = resume.continued(ensemble.problem, journal.header, checkpoint, state)
     else:
         journal.save("train", 0, state, wait=True)  # a history must have a checkpoint
     journal.start_history()
-    if loop:
-        state = Training(ensemble, loop, journal).advance(state)
-    journal.export(state.params)
+    while loop:
+        training = Training(ensemble, loop, journal)
+        state = training.advance(state)
+        if training.calm_step is None:
+            break
+        del state  # the device may have no room for two
+        state = roll_back(ensemble, journal, training.calm_step)
+    journal.export(state.best_params)
     return state
 
 

@@ -1,5 +1,7 @@
 """The stage that measures a wave function: unclipped local energies, and any observables."""
 
+import math
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,10 +14,13 @@ from nnvmc.engine.loop import Step
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.states import at_step
 from nnvmc.estimates import diagnostics
+from nnvmc.estimates.course import WINDOW
 from nnvmc.estimates.tally import Tally
 from nnvmc.observables.observer import Observer
+from nnvmc.reblocking import reblock
 from nnvmc.report.messages import labelled
 from nnvmc.report.result import format_energy
+from nnvmc.run.clock import FEWEST_EVALUATION_STEPS, Clock
 from nnvmc.run.stage import Stage
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.archive import below
@@ -23,22 +28,32 @@ from nnvmc.storage.unfinished_evaluation import find_unfinished, fingerprint, wr
 from nnvmc.storage.workdir import Workdir
 from nnvmc.types import Arrays, State, System, Walkers
 
+_FEWEST_STEPS_IN_ANY_TIME = 16
 
-def measure(ensemble: Ensemble, states: Iterable[State], n_steps: int) -> list["Measuring | None"]:
+
+def measure(
+    ensemble: Ensemble, states: Iterable[State], n_steps: int, clock: Clock | None = None
+) -> list["Measuring | None"]:
     """Sample each member from its equilibrated state at step 0, or finish doing so.
 
     Until all results are written, a finished one is the checkpoint from which it would resume.
+    With a `clock`, it may end before `n_steps`: at `evaluate.error`, or when the time is up.
     """
     measured: list[Measuring | None] = [None] * len(ensemble.members)
     for i, state in enumerate(states if n_steps else ()):
         with labelled(ensemble.subject(i)):
             stage = measured[i] = Measuring(ensemble.members[i], ensemble.folder(i), state, n_steps)
+            if clock:
+                stage.limit(clock.settings.evaluate.error, clock.evaluation_ends(len(measured) - i))
             stage.last_sizes = stage.cloud_sizes(stage.advance(stage.resumed(state)))
     return measured
 
 
 class Measuring(Stage[State, Arrays | np.ndarray]):
     name = "evaluate"
+    _goal: float | None = None
+    _ends = math.inf
+    _is_precise = _is_late = False
 
     def __init__(self, problem: Problem, workdir: Workdir, state: State, n_steps: int) -> None:
         self._problem, self.tally = problem, Tally(len(state.walkers.r))
@@ -46,6 +61,7 @@ class Measuring(Stage[State, Arrays | np.ndarray]):
         self.first_sizes = self.last_sizes = self.cloud_sizes(state)
         loop = growing_stepper(problem, self._step_of, state)
         super().__init__(loop.run, 0, n_steps, problem.settings.checkpoint.every)
+        self._expected = n_steps
 
         config, molecule = problem.settings.config, problem.molecule.identity()
         settings = [molecule, *(config[key] for key in ("ansatz", "sampler", "precision"))]
@@ -54,6 +70,17 @@ class Measuring(Stage[State, Arrays | np.ndarray]):
         cluster.from_leader(workdir.create)
         found = cluster.from_leader(lambda: find_unfinished(workdir, self._subject, n_steps))
         self.checkpoint, self._stored = Path(found["path"]), found["arrays"]
+
+    def limit(self, error: float | None, ends: float) -> None:
+        """End at this error bar, or at this time of `time.monotonic`."""
+        self._goal, self._ends, self.look_every = error, ends, WINDOW if error else None
+        self._expected = min(self.n_steps, FEWEST_EVALUATION_STEPS) if error else self.n_steps
+
+    def is_done(self) -> bool:
+        return super().is_done() or self._is_precise or self._is_late
+
+    def expected_steps(self) -> int:
+        return self._expected
 
     def resumed(self, state: State) -> State:
         """`state`, or where an earlier attempt at this evaluation was saved."""
@@ -66,6 +93,7 @@ class Measuring(Stage[State, Arrays | np.ndarray]):
         for name, observable in self.observer.observables.items():
             observable.sums.restore(below(stored, f"observed/{name}"))
         self.done = len(self.tally.step_means)
+        self._look(self.done)
         walkers = Walkers(stored["walkers/r"], stored["walkers/step_size"])
         state = state._replace(walkers=parallel.put(walkers, parallel.state_sharding().walkers))
         return at_step(state, self.done)
@@ -75,6 +103,15 @@ class Measuring(Stage[State, Arrays | np.ndarray]):
             self.tally.add(output["energy"] if isinstance(output, dict) else output)
             if isinstance(output, dict):
                 self.observer.add(output | {"r": self._problem.unpadded(output["r"])})
+        self._look(done := len(self.tally.step_means))
+        if self._ends < math.inf and done >= _FEWEST_STEPS_IN_ANY_TIME:
+            self._is_late = bool(cluster.largest(time.monotonic() > self._ends))
+
+    def _look(self, done: int) -> None:
+        if self._goal and done % WINDOW == 0 and done >= FEWEST_EVALUATION_STEPS:
+            excess = self.tally.estimate().error / self._goal
+            self._expected = min(max(round(done * excess**2), done + WINDOW), self.n_steps)
+            self._is_precise = excess <= 1 and reblock(self.tally.step_means).plateau is not None
 
     def describe(self) -> str:
         estimate = self.tally.estimate()

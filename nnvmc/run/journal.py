@@ -3,26 +3,31 @@
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Mapping
 from typing import cast
 
 from nnvmc.engine.ensemble import Ensemble
-from nnvmc.errors import Warnings
+from nnvmc.errors import RunError, Warnings
+from nnvmc.estimates.course import Course
 from nnvmc.report.evaluations import Evaluations
 from nnvmc.report.result import package_versions
 from nnvmc.report.tensorboard import Events
 from nnvmc.run import resume
+from nnvmc.run.clock import Clock
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.background import BackgroundWriter
 from nnvmc.storage.checkpoint import Checkpoint, Header, StageName, write_checkpoint
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.storage.digest import digest
 from nnvmc.storage.files import flush_to_disk
-from nnvmc.storage.history import append_history, start_history
+from nnvmc.storage.history import append_history, read_history, start_history
 from nnvmc.types import Params, State, Walkers
 from nnvmc.vmc.step import Metrics
 
 _log = logging.getLogger(__name__)
+
+_NEARLY = 0.9
 
 Rows = Mapping[int, Metrics]  # by step
 
@@ -36,7 +41,9 @@ class Journal:
         checkpoint: Checkpoint | None,
         writer: BackgroundWriter,
         warnings: Warnings,
+        started: float,
     ) -> None:
+        """The command `started` then, by `time.monotonic`."""
         settings, (first, *others) = ensemble.problem.settings, ensemble.molecules
         self._ensemble, self._workdir, self._writer = ensemble, ensemble.problem.workdir, writer
         self._folder, self._warnings = CheckpointFolder(self._workdir), warnings
@@ -50,6 +57,7 @@ class Journal:
             subject = settings.config, first, package_versions(), tuple(others)
             self.header = Header(run_id, "pretrain", 0, *subject)
         self._finished = checkpoint if resume.is_trained(settings, self.header) else None
+        self.clock = Clock(settings, started, self.header.minutes)
 
     @cluster.leader_only
     def open(self) -> None:
@@ -66,6 +74,13 @@ class Journal:
         for workdir in self._members:
             workdir.create()
             start_history(workdir, self.header.step, has_gaps=True)
+
+    def courses(self) -> list[Course]:
+        """Each member's, so far. Every process must call this."""
+        folders = self._members or [self._workdir]
+        histories = cluster.from_leader(lambda: [read_history(x.history) for x in folders])
+        pairs = zip(histories, self._ensemble.molecules, strict=True)
+        return [Course.of(x, self.header.step, molecule.charges.max()) for x, molecule in pairs]
 
     @cluster.leader_only
     def record(self, rows: Rows, visits: Mapping[int, Rows]) -> None:
@@ -84,15 +99,56 @@ class Journal:
                 self._events.add(table, prefix)
         self._writer.check()
 
-    def save(self, stage: StageName, step: int, state: State, wait: bool) -> None:
-        """Write a checkpoint in the background. Every process must call this."""
+    def save(
+        self,
+        stage: StageName,
+        step: int,
+        state: State,
+        wait: bool,
+        reached: float | None = None,
+        is_late: bool = False,
+    ) -> None:
+        """Write a checkpoint in the background. Every process must call this.
+
+        A training that `is_late` leaves the rest of its minutes to the evaluation.
+        """
         state = parallel.whole(state)
         warnings = list(dict.fromkeys([*self.header.warnings, *self._warnings.lasting]))
-        self.header = dataclasses.replace(self.header, stage=stage, step=step, warnings=warnings)
+        # A start that took all the minutes must not count as a finished training.
+        limit = self.clock.settings.train.minutes or math.inf
+        minutes = (
+            limit if is_late else min(self.clock.minutes(), max(_NEARLY * limit, self.clock.spent))
+        )
+        self.header = dataclasses.replace(
+            self.header, stage=stage, step=step, warnings=warnings, reached=reached, minutes=minutes
+        )
         if cluster.is_leader():
             self._writer.submit(functools.partial(self._write, self.header), state)
             if wait:
                 self._writer.wait()
+
+    def rewind(self, step: int) -> Checkpoint:
+        """Make a checkpoint of `step` or before the newest. Every process must call this."""
+
+        def find() -> Checkpoint:
+            self._writer.wait()
+            if not (found := self._folder.sound_before(step)):
+                raise RunError(
+                    f"The training turned unstable, and {self._workdir.checkpoints} holds nothing "
+                    "to go back to. Start again, with a lower optimizer.learning_rate."
+                )
+            self._folder.clear_after(found.archive.path)
+            return found
+
+        checkpoint = cast(Checkpoint, resume.from_leader(find))
+        then = checkpoint.header
+        self.header = dataclasses.replace(
+            self.header,
+            step=then.step,
+            replaced_walkers=then.replaced_walkers,
+            rollbacks=self.header.rollbacks + 1,
+        )
+        return checkpoint
 
     @cluster.leader_only
     def withdraw(self, step: int) -> None:

@@ -13,6 +13,7 @@ from nnvmc.errors import RunError
 from nnvmc.run import resume
 from nnvmc.run.journal import Journal
 from nnvmc.run.stage import Stage
+from nnvmc.run.start.envelopes import with_fitted_envelopes
 from nnvmc.run.start.first import Start
 from nnvmc.run.start.pretraining_target import pretraining_target, pretrains
 from nnvmc.runtime import parallel
@@ -44,8 +45,11 @@ def pretrain(
     settings, every = problem.settings.pretrain, problem.settings.checkpoint.every
     if header.stage == "train" or header.step >= settings.steps or not pretrains(ensemble):
         return start
-    target = parallel.put(pretraining_target(problem, bool(checkpoint)))
-    pretraining = Pretraining(problem.vmc, settings.learning_rate)
+    target = pretraining_target(problem, bool(checkpoint))
+    if not checkpoint:
+        start = start._replace(params=with_fitted_envelopes(problem, start.params, target))
+    target = parallel.put(target)
+    pretraining = Pretraining(problem.vmc, settings.learning_rate, settings.steps)
     state = at_step(ensemble.member_state(0, start.params, start.walkers[0]), header.step)
     init = jitted(problem, "adam", pretraining.init_optimizer, parallel.replicated())
     state = state._replace(opt_state=init(state.params))

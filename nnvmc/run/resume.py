@@ -2,11 +2,15 @@
 
 import dataclasses
 import logging
+import math
+from collections.abc import Callable
 from pathlib import Path
 
 from nnvmc.config.effects import Effect, changes, overlaid
 from nnvmc.config.schema import Config, Settings
 from nnvmc.engine.ensemble import Ensemble
+from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import at_pace, with_average
 from nnvmc.errors import InputError, warn, was_and_is
 from nnvmc.report.result import package_versions
 from nnvmc.runtime import cluster, parallel
@@ -21,13 +25,16 @@ _log = logging.getLogger(__name__)
 
 def find_checkpoint(ensemble: Ensemble) -> Checkpoint | None:
     """The checkpoint to continue, None for a new run, or an error if it is another run's."""
+    return from_leader(lambda: _checked_newest(ensemble))
 
-    def find() -> dict[str, object] | None:
-        if checkpoint := _checked_newest(ensemble):
+
+def from_leader(find: Callable[[], Checkpoint | None]) -> Checkpoint | None:
+    def as_dict() -> dict[str, object] | None:
+        if checkpoint := find():
             return vars(checkpoint.archive) | {"path": str(checkpoint.archive.path)}
         return None
 
-    found = cluster.from_leader(find)
+    found = cluster.from_leader(as_dict)
     return found and as_checkpoint(Archive(Path(found["path"]), found["manifest"], found["arrays"]))
 
 
@@ -41,7 +48,12 @@ def check_same_calculation(ensemble: Ensemble, header: Header) -> None:
 
 
 def is_trained(settings: Settings, header: Header) -> bool:
-    return header.stage == "train" and header.step >= settings.train.steps
+    train = settings.train
+    is_close = (header.reached or math.inf) <= (train.tolerance or 0)
+    is_late = header.minutes >= (train.minutes or math.inf)
+    return header.stage == "train" and (
+        header.step >= train.steps or is_late or (is_close and header.step >= train.fewest_steps)
+    )
 
 
 def without_idle_changes(settings: Settings, header: Header) -> Config:
@@ -77,13 +89,21 @@ def continued_header(settings: Settings, header: Header) -> Header:
     )
 
 
+def continued(problem: Problem, header: Header, checkpoint: Checkpoint, fresh: State) -> State:
+    """`fresh` with what a training keeps besides its parameters and walkers."""
+    state = with_stored_optimizer(problem.settings, checkpoint, fresh)
+    if state.average is not None:
+        state = with_average(state, checkpoint.archive.restore("params", problem.param_shapes))
+    return at_pace(state, 0.5**header.rollbacks, problem)
+
+
 def with_stored_optimizer(settings: Settings, checkpoint: Checkpoint, fresh: State) -> State:
-    """`fresh` with the stored optimiser state in place of its own, unless that is another's."""
-    header = checkpoint.header
-    if (
-        header.stage == "train"
-        and header.config["optimizer"]["name"] != settings.config["optimizer"]["name"]
-    ):
+    """`fresh` with the stored optimiser state, unless it is of another kind."""
+    old, new = checkpoint.header.config["optimizer"], settings.config["optimizer"]
+    is_another = old["name"] != new["name"]
+    if old != new and not checkpoint.archive.has_paths_of("opt_state", fresh.opt_state):
+        is_another = True  # as when a momentum is switched on
+    if checkpoint.header.stage == "train" and is_another:
         return fresh
     opt_state = checkpoint.archive.restore("opt_state", fresh.opt_state)
     return fresh._replace(opt_state=parallel.put(opt_state))

@@ -22,6 +22,7 @@ Steps = Callable[[S, int, Callable[[list[Output]], None], Callable[[], bool]], S
 class Stage(abc.ABC, Generic[S, Output]):
     name: str
     has_failed = False  # the stage then ends, without a checkpoint
+    look_every: int | None = None  # the steps at whose multiples it can end exactly
 
     def __init__(self, steps: Steps[S, Output], done: int, n_steps: int, every: int | None) -> None:
         """`every` is the number of steps between checkpoints, or None for no checkpoints."""
@@ -42,6 +43,9 @@ class Stage(abc.ABC, Generic[S, Output]):
         """The stopping rule. If it holds in one process, all stop."""
         return self.has_failed or self.done >= self.n_steps
 
+    def expected_steps(self) -> int:
+        return self.n_steps
+
     def advance(self, state: S) -> S:
         """Run until it is done. Ctrl-C and SIGTERM take effect once the work is saved."""
         progress = Progress(self.name, self.done, self.n_steps, self.describe)
@@ -50,7 +54,7 @@ class Stage(abc.ABC, Generic[S, Output]):
         def consume(outputs: list[Output]) -> None:
             self.record(outputs)
             self.done += len(outputs)
-            progress.update(self.done, self.is_done())
+            progress.update(self.done, self.done if self.is_done() else self.expected_steps())
 
         def should_stop() -> bool:
             return bool(cluster.largest(self.is_done())) or interrupted()
@@ -59,10 +63,11 @@ class Stage(abc.ABC, Generic[S, Output]):
             is_last = self.is_done()
             with contextlib.closing(progress):
                 while not is_last:
-                    stretch = min(self.n_steps - self.done, every - self.done % every)
+                    stops = (n - self.done % n for n in (every, self.look_every or every))
+                    stretch = min(self.n_steps - self.done, *stops)
                     state = self._steps(state, stretch, consume, should_stop)
                     is_last = should_stop()
-                    if not self.has_failed:
+                    if not self.has_failed and (is_last or self.done % every == 0):
                         self.save(state, is_last)
             if self._every and not self.is_done():
                 _log.info("Stopped and saved at step %d. The same command resumes.", self.done)

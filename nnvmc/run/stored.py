@@ -73,7 +73,9 @@ def _problem(
 ) -> Problem:
     # The optimiser plays no part from here on, so its class need not be importable.
     config: Config = checkpoint.header.config | {"optimizer": {}}
-    if workdir:  # which may have moved
+    if workdir:  # which may have moved, or have been asked for another tolerance since
+        asked = (workdir.read_config() or config).get("train", {})
+        config["train"] = config["train"] | {"tolerance": asked.get("tolerance")}
         config["workdir"] = str(workdir.root)
     if config["laplacian"]["name"] == "folx":
         config["laplacian"] = {}
@@ -127,7 +129,9 @@ def evaluate_run(
             problem = _observing(problem, read_names(observables, "--observables"))
         settings, header = problem.settings, checkpoint.header
         seed = settings.run.seed if seed is None else seed
-        n_steps = steps or settings.evaluate.steps or _DEFAULT_STEPS
+        # Beside an `evaluate.error`, the run's steps are only a distant limit.
+        own_steps = None if settings.evaluate.error else settings.evaluate.steps
+        n_steps = steps or own_steps or _DEFAULT_STEPS
         n_walkers = settings.sampler.walkers
 
         with problem.activated(), workdir.claim(claims.TRAINING):
@@ -149,7 +153,8 @@ def evaluate_run(
 
 
 def _observing(problem: Problem, names: Sequence[str]) -> Problem:
-    section = EvaluateSettings(problem.settings.evaluate.steps or _DEFAULT_STEPS, ",".join(names))
+    own = problem.settings.evaluate
+    section = EvaluateSettings(own.steps or _DEFAULT_STEPS, own.error, ",".join(names))
     return dataclasses.replace(
         problem, settings=dataclasses.replace(problem.settings, evaluate=section)
     )

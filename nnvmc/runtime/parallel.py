@@ -50,7 +50,8 @@ def state_sharding() -> Any:
     """A prefix of `State` that gives each part's sharding."""
     everywhere: Any = replicated()
     by_walker: Any = NamedSharding(_mesh(), PartitionSpec("walkers"))
-    return State(everywhere, everywhere, everywhere, Walkers(by_walker, everywhere), everywhere)
+    replicas = State._make([everywhere] * len(State._fields))
+    return replicas._replace(walkers=Walkers(by_walker, everywhere))
 
 
 def jit_step(

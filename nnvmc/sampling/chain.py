@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,27 +10,43 @@ from jax import Array
 from jax.tree_util import Partial
 
 from nnvmc.runtime import parallel
+from nnvmc.sampling.jumps import propose_jump
 from nnvmc.types import Bound, Count, Fraction, LogAbs, Natural, Positive, System, Walkers
 
 # How strongly the step size follows the acceptance: settles in tens of steps, jitters by under 1%.
 _ADAPTATION_GAIN = 0.5
+_FEWEST_MOVES = 10
+
+
+class Probe(NamedTuple):
+    """What a chain knows about one walker."""
+
+    log_abs: Array
+    drift: Array | None = None  # (electrons, 3), bohr
+    widths: Array | None = None  # (electrons, 1), in units of the step size
+
+
+class _Draws(NamedTuple):
+    """Each has the leading axes (moves, walkers)."""
+
+    noise: Array
+    threshold: Array
+    is_jump: Array | None  # if so, the noise is the whole displacement
 
 
 @dataclasses.dataclass(frozen=True)
 class GaussianChain(abc.ABC):
-    """All-electron moves r' = r + drift(r) + step_size * noise. A subclass gives the drift."""
+    """All-electron moves r' = r + drift(r) + step_size * widths(r) * noise, after one jump."""
 
     walkers: Count = 1024
-    moves: Annotated[Count, Bound("at most a million", lambda x: x <= 10**6)] = 10
+    moves: Annotated[Count, Bound("at most a million", lambda x: x <= 10**6)] | None = None
     burn_in: Natural = 100
     step_size: Positive = 0.1
     target_acceptance: Fraction = 0.5
+    jumps: bool = True
 
     @abc.abstractmethod
-    def probe(
-        self, log_abs: LogAbs, system: System, r: Array, step_size: Array
-    ) -> tuple[Array, Array | None]:
-        """ln|psi| at one walker, and its drift (electrons, 3) or None for no drift."""
+    def probe(self, log_abs: LogAbs, system: System, r: Array, step_size: Array) -> Probe: ...
 
     def adapt(self, walkers: Walkers, acceptance: Array) -> Walkers:
         factor = jnp.exp(_ADAPTATION_GAIN * (acceptance - self.target_acceptance))
@@ -40,49 +56,68 @@ class GaussianChain(abc.ABC):
         self, key: Array, log_abs: LogAbs, system: System, walkers: Walkers
     ) -> tuple[Walkers, Array]:
         r, step_size = walkers
+        # A move's width shrinks as N^(-1/2), so diffusing equally far takes N of them.
+        moves = self.moves or max(_FEWEST_MOVES, system.n_electrons)
+        draws = self._draw(key, system, r, moves)
+        target = log_abs if isinstance(log_abs, Partial) else Partial(log_abs)
+        spread = parallel.on_each_device(self._run, len(r), (None, None, None, 0, 1), (0, 1))
+        r, accepted = spread(target, system, step_size, r, draws)
+        return Walkers(r, step_size), jnp.mean(accepted[-moves:], dtype=r.dtype)
+
+    def _draw(self, key: Array, system: System, r: Array, moves: int) -> _Draws:
         noise_key, accept_key = jax.random.split(key)
-        noise = jax.random.normal(noise_key, (self.moves, *r.shape), r.dtype)
+        noise = jax.random.normal(noise_key, (moves, *r.shape), r.dtype)
         if system.present is not None:
             noise *= system.present[:, None]
-        thresholds = jnp.log(jax.random.uniform(accept_key, (self.moves, len(r)), r.dtype))
+        jumps = self.jumps and len(system.coords) > 1
+        if jumps:  # first, while the positions are still known
+            keys = jax.random.split(jax.random.fold_in(key, 2), len(r))
+            jump = jax.vmap(propose_jump, (0, None, 0))(keys, system, r)
+            noise = jnp.concatenate([jump[None], noise])
+        thresholds = jnp.log(jax.random.uniform(accept_key, noise.shape[:2], r.dtype))
 
         # ln|psi| is stale after an update. A null move from ln|psi| = -inf refreshes it inside
         # the loop, so that the network is compiled once and not twice.
         null_move = [(1, 0)] + [(0, 0)] * r.ndim
-        draws = jnp.pad(noise, null_move), jnp.pad(thresholds, null_move[:2])
-        target = log_abs if isinstance(log_abs, Partial) else Partial(log_abs)
-        spread = parallel.on_each_device(self._run, len(r), (None, None, None, 0, 1), (0, 1))
-        r, accepted = spread(target, system, step_size, r, draws)
-        return Walkers(r, step_size), jnp.mean(accepted[1:], dtype=r.dtype)
+        noise, thresholds = jnp.pad(noise, null_move), jnp.pad(thresholds, null_move[:2])
+        is_jump = jnp.zeros(thresholds.shape, bool).at[1].set(True) if jumps else None
+        return _Draws(noise, thresholds, is_jump)
 
     def _run(
-        self,
-        log_abs: LogAbs,
-        system: System,
-        step_size: Array,
-        r: Array,
-        draws: tuple[Array, Array],
+        self, log_abs: LogAbs, system: System, step_size: Array, r: Array, draws: _Draws
     ) -> tuple[Array, Array]:
         """The walkers after one move for each draw, and which were accepted, (draws, walkers)."""
 
-        def probe(r: Array) -> tuple[Array, Array | None]:
+        def probe(r: Array) -> Probe:
             return self.probe(log_abs, system, r, step_size)
 
+        def centre_and_width(r: Array, at: Probe) -> tuple[Array, Array]:
+            width = step_size if at.widths is None else step_size * at.widths
+            return r if at.drift is None else r + at.drift, width
+
         def one_move(
-            current: tuple[Array, Array, Array | None], draws: tuple[Array, Array]
-        ) -> tuple[tuple[Array, Array, Array | None], Array]:
-            (r, log_old, drift), (noise, threshold) = current, draws
-            proposal = r + step_size * noise if drift is None else r + drift + step_size * noise
-            log_new, drift_back = probe(proposal)
-            log_ratio = 2 * (log_new - log_old)
-            if drift_back is not None:
-                noise_back = (r - proposal - drift_back) / step_size
-                log_ratio += jnp.sum(noise**2 - noise_back**2) / 2
+            current: tuple[Array, Probe], draws: _Draws
+        ) -> tuple[tuple[Array, Probe], Array]:
+            (r, old), (noise, threshold, is_jump) = current, draws
+            centre, width = centre_and_width(r, old)
+            proposal = centre + width * noise
+            if is_jump is not None:
+                proposal = jnp.where(is_jump, r + noise, proposal)
+            new = probe(proposal)
+            log_ratio = 2 * (new.log_abs - old.log_abs)
+            if new.drift is not None or new.widths is not None:
+                centre, width_back = centre_and_width(proposal, new)
+                noise_back = (r - centre) / width_back
+                bias = jnp.sum((noise**2 - noise_back**2) / 2 + jnp.log(width / width_back))
+                log_ratio += bias if is_jump is None else jnp.where(is_jump, 0, bias)
             accept = threshold < log_ratio
-            proposed = (proposal, log_new, drift_back)
+            proposed = proposal, new
             return jax.tree.map(lambda a, b: jnp.where(accept, a, b), proposed, current), accept
 
-        no_drift = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(probe), r)[1])
-        start = (r, jnp.full(len(r), -jnp.inf, r.dtype), no_drift)
-        (r, _, _), accepted = jax.lax.scan(jax.vmap(one_move), start, draws)
+        _, drift, widths = jax.eval_shape(jax.vmap(probe), r)
+        unknown = jnp.full(len(r), -jnp.inf, r.dtype)
+        start = Probe(
+            unknown, jax.tree.map(jnp.zeros_like, drift), jax.tree.map(jnp.ones_like, widths)
+        )
+        (r, _), accepted = jax.lax.scan(jax.vmap(one_move), (r, start), draws)
         return r, accepted

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc.sampling.chain import GaussianChain
+from nnvmc.sampling.chain import GaussianChain, Probe
 from nnvmc.types import Fraction, LogAbs, System
 
 
@@ -20,11 +20,10 @@ class Mala(GaussianChain):
 
     target_acceptance: Fraction = 0.57
 
-    def probe(
-        self, log_abs: LogAbs, system: System, r: Array, step_size: Array
-    ) -> tuple[Array, Array]:
+    def probe(self, log_abs: LogAbs, system: System, r: Array, step_size: Array) -> Probe:
         value, force = jax.value_and_grad(log_abs)(r)
-        return value, jax.vmap(_limited_drift, (None, 0, 0, None))(system, r, force, step_size**2)
+        drift = jax.vmap(_limited_drift, (None, 0, 0, None))(system, r, force, step_size**2)
+        return Probe(value, drift)
 
 
 def _limited_drift(system: System, r: Array, force: Array, tau: Array) -> Array:

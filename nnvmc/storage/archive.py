@@ -29,6 +29,11 @@ class Archive:
     manifest: dict[str, Any]
     arrays: Arrays  # by path, such as "params/head/up/kernel"
 
+    def has_paths_of(self, name: str, template: object) -> bool:
+        return _by_path({name: template}).keys() == {
+            k for k in self.arrays if k.partition("/")[0] == name
+        }
+
     def restore(self, name: str, template: Tree) -> Tree:
         """The tree stored as `name`, in the structure and dtypes of `template`."""
         wanted = _by_path({name: template})

@@ -13,7 +13,7 @@ from nnvmc.errors import InputError
 from nnvmc.storage.archive import Archive, DamagedArchiveError, below, read_archive, write_archive
 from nnvmc.storage.upgrade import upgraded_config
 from nnvmc.systems.molecule import Molecule
-from nnvmc.types import Walkers
+from nnvmc.types import Params, Walkers
 
 StageName = Literal["pretrain", "train"]
 
@@ -32,6 +32,9 @@ class Header:
     warnings: Sequence[str] = ()  # the lasting ones so far
     changes: Sequence[dict[str, Any]] = ()  # of settings on the way: stage, step, key, was and now
     replaced_walkers: int = 0
+    rollbacks: int = 0  # each has halved the pace
+    reached: float | None = None  # Ha, the tightest `train.tolerance` that holds at this step
+    minutes: float = 0.0  # of `train.minutes` that are spent
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -69,6 +72,11 @@ class Checkpoint:
         r = self.archive.arrays["walkers/r"].astype(dtype)
         step_size = self.archive.arrays["walkers/step_size"].astype(dtype)
         return Walkers.of(r[np.arange(n_walkers) % len(r)], step_size)
+
+    def iterate(self, shapes: Params) -> Params:
+        """The parameters from which the optimiser goes on. Under "params" may be their average."""
+        is_averaged = bool(below(self.archive.arrays, "iterate"))
+        return self.archive.restore("iterate" if is_averaged else "params", shapes)
 
     def baseline(self) -> Baseline:
         try:

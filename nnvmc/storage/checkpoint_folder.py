@@ -37,6 +37,15 @@ class CheckpointFolder:
                 warn(f"{error} Falling back to the checkpoint before it, if any.")
         return None
 
+    def sound_before(self, step: int) -> Checkpoint | None:
+        """The newest whole one of the training up to `step`, or else the oldest."""
+        paths = [path for path in self.paths() if _position(path)[0] == "train"]
+        earlier = [path for path in paths if _position(path)[1] <= step]
+        for path in [*reversed(earlier), *paths[len(earlier) :]]:
+            with contextlib.suppress(DamagedArchiveError):
+                return self._read(path)
+        return None
+
     def owns(self, header: Header) -> bool:
         """Without a readable `run_id`, any run's file is taken for this directory's own."""
         with contextlib.suppress(OSError):
@@ -52,7 +61,12 @@ class CheckpointFolder:
         self, header: Header, state: State, keep: int, baseline: Baseline | None = None
     ) -> None:
         path = self.path_of(header.stage, header.step)
-        trees = {k: x for k, x in state._asdict().items() if k != "step"}
+        trees: dict[str, object] = {
+            "key": state.key,
+            "params": state.best_params,
+            "walkers": state.walkers,
+        }
+        trees |= {"opt_state": state.opt_state, "iterate": state.average and state.params}
         with explain_write_failure(path):
             path.parent.mkdir(exist_ok=True)
             write_checkpoint(path, header, trees | {"baseline": baseline})

@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 def cached_orbitals(path: Path, molecule: Molecule, basis: str) -> GaussianOrbitals:
     """The orbitals at `path` if they are this molecule's in this basis; else solve, and store."""
-    subject = json.loads(json.dumps({"molecule": molecule.identity(), "basis": basis}))
+    subject = _subject(molecule, basis)
     with contextlib.suppress(DamagedArchiveError):
         archive = read_archive(path)
         if archive.manifest.get("subject") == subject:
@@ -31,6 +31,19 @@ def cached_orbitals(path: Path, molecule: Molecule, basis: str) -> GaussianOrbit
     manifest = {"subject": subject, "energy": energy, "converged": converged}
     write_archive(path, manifest, orbitals._asdict())
     return orbitals
+
+
+def cached_energy(path: Path, molecule: Molecule, basis: str) -> float | None:
+    """That of the same orbitals, in Ha, if they are there and converged."""
+    with contextlib.suppress(DamagedArchiveError):
+        manifest = read_archive(path).manifest
+        if manifest.get("subject") == _subject(molecule, basis) and manifest.get("converged", True):
+            return manifest.get("energy")
+    return None
+
+
+def _subject(molecule: Molecule, basis: str) -> object:
+    return json.loads(json.dumps({"molecule": molecule.identity(), "basis": basis}))
 
 
 def _warn_unconverged(molecule: Molecule) -> None:

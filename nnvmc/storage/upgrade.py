@@ -10,13 +10,22 @@ _OF_AN_EVALUATION = (
     *("The evaluation ", "The walkers ", "The energy lies ", "<S^2> is ", "The cube files "),
     *(_TRAINING_MEAN, "Training stopped ", "A changed setting ", "The run already has "),
 )
+_OF_COMPONENTS: dict[tuple[str, str], dict[str, object]] = {
+    ("sampler", "metropolis"): {"jumps": False, "scaled": False},
+    ("sampler", "mala"): {"jumps": False},
+    ("optimizer", "kfac"): {"momentum": 0.0},
+}
 _FIGURES = {"kinetic": "virial", "spin_squared": "spin", "dipole": "dipole", "forces": "forces"}
 
 
 def upgraded_config(config: dict[str, Any], molecule: Molecule) -> dict[str, Any]:
     """With the keys that it lacks set to what its run did, where that is not their default."""
-    train = {"spin_penalty": 0.0} | config["train"]
-    return {"core_holes": molecule.ecp is None} | config | {"train": train}
+    sections = {
+        kind: _OF_COMPONENTS.get((kind, config[kind]["name"]), {}) | config[kind]
+        for kind in ("sampler", "optimizer")
+    }
+    train = {"spin_penalty": 0.0, "average": 0.0, "rollbacks": 0} | config["train"]
+    return {"core_holes": molecule.ecp is None} | config | sections | {"train": train}
 
 
 def upgraded_result(stored: dict[str, Any], with_files: list[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # the heavy imports wait, so that --help answers at once
@@ -18,6 +19,11 @@ def train(cfg: ConfigDict) -> Result | JointResult:
     Raises `nnvmc.InputError` for a config that cannot run, before anything is compiled, and
     `nnvmc.RunError` for a run that cannot go on.
     """
+    return train_since(cfg, time.monotonic())
+
+
+def train_since(cfg: ConfigDict, started: float) -> Result | JointResult:
+    """`train`, with `train.minutes` counted from that `time.monotonic`."""
     from nnvmc.report.messages import reporting
     from nnvmc.run.driver import run
     from nnvmc.scan.follow import follow
@@ -25,7 +31,7 @@ def train(cfg: ConfigDict) -> Result | JointResult:
     with reporting() as warnings:
         ensemble = _opened(cfg, dry=False)
         with ensemble.problem.activated():
-            result = run(ensemble, warnings)
+            result = run(ensemble, warnings, started)
         follow(ensemble.problem.workdir.root)
     return result
 

@@ -14,6 +14,10 @@ from nnvmc.errors import InputError
 from nnvmc.types import Params, State, System
 from nnvmc.vmc.step import Stream, Vmc, step_key
 
+_ADAM = optax.adam(1.0, b2=0.99)
+_WARM_UP_STEPS = 20
+_FAINTEST_ROW = 1e-4  # 1/bohr^3
+
 
 class Target(NamedTuple):
     """A sum of determinants: one for each of the ansatz's, or one for all of them."""
@@ -33,12 +37,17 @@ class Target(NamedTuple):
 class Pretraining:
     vmc: Vmc
     learning_rate: float
+    n_steps: int
 
     def init_optimizer(self, params: Params) -> optax.OptState:
-        return optax.adam(self.learning_rate).init(params)
+        return _ADAM.init(params)
 
     def step(self, state: State, system: System, target: Target) -> tuple[State, Array]:
-        """One Adam step on the mean squared difference of the orbital matrices, and that loss."""
+        """One Adam step on the orbital matrices' squared differences, and that loss.
+
+        Each electron's row counts relative to its own size. Otherwise the cores would outweigh
+        the tails, and leave those unfitted.
+        """
         sampler = self.vmc.sampler
 
         def target_log_abs(r: Array) -> Array:
@@ -55,13 +64,17 @@ class Pretraining:
                     f"The ansatz's orbitals() returned shape {orbitals.shape}. Pre-training needs "
                     f"(determinants, {n}, {n}); return that, or set pretrain.steps=0."
                 )
-            return jnp.mean((orbitals - target.matrices(system, r)) ** 2)
+            wanted = target.matrices(system, r)
+            sizes = jnp.sum(wanted**2, -1, keepdims=True) + _FAINTEST_ROW
+            return jnp.mean((orbitals - wanted) ** 2 / sizes)
 
         def loss(params: Params) -> Array:
             return jnp.mean(jax.vmap(walker_loss, (None, 0))(params, walkers.r))
 
         value, gradient = jax.value_and_grad(loss)(state.params)
-        change, opt_state = optax.adam(self.learning_rate).update(gradient, state.opt_state)
-        params = optax.apply_updates(state.params, change)
+        change, opt_state = _ADAM.update(gradient, state.opt_state)
+        done = state.step.astype(value.dtype)
+        rate = jnp.minimum((done + 1) / _WARM_UP_STEPS, 1) * (1 - done / (self.n_steps + 1))
+        params = optax.tree.add_scale(state.params, self.learning_rate * rate, change)
         walkers = sampler.adapt(walkers, acceptance)
         return State(state.step + 1, state.key, params, walkers, opt_state), value

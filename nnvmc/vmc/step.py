@@ -90,6 +90,7 @@ class Vmc:
     chunking: Chunking = dataclasses.field(default_factory=Chunking)  # of the local energies
     list_slots: ListSlots = ALL_PAIRS  # in sampling and the forward Laplacian
     spin_penalty: float = 0.0  # Ha, the weight of S^2
+    average: float = 0.0  # the share of the steps so far that `State.average` mostly rests on
 
     def psi(self, params: Params, system: System, r: Value) -> Psi:
         """The wave function at one walker (electrons, 3), by plain operations."""
@@ -192,6 +193,8 @@ class Vmc:
             scores = dataclasses.replace(scores, penalty_weights=spreads)
         weights = parallel.by_walker(weights).ravel()
         change, opt_state = self.optimizer.update(state.opt_state, scores, weights, state.step)
+        if state.pace is not None:
+            change = optax.tree.scale(state.pace, change)
         new = optax.apply_updates(state.params, change), opt_state
         # A NaN or an infinity anywhere survives the sum.
         finite = jnp.isfinite(jnp.sum(losses) + optax.tree.sum(new))
@@ -200,7 +203,10 @@ class Vmc:
         skipped = jnp.broadcast_to(~finite, step_size.shape)
         metrics = energies.mean(0), energies.var(0), acceptance, step_size, skipped, n_lost
         walkers = self.sampler.adapt(state.walkers, acceptance)
-        return State(state.step + 1, state.key, params, walkers, opt_state), jnp.stack(metrics)
+        state = state._replace(
+            step=state.step + 1, params=params, walkers=walkers, opt_state=opt_state
+        )
+        return self._averaged(state), jnp.stack(metrics)
 
     def train_step(self, state: State, system: System) -> tuple[State, Array]:
         state, measured = self.measure(state, system)
@@ -227,6 +233,13 @@ class Vmc:
         state, key = self.evaluation_move(state, system)
         energies = self.local_energies(key, state.params, system, state.walkers.r)
         return _with_copies_for(~jnp.isfinite(energies), state), energies
+
+    def _averaged(self, state: State) -> State:
+        if state.average is None:
+            return state
+        weight = 1 / (1 + self.average * state.step.astype(state.walkers.r.dtype))
+        average = jax.tree.map(lambda x, y: x + weight * (y - x), state.average, state.params)
+        return state._replace(average=average)
 
     def _with_lists(self, arithmetic: Arithmetic) -> Arithmetic:
         return dataclasses.replace(arithmetic, list_slots=self.list_slots)

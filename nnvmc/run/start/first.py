@@ -70,4 +70,4 @@ def stored(ensemble: Ensemble, checkpoint: Checkpoint) -> Start:
     if header.stage == "train":
         is_resized = header.config["sampler"]["walkers"] != sampler.walkers
         burn_in = steps_for_trained(problem, cold=False) * is_resized
-    return Start(checkpoint.archive.restore("params", problem.param_shapes), walkers, burn_in)
+    return Start(checkpoint.iterate(problem.param_shapes), walkers, burn_in)

@@ -1,0 +1,185 @@
+"""`energy`: a training whose settings follow from the molecule, the device and the tolerance."""
+
+import copy
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import jax
+from ml_collections import ConfigDict
+
+from nnvmc.config import default_config
+from nnvmc.config.components import default_name
+from nnvmc.config.schema import Settings, resolve
+from nnvmc.config.statements import Origin, assigned_by
+from nnvmc.engine.problem import apply_to_process
+from nnvmc.errors import InputError
+from nnvmc.estimates.course import CHEMICAL_ACCURACY
+from nnvmc.report.messages import labelled, muted
+from nnvmc.report.result import Result
+from nnvmc.report.units import format_millihartree
+from nnvmc.storage.digest import digest
+from nnvmc.systems import pseudopotentials
+from nnvmc.systems.builtin import builtins, display_name
+from nnvmc.systems.elements import SYMBOLS, atomic_number
+from nnvmc.systems.molecule import Molecule
+from nnvmc.train import dry_run, train_since
+
+_log = logging.getLogger(__name__)
+
+_ECP = "ccecp"
+_DISTANT_LIMITS = {"train.steps": 1_000_000, "evaluate.steps": 100_000}
+_MOST_ELECTRONS_FOR_A_CPU = 6
+
+
+class Request(NamedTuple):
+    """The arguments of `nnvmc.energy`. None leaves one to the config, or to its default."""
+
+    molecule: object
+    tolerance: float | None
+    minutes: float | None
+    charge: int | None
+    spin: int | None
+    unit: str | None
+    ecp: str | None
+    observables: str | Sequence[str] | None
+    workdir: str | os.PathLike | None
+
+    def run(self, config: ConfigDict | None, started: float) -> Result:
+        return cast(Result, train_since(self.config(config), started))
+
+    def dry_run(self, config: ConfigDict | None) -> dict[str, object]:
+        config = self.config(config)
+        return dry_run(config) | {"workdir": os.fspath(config.workdir)}
+
+    def config(self, base: ConfigDict | None) -> ConfigDict:
+        """`base`, with the request as the user's statements, and the choices as defaults."""
+        config = default_config() if base is None else copy.deepcopy(base)
+        resolve(config)
+        with labelled(""):
+            _assign(config, self._statements(), "user")
+            settings = resolve(config)
+            molecule = _read(settings)
+            if not (settings.system.ecp or molecule.ecp or "system.ecp" in settings.stated):
+                _assign(config, _pseudopotential(molecule), "default")
+            # Always stated: a command without --minutes has no limit, whatever was stored.
+            tolerance = settings.train.tolerance or CHEMICAL_ACCURACY
+            goals = {"train.tolerance": tolerance, "train.minutes": settings.train.minutes}
+            _assign(
+                config, goals | {"evaluate.error": settings.evaluate.error or tolerance / 3}, "user"
+            )
+            limits = {k: x for k, x in _DISTANT_LIMITS.items() if k not in settings.stated}
+            _assign(config, limits, "user")
+
+            molecule = (
+                _read(resolve(config)) if config.system.ecp != settings.system.ecp else molecule
+            )
+            apply_to_process(settings)  # before JAX starts, which asking for its device does
+            choices = _sizes(settings, molecule) | {"workdir": _workdir(settings, molecule)}
+            _assign(config, _unset(choices, settings), "default")
+            _announce(resolve(config), molecule)
+        return config
+
+    def _statements(self) -> dict[str, object]:
+        keys = {
+            f"system.{x}": getattr(self, x) for x in ("molecule", "charge", "spin", "unit", "ecp")
+        }
+        keys |= {"train.tolerance": self.tolerance, "train.minutes": self.minutes}
+        keys |= {"evaluate.observables": self.observables, "workdir": self.workdir}
+        stated = {key: value for key, value in keys.items() if value is not None}
+        if str(self.ecp).lower() == "none" and self.ecp is not None:
+            stated |= {"system.ecp": None, "system.ecp_elements": None}
+        return stated
+
+
+def _read(settings: Settings) -> Molecule:
+    if not settings.system.molecule.strip():
+        raise InputError("The molecule is empty. Give a file, a built-in name or inline atoms.")
+    with muted():  # the run will read it again, and say all that there is to say
+        return settings.system.read_one().molecule
+
+
+def _pseudopotential(molecule: Molecule) -> dict[str, object]:
+    heavy = sorted({x for x in molecule.symbols if atomic_number(x) > atomic_number("Ne")})
+    covered = [symbol for symbol in heavy if pseudopotentials.table(_ECP, symbol)]
+    return {"system.ecp": _ECP, "system.ecp_elements": ",".join(covered)} if covered else {}
+
+
+def _sizes(settings: Settings, molecule: Molecule) -> dict[str, object]:
+    """A GPU's step takes as long with less work, and a CPU's time goes with the work."""
+    if jax.default_backend() == "cpu":
+        network = {"layers": 2, "width": 64, "pair_width": 16, "determinants": 4}
+        walkers, keys = 256, {"checkpoint.every": 250, "pretrain.steps": 200}
+    else:
+        is_large = molecule.n_up + molecule.n_down > 10
+        network = {"width": 256, "determinants": 8} if is_large else {}
+        # So many take less time than compiling does.
+        walkers, keys = 1024, {"train.fewest_steps": 2000}
+    keys["sampler.walkers"] = walkers + -walkers % jax.device_count()
+    if settings.config["ansatz"]["name"] == default_name("ansatz"):
+        keys |= {f"ansatz.{name}": size for name, size in network.items()}
+    return dict(keys)
+
+
+def _unset(choices: Mapping[str, object], settings: Settings) -> dict[str, object]:
+    """Those that neither the user nor a config file has made."""
+    defaults = resolve(default_config()).config
+
+    def is_open(key: str) -> bool:
+        section, _, name = key.rpartition(".")
+        if not section:
+            return True
+        own = settings.config[section]
+        return name in own and own[name] == defaults[section].get(name)
+
+    return {k: x for k, x in choices.items() if k not in settings.stated and is_open(k)}
+
+
+def _workdir(settings: Settings, molecule: Molecule) -> str:
+    """Named as the user named the molecule. Other input for the same name gets another."""
+    system, text = settings.system, settings.system.molecule.strip()
+    if text in builtins() or text in SYMBOLS:
+        parts = [text]
+    elif os.path.exists(os.path.expanduser(text)):
+        parts = [Path(text).stem]
+    else:
+        parts = [display_name(molecule.all_electron), digest(molecule.symbols, molecule.coords)[:6]]
+    stated = {"frame": system.frame, "charge": system.charge, "spin": system.spin}
+    parts += [f"{name}{value}" for name, value in stated.items() if value is not None]
+    parts += [molecule.ecp] if molecule.ecp else []
+    name = settings.config["ansatz"]["name"]
+    parts += [name] if name != default_name("ansatz") else []
+    parts += [f"seed{settings.run.seed}"] if settings.run.seed else []
+    return "runs/" + re.sub(r"[^\w.+-]+", "_", "_".join(parts).lower())
+
+
+def _announce(settings: Settings, molecule: Molecule) -> None:
+    train, error = settings.train, settings.evaluate.error
+    cores = (
+        f"{molecule.ecp} on {', '.join(molecule.ecp_elements)}" if molecule.ecp else "all electrons"
+    )
+    _log.info(
+        "Goal: within %s of the exact energy with %s, and an error bar of %s%s.",
+        *(format_millihartree(train.tolerance or 0), cores, format_millihartree(error or 0)),
+        f", in at most {train.minutes:g} minutes" if train.minutes else "",
+    )
+    n_electrons = molecule.n_up + molecule.n_down
+    is_demanding = (train.tolerance or 0) < 2 * CHEMICAL_ACCURACY
+    if jax.default_backend() == "cpu" and n_electrons > _MOST_ELECTRONS_FOR_A_CPU and is_demanding:
+        _log.info(
+            "There is no GPU, and for %d electrons that is probably out of reach on a CPU. A "
+            "forecast follows once the training is under way.",
+            n_electrons,
+        )
+
+
+def _assign(config: ConfigDict, keys: Mapping[str, object], origin: Origin) -> None:
+    with config.unlocked(), config.ignore_type(), assigned_by(origin):
+        for key, value in keys.items():
+            section, _, name = key.rpartition(".")
+            if section and section not in config:
+                config[section] = ConfigDict()
+            (config[section] if section else config)[name] = value
