@@ -29,10 +29,10 @@ def at_least(minimum: int) -> Callable[[str], int]:
     return integer
 
 
-def add_config(parser: argparse.ArgumentParser) -> None:
+def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
         "--config",
-        required=True,
+        required=required,
         metavar="FILE[:ARG]",
         help="a Python file with get_config(), such as experiments/lih_ferminet.py",
     )

@@ -1,4 +1,4 @@
-"""Energies and their differences over geometries, charges or spins. The same command resumes."""
+"""Energies and their differences over geometries, charges or spins, or in a reaction."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from nnvmc.cli.arguments import add_config, read_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config(parser)
+    add_config(parser, required=False)
     parser.add_argument(
         "--dry_run", action="store_true", help="check the config, print its points, and stop"
     )
@@ -16,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "--config.KEY=VALUE overrides any key. The points come from --config.scan.lengths=0.6,0.8 "
         "with --config.scan.bond=1,2; from --config.scan.charges=0,1 or --config.scan.spins=0,2; "
-        "or from a list, a folder or a file of frames in --config.system.molecule."
+        "or from a list, a folder or a file of frames in --config.system.molecule. With "
+        "--config.scan.coefficients=-1,1,1 they are the reactants (negative) and products of a "
+        "reaction."
     )
 
 

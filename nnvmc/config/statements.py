@@ -27,6 +27,16 @@ def assigned_by(origin: Origin) -> Iterator[None]:
         _origin.reset(token)
 
 
+def assign(config: ConfigDict, keys: Mapping[str, object], origin: Origin) -> None:
+    """Values by dotted key."""
+    with config.unlocked(), config.ignore_type(), assigned_by(origin):
+        for key, value in keys.items():
+            section, _, name = key.rpartition(".")
+            if section and section not in config:
+                config[section] = Section()
+            (config[section] if section else config)[name] = value
+
+
 class Section(ConfigDict):
     """Remembers who assigned each value. In any other mapping, all values are the user's."""
 

@@ -191,6 +191,10 @@ class JointResult(_Stored):
     def lasting_warnings(self) -> list[str]:
         return self.shared_warnings if self.run_warnings is None else self.run_warnings
 
+    def farthest(self) -> Result | None:
+        """Of those that are not converged."""
+        return max((x for x in self.systems if x.advice), key=lambda x: x.remaining, default=None)
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         systems = [Result.from_dict(system) for system in stored["systems"]]
@@ -213,9 +217,7 @@ class JointResult(_Stored):
         ]
         heading = "system", "molecule", "energy", "variance, Ha²", "above the reference, mHa", ""
         lines = [Table(heading, rows, 2).as_text()]
-        if worst := max(
-            (x for x in self.systems if x.advice), key=lambda x: x.remaining, default=None
-        ):
+        if worst := self.farthest():
             lines += [f"  {worst.name}: {worst.advice}"]
         for i, system in enumerate(self.systems):
             lines += [f"  {i} {system.name}: {line}" for line in system.observables_as_text()]

@@ -17,6 +17,7 @@ _log = logging.getLogger(__name__)
 MARGIN = 1.5  # by which the estimate must undercut the tolerance, since it is only an estimate
 _FEWEST_STEPS = 4 * WINDOW
 _OUT_OF_REACH = 2 * 3600.0  # seconds, where no limit is set
+_DOUBT = 3  # the factor by which an early forecast may be too long
 _GROWTH = 4  # of the steps from one forecast to the next
 
 
@@ -77,7 +78,7 @@ class Stopping:
         last_variance = self._variance * min(1, tolerance / MARGIN / max(remaining, 1e-12))
         total = training + self._clock.evaluation_seconds(step_seconds, last_variance)
         forecast = f"Forecast at step {done}: {goal} needs about {format_duration(total)} more."
-        if self._clock.is_running and self._steps_needed > self._steps_in_time:
+        if self._clock.is_running and self._steps_needed > _DOUBT * self._steps_in_time:
             return f"{forecast} That is out of reach in {self._train.minutes:g} minutes."
         if self._steps_needed > self._train.steps:
             forecast += f" It will stop before that, at train.steps={self._train.steps}."

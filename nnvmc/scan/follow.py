@@ -1,17 +1,22 @@
 """Keeping a scan's files in step with its points, whichever command measures one again."""
 
 import csv
+import dataclasses
 import logging
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from nnvmc.config.schema import Config, changed_keys
 from nnvmc.errors import InputError, warn
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import JointResult, Result
 from nnvmc.report.spreadsheet import write_csv
 from nnvmc.runtime import cluster
 from nnvmc.scan import report
+from nnvmc.scan.plot import save_plot
+from nnvmc.scan.points import coefficients_of
+from nnvmc.scan.reaction import Reaction
 from nnvmc.storage import claims
 from nnvmc.storage.workdir import Workdir
 
@@ -19,13 +24,24 @@ _log = logging.getLogger(__name__)
 
 
 def write_scan(
-    workdir: Workdir, labels: Sequence[report.Label], result: JointResult, reference: int | None
+    workdir: Workdir, labels: Sequence[report.Label], result: JointResult, scan: Config
 ) -> list[report.Row]:
-    rows = report.rows_of(labels, result, reference)
+    """`scan` is that section of the config."""
+    rows, reaction = report.rows_of(labels, result, scan["reference"]), None
+    if coefficients := coefficients_of(scan.get("coefficients")):
+        charges = [label.charge for label in labels]
+        reaction = Reaction.of(coefficients, report.species(rows), charges, result.systems)
+    before = result.reaction
+    result = dataclasses.replace(result, reaction=reaction.as_dict() if reaction else None)
     if cluster.is_leader():
         write_csv(workdir.scan, rows)
-        report.save_plot(workdir.scan_plot, rows)
-    _log.info("\n%s", report.as_text(rows))
+        save_plot(workdir.scan_plot, rows, reaction)
+        if result.reaction != before:
+            result.write(workdir.result)
+        # A finished joint run has not recorded how it is now to be read.
+        if (config := workdir.read_config()) and changed_keys(config["scan"], scan):
+            workdir.write_config(config | {"scan": scan})
+    _log.info("\n%s%s", report.as_text(rows, result), f"\n\n{reaction}" if reaction else "")
     return rows
 
 
@@ -65,7 +81,7 @@ def follow(path: str | os.PathLike) -> None:
         with workdir.claim(claims.SCAN if is_pointwise else claims.JOINT_SCAN, alone=True):
             if is_pointwise:
                 result = gathered(workdir, result)
-            write_scan(workdir, labels, result, config["scan"]["reference"])
+            write_scan(workdir, labels, result, config["scan"])
     except InputError:
         _log.info("A command is running in %s, and will update the scan's files.", workdir.root)
 

@@ -40,6 +40,11 @@ def scan_points(settings: Settings) -> list[Point]:
     return points
 
 
+def coefficients_of(given: object) -> list[float]:
+    """`scan.coefficients`, checked. Empty if there are none."""
+    return _values(tuple(given) if isinstance(given, list) else given, float, "coefficients")
+
+
 def _values(given: object, kind: object, name: str) -> list[Any]:
     listed = () if given is None else given if isinstance(given, tuple) else (given,)
     return [Option(kind, None).check(f"An entry of scan.{name}", value) for value in listed]

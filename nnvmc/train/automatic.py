@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -14,13 +14,13 @@ from ml_collections import ConfigDict
 from nnvmc.config import default_config
 from nnvmc.config.components import default_name
 from nnvmc.config.schema import Settings, resolve
-from nnvmc.config.statements import Origin, assigned_by
-from nnvmc.engine.problem import apply_to_process
+from nnvmc.config.statements import assign
 from nnvmc.errors import InputError
 from nnvmc.estimates.course import CHEMICAL_ACCURACY
 from nnvmc.report.messages import labelled, muted
 from nnvmc.report.result import Result
 from nnvmc.report.units import format_millihartree
+from nnvmc.run import recipe
 from nnvmc.storage.digest import digest
 from nnvmc.systems import pseudopotentials
 from nnvmc.systems.builtin import builtins, display_name
@@ -31,7 +31,6 @@ from nnvmc.train import dry_run, train_since
 _log = logging.getLogger(__name__)
 
 _ECP = "ccecp"
-_DISTANT_LIMITS = {"train.steps": 1_000_000, "evaluate.steps": 100_000}
 _MOST_ELECTRONS_FOR_A_CPU = 6
 
 
@@ -60,26 +59,23 @@ class Request(NamedTuple):
         config = default_config() if base is None else copy.deepcopy(base)
         resolve(config)
         with labelled(""):
-            _assign(config, self._statements(), "user")
+            assign(config, self._statements(), "user")
             settings = resolve(config)
             molecule = _read(settings)
             if not (settings.system.ecp or molecule.ecp or "system.ecp" in settings.stated):
-                _assign(config, _pseudopotential(molecule), "default")
+                assign(config, _pseudopotential(molecule), "default")
+                molecule = _read(resolve(config))
             # Always stated: a command without --minutes has no limit, whatever was stored.
             tolerance = settings.train.tolerance or CHEMICAL_ACCURACY
-            goals = {"train.tolerance": tolerance, "train.minutes": settings.train.minutes}
-            _assign(
-                config, goals | {"evaluate.error": settings.evaluate.error or tolerance / 3}, "user"
-            )
-            limits = {k: x for k, x in _DISTANT_LIMITS.items() if k not in settings.stated}
-            _assign(config, limits, "user")
-
-            molecule = (
-                _read(resolve(config)) if config.system.ecp != settings.system.ecp else molecule
-            )
-            apply_to_process(settings)  # before JAX starts, which asking for its device does
-            choices = _sizes(settings, molecule) | {"workdir": _workdir(settings, molecule)}
-            _assign(config, _unset(choices, settings), "default")
+            goals = {k: x for k, x in recipe.DISTANT_LIMITS.items() if k not in settings.stated} | {
+                "train.tolerance": tolerance,
+                "train.minutes": settings.train.minutes,
+                "evaluate.error": settings.evaluate.error or recipe.ERROR_PER_TOLERANCE * tolerance,
+            }
+            assign(config, goals, "user")
+            assign(config, recipe.sizes(settings, [molecule]), "default")
+            if "workdir" not in settings.stated:
+                assign(config, {"workdir": _workdir(settings, molecule)}, "default")
             _announce(resolve(config), molecule)
         return config
 
@@ -106,36 +102,6 @@ def _pseudopotential(molecule: Molecule) -> dict[str, object]:
     heavy = sorted({x for x in molecule.symbols if atomic_number(x) > atomic_number("Ne")})
     covered = [symbol for symbol in heavy if pseudopotentials.table(_ECP, symbol)]
     return {"system.ecp": _ECP, "system.ecp_elements": ",".join(covered)} if covered else {}
-
-
-def _sizes(settings: Settings, molecule: Molecule) -> dict[str, object]:
-    """A GPU's step takes as long with less work, and a CPU's time goes with the work."""
-    if jax.default_backend() == "cpu":
-        network = {"layers": 2, "width": 64, "pair_width": 16, "determinants": 4}
-        walkers, keys = 256, {"checkpoint.every": 250, "pretrain.steps": 200}
-    else:
-        is_large = molecule.n_up + molecule.n_down > 10
-        network = {"width": 256, "determinants": 8} if is_large else {}
-        # So many take less time than compiling does.
-        walkers, keys = 1024, {"train.fewest_steps": 2000}
-    keys["sampler.walkers"] = walkers + -walkers % jax.device_count()
-    if settings.config["ansatz"]["name"] == default_name("ansatz"):
-        keys |= {f"ansatz.{name}": size for name, size in network.items()}
-    return dict(keys)
-
-
-def _unset(choices: Mapping[str, object], settings: Settings) -> dict[str, object]:
-    """Those that neither the user nor a config file has made."""
-    defaults = resolve(default_config()).config
-
-    def is_open(key: str) -> bool:
-        section, _, name = key.rpartition(".")
-        if not section:
-            return True
-        own = settings.config[section]
-        return name in own and own[name] == defaults[section].get(name)
-
-    return {k: x for k, x in choices.items() if k not in settings.stated and is_open(k)}
 
 
 def _workdir(settings: Settings, molecule: Molecule) -> str:
@@ -174,12 +140,3 @@ def _announce(settings: Settings, molecule: Molecule) -> None:
             "forecast follows once the training is under way.",
             n_electrons,
         )
-
-
-def _assign(config: ConfigDict, keys: Mapping[str, object], origin: Origin) -> None:
-    with config.unlocked(), config.ignore_type(), assigned_by(origin):
-        for key, value in keys.items():
-            section, _, name = key.rpartition(".")
-            if section and section not in config:
-                config[section] = ConfigDict()
-            (config[section] if section else config)[name] = value

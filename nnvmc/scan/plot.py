@@ -1,0 +1,77 @@
+"""`scan.png`: curves against a length, single points, or the two levels of a reaction."""
+
+import operator
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nnvmc.report.figures import keep_as_text, new_figure, save_figure
+from nnvmc.report.result import format_energy
+from nnvmc.report.units import PER_HARTREE
+from nnvmc.scan.reaction import Reaction
+from nnvmc.scan.report import Row, series
+
+_MOST_LABELS = 40
+_SCALE = PER_HARTREE["kcal/mol"]
+
+
+def save_plot(path: Path, rows: Sequence[Row], reaction: Reaction | None = None) -> None:
+    figure = new_figure(7.5, 4.5)
+    axes: Any = figure.subplots()  # its stubs take neither columns by name nor keywords by dict
+    if reaction:
+        _draw_levels(axes, reaction)
+    elif any(row["relative"] is None for row in rows):
+        _draw_points(axes, rows, "energy", "error")
+        axes.set_ylabel("total energy (Ha)")
+    else:
+        _draw_points(axes, rows, "relative_kcal_mol", "relative_error_kcal_mol")
+        _label_relative(axes, rows)
+    save_figure(path, figure)
+
+
+def _draw_levels(axes: Any, reaction: Reaction) -> None:
+    energy, error = _SCALE * reaction.energy, _SCALE * reaction.error
+    axes.hlines([0, energy], [-0.25, 0.75], [0.25, 1.25], linewidth=3)
+    axes.plot([0.25, 0.75], [0, energy], ":", color="grey")
+    axes.errorbar(1, energy, error, color="black", capsize=4)
+    axes.set_xticks([0, 1], [textwrap.fill(side, 40) for side in reaction.equation.split(" → ")])
+    axes.set(xlim=(-0.5, 1.5), ylabel="relative energy (kcal/mol)")
+    axes.set_title(f"ΔE = {format_energy(energy, error, 'kcal/mol')}\n{reaction.verdict}")
+
+
+def _draw_points(axes: Any, rows: Sequence[Row], y: str, error: str) -> None:
+    def draw(x: str, chosen: Sequence[Row], **style: object) -> object:
+        columns = ([row.get(key) for row in chosen] for key in (x, y, error))
+        return axes.errorbar(*columns, capsize=3, **style)
+
+    labels = [series(row, rows) for row in rows]
+    if rows[0]["length"]:
+        curves: dict[tuple, list[Row]] = {}
+        for row in sorted(rows, key=operator.itemgetter("length")):
+            curves.setdefault((row["source"], row["charge"], row["spin"]), []).append(row)
+        lines = [draw("length", curve, fmt="o-", markersize=4) for curve in curves.values()]
+        if len(curves) > 1:
+            keep_as_text(axes.legend(lines, [labels[x[0]["point"]] for x in curves.values()]))
+        axes.set_xlabel(f"bond length ({str(rows[0]['unit']).replace('angstrom', 'Å')})")
+    else:
+        draw("point", rows, fmt="o")
+        axes.set(xlim=(-0.5, len(rows) - 0.5), xlabel="point" * (len(rows) > _MOST_LABELS))
+        if len(rows) <= _MOST_LABELS:
+            slant = {"rotation": 40, "ha": "right"} if sum(map(len, labels)) > 60 else {}
+            axes.set_xticks(range(len(rows)), labels, parse_math=False, **slant)
+    title = ", ".join(list(dict.fromkeys(row["name"] for row in rows))[:8])
+    if unfinished := sum(not row["converged"] for row in rows):
+        title += f": {unfinished} of {len(rows)} points NOT CONVERGED"
+    axes.set_title(title)
+
+
+def _label_relative(axes: Any, rows: Sequence[Row]) -> None:
+    axes.axhline(0, color="black", linewidth=0.5)
+    axes.set_ylabel("relative energy (kcal/mol)")
+    if len({row["formula"] for row in rows}) == 1:  # otherwise each has a zero of its own
+        zero = rows[0]["energy"] - (rows[0]["relative"] or 0)
+        conversions = lambda x: zero + x / _SCALE, lambda energy: (energy - zero) * _SCALE
+        total = axes.secondary_yaxis("right", conversions)
+        total.set_ylabel("total energy (Ha)")
+        total.ticklabel_format(useOffset=False)
