@@ -33,7 +33,6 @@ from nnvmc.types import BelowOne, Params, Positive
 # Tensor cores round each partial sum towards zero. Over 10,000 rows, that moves a factor's
 # smallest eigenvalue down by up to 4 epsilons of its trace.
 _TENSOR_CORE_EPSILONS = 16
-KAPPA = float(__import__("os").environ.get("KAPPA", 1))
 
 
 class Factors(NamedTuple):
@@ -113,7 +112,7 @@ class Kfac(NaturalGradient):
             change = self.constrained_step(direction, gradient, step)
             return _unstacked(change, stacks, scores.params), KfacState(weight, curvature)
         # A memory longer than 1 / rate overshoots, by following a gradient that is already spent.
-        momentum = jnp.clip(1 - self.rate(step) / KAPPA, 0, self.momentum).astype(weights.dtype)
+        momentum = jnp.clip(1 - self.rate(step), 0, self.momentum).astype(weights.dtype)
         guess = optax.tree.scale(momentum, _stacked(opt_state.direction, stacks, others))
         times = functools.partial(_centred_change, len(scores.r), stacks, others)
         stacked, squared_norm = projected(guess, weights, times, solve, self.damping)

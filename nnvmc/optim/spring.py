@@ -28,9 +28,11 @@ _RIDGE_EPSILONS = 32
 class Spring(DecayingRate):
     """Steps of -min(eta, sqrt(norm_constraint) / |phi|) phi. The state is phi, unscaled."""
 
+    learning_rate: Positive = 0.005  # above 1 - momentum, it overshoots
+    decay_steps: Positive = 5000.0
     damping: Positive = 1e-3
-    norm_constraint: Positive = 1e-2
-    momentum: BelowOne = 0.9
+    norm_constraint: Positive = 0.1
+    momentum: BelowOne = 0.99
 
     def init(self, scores: Scores) -> Params:
         return optax.tree.zeros_like(scores.params)

@@ -119,8 +119,9 @@ def _agreed(ensemble: Ensemble) -> Ensemble:
 def _announce(ensemble: Ensemble) -> None:
     problem, each = ensemble.problem, "" if ensemble.is_single else " each"
     _log.info(
-        "%s: %s with %s parameters, %d walkers%s, %s with %s kernels on %s, in %s",
+        "%s: %s with %s parameters, %s, %d walkers%s, %s with %s kernels on %s, in %s",
         *(ensemble.describe(), problem.ansatz_name, f"{problem.n_params:,}"),
+        problem.settings.config["optimizer"]["name"],
         *(problem.settings.sampler.walkers, each, problem.mode, problem.vmc.precision.kernels),
         *(parallel.device_name(), problem.workdir.root),
     )

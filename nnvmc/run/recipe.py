@@ -14,10 +14,12 @@ ERROR_PER_TOLERANCE = 1 / 3
 DISTANT_LIMITS = {"train.steps": 1_000_000, "evaluate.steps": 100_000}
 
 _MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE = 10
+_MOST_WALKERS_FOR_SPRING = 2048
 
 
-def sizes(settings: Settings, molecules: Sequence[Molecule]) -> dict[str, object]:
+def choices(settings: Settings, molecules: Sequence[Molecule]) -> dict[str, object]:
     """By dotted key. A GPU's step takes as long with less work; a CPU's time goes with the work."""
+    keys: dict[str, object]
     apply_to_process(settings)  # before JAX starts, which asking for its device does
     if jax.default_backend() == "cpu":
         network = {"layers": 2, "width": 64, "pair_width": 16, "determinants": 4}
@@ -28,9 +30,14 @@ def sizes(settings: Settings, molecules: Sequence[Molecule]) -> dict[str, object
         # So many take less time than compiling does.
         walkers, keys = 1024, {"train.fewest_steps": 2000}
     keys["sampler.walkers"] = walkers + -walkers % jax.device_count()
-    if settings.config["ansatz"]["name"] == default_name("ansatz"):
-        keys |= {f"ansatz.{name}": size for name, size in network.items()}
-    return still_open(keys, settings)
+    if settings.config["ansatz"]["name"] != default_name("ansatz"):
+        return still_open(keys, settings)
+    keys = still_open(keys | {f"ansatz.{name}": size for name, size in network.items()}, settings)
+    # Its Gram matrix is cheap for so few walkers and parameters. KFAC's keys would be lost.
+    own = {f"optimizer.{name}": x for name, x in settings.config["optimizer"].items()}
+    if still_open(own, settings) == own and settings.sampler.walkers <= _MOST_WALKERS_FOR_SPRING:
+        keys["optimizer.name"] = "spring"
+    return keys
 
 
 def still_open(choices: Mapping[str, object], settings: Settings) -> dict[str, object]:

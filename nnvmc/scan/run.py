@@ -85,5 +85,5 @@ def _for_a_reaction(cfg: ConfigDict, settings: Settings) -> Settings:
     limits = recipe.still_open(recipe.DISTANT_LIMITS, settings)
     cfg = copy.deepcopy(cfg)
     assign(cfg, goals | limits, "user" if "train.tolerance" in settings.stated else "default")
-    assign(cfg, recipe.sizes(settings, molecules), "default")
+    assign(cfg, recipe.choices(settings, molecules), "default")
     return resolve(cfg)

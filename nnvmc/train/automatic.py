@@ -73,7 +73,7 @@ class Request(NamedTuple):
                 "evaluate.error": settings.evaluate.error or recipe.ERROR_PER_TOLERANCE * tolerance,
             }
             assign(config, goals, "user")
-            assign(config, recipe.sizes(settings, [molecule]), "default")
+            assign(config, recipe.choices(settings, [molecule]), "default")
             if "workdir" not in settings.stated:
                 assign(config, {"workdir": _workdir(settings, molecule)}, "default")
             _announce(resolve(config), molecule)
