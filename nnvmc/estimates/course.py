@@ -19,9 +19,9 @@ FEWEST_STEPS_TO_JUDGE = 2 * WINDOW
 CHEMICAL_ACCURACY = 1.6e-3  # Ha
 
 # Before the course says more, error / variance is this over the largest charge, within a factor.
-_USUAL_RATIO, _RATIO_FACTOR = 0.2, 1.6
+_USUAL_RATIO, _RATIO_FACTOR = 0.3, 1.6
 _RATIOS = np.exp(np.linspace(-4, 4, 161))  # the candidates, relative to the usual one
-_SPAN, _N_WINDOWS = 8, 6  # the fit goes back to step t / _SPAN
+_SPAN, _N_WINDOWS = 2, 4  # the fit goes back to step t / _SPAN
 _MISFIT = 0.15  # the share of its own error by which a window may miss the line
 _FALLING_AS = 0.8  # E(t) - E(exact) goes as t^-0.8 or faster, until the network's limit shows
 _SLOWEST_FALL = 0.4
