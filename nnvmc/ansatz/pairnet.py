@@ -22,7 +22,11 @@ _tanh_layer = functools.partial(Dense, activation=ops.tanh, bias_init=nn.initial
 
 
 class PairNet(nn.Module):
-    """h_i <- h_i + tanh(W [h_i; sum_j w(r_ij, spins) * tanh(V h_j)]), in each layer."""
+    """h_i <- h_i + tanh(W [h_i; sum_j w(r_ij, spins) * tanh(V h_j)]), in each layer.
+
+    With `cusps`, a Padé factor gives the electron cusps their exact slopes, to which the filters
+    are free to add.
+    """
 
     layers: Count = 4
     width: Count = 128

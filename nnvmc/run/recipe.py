@@ -13,7 +13,7 @@ from nnvmc.systems.molecule import Molecule
 ERROR_PER_TOLERANCE = 1 / 3
 DISTANT_LIMITS = {"train.steps": 1_000_000, "evaluate.steps": 100_000}
 
-_MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE = 10
+_MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE = 14  # the most at which it was seen to be the quicker
 _MOST_WALKERS_FOR_SPRING = 2048
 
 

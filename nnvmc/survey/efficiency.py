@@ -33,7 +33,7 @@ def error_in_fixed_time(
     problem = dataclasses.replace(problem, settings=resolve(config))
     n_walkers, seed = problem.settings.sampler.walkers, problem.settings.run.seed
     with problem.activated():
-        shapes = state_shapes(problem)._replace(opt_state=None)
+        shapes = state_shapes(problem)._replace(opt_state=None, average=None, pace=None)
         loop = stepper(problem, problem.vmc.evaluate_step, shapes)
         stepper(problem, problem.vmc.burn_in_step, shapes)  # so that no turn is spent compiling
         isolation.take_turn(turn)

@@ -144,6 +144,22 @@ def lapnet(p, system, r):
     return with_jastrow(p, system, r, h)
 
 
+def pairnet(p, system, r):
+    f, spins = (
+        features(r[:, None] - system.coords),
+        np.where(np.arange(len(r)) < system.n_up, 1, -1),
+    )
+    h = np.tanh(dense(p["embedding"], (f / np.sqrt(1 + f[..., :1] ** 2 / 2)).reshape(len(r), -1)))
+    d = np.linalg.norm(r[:, None] - r, axis=-1)
+    w = np.stack([d / 2, np.exp(-d), np.exp(-4 * d), np.outer(spins, spins)], -1)
+    w = np.tanh(dense(p["pair_0"], w))
+    w = (w + np.tanh(dense(p["pair_1"], w))) * ((d > 0) / (2 * np.sqrt(1 + d**2)))[..., None]
+    for layer in range(2):
+        received = np.einsum("ijf,jf->if", w, np.tanh(dense(p[f"send_{layer}"], h)))
+        h = h + np.tanh(dense(p[f"electron_{layer}"], np.hstack([h, received])))
+    return with_jastrow(p, system, r, h)
+
+
 def with_jastrow(p, system, r, h):
     jastrow, up = 0.0, np.arange(len(r)) < system.n_up
     for i, j in zip(*np.triu_indices(len(r), 1), strict=True):
@@ -160,9 +176,8 @@ def test_value_equals_the_equations(name, spin):
     params, psi = wave_function(name, system)
     r = positions(system, 1)[0]
     sign, log_abs = psi(system, r)
-    expected = {"ferminet": ferminet, "psiformer": psiformer, "lapnet": lapnet}[name](
-        params, system, r
-    )
+    models = {"pairnet": pairnet, "ferminet": ferminet, "psiformer": psiformer, "lapnet": lapnet}
+    expected = models[name](params, system, r)
     np.testing.assert_allclose(sign * np.exp(log_abs), expected, rtol=1e-9)
 
 

@@ -242,7 +242,7 @@ def test_the_bare_baseline_has_pyscfs_energy(molecule, options, active):
 
     r = initial_positions(np.random.default_rng(0), system, 8192)
     params = jax.jit(bare.init)(KEY, system, r[0]).get("params", {})
-    step = Vmc(bare, Metropolis(moves=120), Forward(), None).evaluate_step
+    step = Vmc(bare, Metropolis(moves=120, scaled=False), Forward(), None).evaluate_step
     step = jax.jit(step, compiler_options=optimised())
     state = State(np.int32(0), KEY, params, Walkers(r, np.array(0.5)), None)
 

@@ -145,7 +145,7 @@ def with_strays(workdir, distances):
 
 
 def test_stray_walkers_are_replaced_and_counted(workdir):
-    with_strays(workdir, [90, 500, np.nan])
+    with_strays(workdir, [200, 500, np.nan])
     result = train(tiny_config(workdir, **STAGED | {"train__steps": 40}))
     assert not read_history(workdir / "train.csv")["skipped"].any()
     assert np.abs(newest(workdir).archive.arrays["walkers/r"]).max() < 30

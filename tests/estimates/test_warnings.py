@@ -41,7 +41,7 @@ def test_a_sound_run_has_no_warning(tmp_path):
         ),
         (
             {"optimizer__name": "user_models:Reckless", "optimizer__change": "0.2"}
-            | {"optimizer__at": 200, "train__steps": 200},
+            | {"optimizer__at": 200, "train__steps": 200, "train__average": 0},
             "disagrees with the end of training",  # 20 mHa, from zeta = 0.8 to 1
         ),
     ],

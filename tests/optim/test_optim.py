@@ -46,7 +46,8 @@ def trajectory(optimizer, ansatz, n_steps):
     ids=["ferminet", "psiformer", "stock"],
 )
 def test_native_kfac_follows_kfac_jax(ansatz):
-    ours, theirs = (trajectory(kind(decay_steps=2.0), ansatz, 4) for kind in (Kfac, KfacJax))
+    plain = Kfac(learning_rate=0.1, decay_steps=2.0, momentum=0.0), KfacJax(decay_steps=2.0)
+    ours, theirs = (trajectory(optimizer, ansatz, 4) for optimizer in plain)
     assert optax.tree.norm(ours) > 1e-3
     chex.assert_trees_all_close(ours, theirs, rtol=1e-7, atol=1e-11)
 

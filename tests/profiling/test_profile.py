@@ -68,7 +68,8 @@ def test_matrix_products_have_their_closed_form(report):
     # Two nuclei give 8 features and a pair 4; each mean is taken over two spins.
     first, second, pairs = n * (8 + 8) * w + 16 * w, n * (w + 2 * p) * w + 2 * w * w, n * n * 4 * p
     head = n * w * DETERMINANTS * n
-    assert products("sampling") == (MOVES + 1) * (first + second + pairs + head)
+    # Besides the moves, a jump and the refreshing of psi.
+    assert products("sampling") == (MOVES + 2) * (first + second + pairs + head)
     assert products("C_orbitals") == (3 * n + 2) * head  # a value, 3N tangents, a Laplacian
     sent = [x for x in report["flows"] if (x["from"], *x["to"]) == ("B_interaction", "C_orbitals")]
     assert [x["bytes"] for x in sent] == [4 * WALKERS * (3 * n + 2) * n * w]

@@ -121,7 +121,7 @@ def test_a_run_keeps_every_setting_that_is_not_stated_again(tmp_path):
 def test_a_shipped_config_brings_only_defaults_until_a_user_makes_it_their_own(tmp_path):
     shipped = copy.deepcopy(load_config("lih_ferminet"))
     shipped.train.steps = shipped.train.steps
-    assert resolve(shipped).stated == {"system.molecule", "ansatz.name", "train.steps", "workdir"}
+    assert resolve(shipped).stated == {"system.molecule", "ansatz.name", "train.steps"}
     own = shutil.copy(ROOT / "experiments" / "lih_ferminet.py", tmp_path)
     assert {"optimizer.learning_rate", "ansatz.width"} < resolve(load_config(own)).stated
 
@@ -262,7 +262,7 @@ def test_a_run_stored_in_format_1_loads_and_resumes(tmp_path):
     shipped = load_config("lih_ferminet")
     shipped.workdir, shipped.train.steps, shipped.evaluate.steps = workdir, 18, 0
     assert train(shipped).steps == 18
-    assert stored_config(workdir)["optimizer"] == config["optimizer"]
+    assert stored_config(workdir)["optimizer"] == config["optimizer"] | {"momentum": 0.0}
     assert (workdir / "train.csv").read_text().startswith((VERSION_1 / "train.csv").read_text())
     weight = newest(workdir).archive.arrays["opt_state/weight"]  # of KFAC's moving average
     assert weight == pytest.approx((1 - 0.95**18) / 0.05, rel=1e-5)

@@ -17,6 +17,7 @@ from nnvmc.config.schema import resolve
 from nnvmc.report.result import JointResult
 from nnvmc.report.spreadsheet import write_csv
 from nnvmc.scan import report, scan
+from nnvmc.scan.plot import save_plot
 from nnvmc.scan.points import scan_points
 from nnvmc.train import train
 
@@ -86,15 +87,16 @@ def test_differences_and_their_errors_and_a_name_that_stays_text(
     figures = [{"energy": -7.3, "error": 3e-4}, {"energy": -7.4, "error": 4e-4}]
     results = [dataclasses.replace(original[1], **x) for x in figures]
     labels = [report.Label("=$\\x$", 1, None, "bohr"), report.Label("Li", 0, None, "bohr")]
-    rows = report.rows_of(labels, JointResult.of(results, [], []), reference)
+    whole = JointResult.of(results, [], [])
+    rows = report.rows_of(labels, whole, reference)
     write_csv(tmp_path / "scan.csv", rows)
-    report.save_plot(tmp_path / "scan.png", rows)
+    save_plot(tmp_path / "scan.png", rows)
     stored = list(csv.DictReader((tmp_path / "scan.csv").read_text().splitlines()))
     assert stored[0]["source"] == "'=$\\x$"
     for row, expected in zip(stored, relative, strict=True):
         assert float(row["relative_kcal_mol"]) == pytest.approx(627.5095 * expected)
         assert float(row["relative_error_kcal_mol"]) == pytest.approx(0.3137547 * bool(expected))
-    assert "0.10000 ± 0.00050 Ha" in report.as_text(rows)
+    assert "0.10000 ± 0.00050 Ha" in report.as_text(rows, whole)
 
 
 def test_points_of_one_shape_share_their_programs_and_start_from_each_other(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""What pre-training aims at: Hartree-Fock, a small CASSCF, or `baseline_from`'s determinants."""
+"""What pre-training aims at: Hartree-Fock, a start for open shells, or `baseline_from`."""
 
 import contextlib
 import math
@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from nnvmc.chemistry.baseline import Baseline
+from nnvmc.chemistry.broken_bonds import unpaired
 from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.chemistry.hartree_fock import pyscf_molecule
 from nnvmc.chemistry.recipe import Recipe
-from nnvmc.chemistry.spin_states import higher_spin_gap
+from nnvmc.chemistry.spin_states import NEAR, higher_spin_gap
 from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, warn
@@ -87,15 +88,25 @@ def _expansion(problem: Problem, is_resumed: bool) -> Baseline | None:
         return read_determinants(own, molecule) if source or own.exists() else None
     if source:
         baseline = read_determinants(source, molecule)
-    elif settings.train.spin_penalty and higher_spin_gap(molecule) < 0:
-        # Such a state has open shells. One determinant mixes it with others of its spin, as it
-        # does carbon's 1D with 1S, and training is slow to remove those.
-        size = abs(molecule.spin) + 2
-        with contextlib.suppress(InputError):  # Hartree-Fock is still a start
-            baseline = Recipe(settings.pretrain.basis, size, size).solve(molecule)[0]
+    else:
+        baseline = _for_open_shells(problem)
     if baseline:
         write_determinants(own, molecule, baseline)
     return baseline
+
+
+def _for_open_shells(problem: Problem) -> Baseline | None:
+    """For a broken bond, or a spin below the ground state's, a closed shell is a poor start."""
+    molecule, basis = problem.molecule, problem.settings.pretrain.basis
+    gap = higher_spin_gap(molecule)
+    apart = unpaired(molecule, basis, is_likely=gap < NEAR)
+    if gap < 0 and problem.settings.train.spin_penalty and not (apart and apart.pairs > 1.5):
+        # One determinant mixes such a state with others of its spin, as it does carbon's 1D with
+        # 1S, and training is slow to remove those.
+        size = abs(molecule.spin) + 2
+        with contextlib.suppress(InputError):  # Hartree-Fock is still a start
+            return Recipe(basis, size, size).solve(molecule)[0]
+    return apart.baseline if apart else None
 
 
 def shared_out(baseline: Baseline, count: int) -> Target:
