@@ -54,7 +54,7 @@ class TrainSettings:
     steps: Natural = 10_000
     tolerance: Positive | None = None  # Ha
     minutes: Positive | None = None
-    fewest_steps: Natural = 0
+    fewest_steps: Natural = 500
     average: BelowOne = 0.05
     rollbacks: Natural = 4
     clip: Positive = 5.0

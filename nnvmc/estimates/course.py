@@ -20,14 +20,26 @@ CHEMICAL_ACCURACY = 1.6e-3  # Ha
 
 # Before the course says more, error / variance is this over the largest charge, within a factor.
 _USUAL_RATIO, _RATIO_FACTOR = 0.3, 1.6
+_EARLY = 200  # steps, after which the ratio is still twice that
 _RATIOS = np.exp(np.linspace(-4, 4, 161))  # the candidates, relative to the usual one
 _SPAN, _N_WINDOWS = 2, 4  # the fit goes back to step t / _SPAN
 _MISFIT = 0.15  # the share of its own error by which a window may miss the line
 _FALLING_AS = 0.8  # E(t) - E(exact) goes as t^-0.8 or faster, until the network's limit shows
 _SLOWEST_FALL = 0.4
+_DOUBT = 2.0  # standard errors
 _JUMP = 5.0  # of the variance, over its lowest so far
 _CALM = 1.5
 _NEGLIGIBLE_VARIANCE = 1e-4  # Ha^2
+
+
+def steps_before_a_verdict(fewest_steps: int, tolerance: float) -> int:
+    """`fewest_steps` for chemical accuracy, and more for a tighter tolerance.
+
+    An error that low-lying states carry hardly shows in the variance. It only takes time to go.
+    """
+    return max(
+        round(fewest_steps * math.sqrt(CHEMICAL_ACCURACY / tolerance)), FEWEST_STEPS_TO_JUDGE
+    )
 
 
 class _Window(NamedTuple):
@@ -117,9 +129,9 @@ class Course:
 
     def _ratio(self) -> float:
         """The posterior's geometric mean of s in E = E(exact) + s * variance, in 1/Ha."""
-        usual = _USUAL_RATIO / self.charge
+        usual = _USUAL_RATIO / self.charge * (1 + _EARLY / max(len(self), _EARLY * 2 / 3))
         if len(self) < FEWEST_STEPS_TO_JUDGE:
-            return usual * _RATIO_FACTOR
+            return usual
         edges = np.geomspace(len(self) / _SPAN, len(self), _N_WINDOWS + 1).round().astype(int)
         energy, error, variance = np.transpose(
             [self._window(*x) for x in itertools.pairwise(edges)]
@@ -134,10 +146,14 @@ class Course:
         return usual * float(np.exp(np.average(np.log(_RATIOS), weights=posterior)))
 
     def _by_time(self) -> float:
-        """What the fall from the third quarter to the fourth leaves, as far as it is certain."""
-        n = len(self)
-        if n < 8:
+        """What the fall from the second or third quarter to the fourth leaves, beyond doubt."""
+        if (n := len(self)) < 8:
             return 0.0
-        before, after = self._window(n // 2, 3 * n // 4), self._window(3 * n // 4, n)
-        fall = before.energy - after.energy - 3 * math.hypot(before.error, after.error)
-        return max(fall, 0.0) / ((5 / 8) ** -_FALLING_AS - (7 / 8) ** -_FALLING_AS)
+
+        def left(quarter: int) -> float:
+            before = self._window(quarter * n // 4, (quarter + 1) * n // 4)
+            fall = before.energy - last.energy - _DOUBT * math.hypot(before.error, last.error)
+            return fall / (((2 * quarter + 1) / 8) ** -_FALLING_AS - (7 / 8) ** -_FALLING_AS)
+
+        last = self._window(3 * n // 4, n)
+        return max(left(1), left(2), 0.0)

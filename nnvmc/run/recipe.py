@@ -1,6 +1,7 @@
 """Settings that follow from the molecules, the device and the tolerance, where none is given."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 
@@ -10,37 +11,40 @@ from nnvmc.config.schema import Settings, resolve
 from nnvmc.engine.problem import apply_to_process
 from nnvmc.systems.molecule import Molecule
 
+Keys = dict[str, Any]
+"""Values by dotted key."""
+
 ERROR_PER_TOLERANCE = 1 / 3
 DISTANT_LIMITS = {"train.steps": 1_000_000, "evaluate.steps": 100_000}
 
 _MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE = 14  # the most at which it was seen to be the quicker
-_MOST_WALKERS_FOR_SPRING = 2048
+_MOST_WALKERS_FOR_SPRING = 2048  # its time goes as their square
+
+# Over `train.fewest_steps`, the learning rates sum to about 8 on either device.
+_FOR_A_GPU: Keys = {"sampler.walkers": 1024, "train.fewest_steps": 2000}
+_FOR_A_CPU: Keys = {"sampler.walkers": 256, "checkpoint.every": 250, "pretrain.steps": 200}
+_SPRING_ON_A_CPU: Keys = {"learning_rate": 0.02, "decay_steps": 1000.0, "momentum": 0.98}
 
 
-def choices(settings: Settings, molecules: Sequence[Molecule]) -> dict[str, object]:
-    """By dotted key. A GPU's step takes as long with less work; a CPU's time goes with the work."""
-    keys: dict[str, object]
+def choices(settings: Settings, molecules: Sequence[Molecule]) -> Keys:
+    """A GPU's step takes as long with less work, and a CPU's time goes with the work."""
     apply_to_process(settings)  # before JAX starts, which asking for its device does
-    if jax.default_backend() == "cpu":
-        network = {"layers": 2, "width": 64, "pair_width": 16, "determinants": 4}
-        walkers, keys = 256, {"checkpoint.every": 250, "pretrain.steps": 200}
-    else:
-        is_large = max(x.n_up + x.n_down for x in molecules) > _MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE
-        network = {"width": 256, "determinants": 8} if is_large else {}
-        # So many take less time than compiling does.
-        walkers, keys = 1024, {"train.fewest_steps": 2000}
-    keys["sampler.walkers"] = walkers + -walkers % jax.device_count()
+    is_cpu = jax.default_backend() == "cpu"
+    keys = dict(_FOR_A_CPU if is_cpu else _FOR_A_GPU)
+    keys["sampler.walkers"] += -keys["sampler.walkers"] % jax.device_count()
     if settings.config["ansatz"]["name"] != default_name("ansatz"):
         return still_open(keys, settings)
-    keys = still_open(keys | {f"ansatz.{name}": size for name, size in network.items()}, settings)
-    # Its Gram matrix is cheap for so few walkers and parameters. KFAC's keys would be lost.
-    own = {f"optimizer.{name}": x for name, x in settings.config["optimizer"].items()}
+    if is_cpu:
+        keys |= _within("ansatz", {"layers": 2, "width": 64, "pair_width": 16})
+    elif max(x.n_up + x.n_down for x in molecules) > _MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE:
+        keys |= _within("ansatz", {"width": 256, "determinants": 8})
+    keys, own = still_open(keys, settings), _within("optimizer", settings.config["optimizer"])
     if still_open(own, settings) == own and settings.sampler.walkers <= _MOST_WALKERS_FOR_SPRING:
-        keys["optimizer.name"] = "spring"
+        keys |= _within("optimizer", {"name": "spring"} | (_SPRING_ON_A_CPU if is_cpu else {}))
     return keys
 
 
-def still_open(choices: Mapping[str, object], settings: Settings) -> dict[str, object]:
+def still_open(choices: Mapping[str, object], settings: Settings) -> Keys:
     """Those that neither the user nor a config file has made."""
     defaults = resolve(default_config()).config
 
@@ -50,3 +54,7 @@ def still_open(choices: Mapping[str, object], settings: Settings) -> dict[str, o
         return key not in settings.stated and name in own and own[name] == defaults[section][name]
 
     return {key: value for key, value in choices.items() if is_open(key)}
+
+
+def _within(section: str, values: Keys) -> Keys:
+    return {f"{section}.{name}": value for name, value in values.items()}

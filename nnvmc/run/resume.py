@@ -12,6 +12,7 @@ from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.states import at_pace, with_average
 from nnvmc.errors import InputError, warn, was_and_is
+from nnvmc.estimates.course import steps_before_a_verdict
 from nnvmc.report.result import package_versions
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.archive import Archive
@@ -49,11 +50,11 @@ def check_same_calculation(ensemble: Ensemble, header: Header) -> None:
 
 def is_trained(settings: Settings, header: Header) -> bool:
     train = settings.train
-    is_close = (header.reached or math.inf) <= (train.tolerance or 0)
+    is_close = False
+    if train.tolerance and header.reached and header.reached <= train.tolerance:
+        is_close = header.step >= steps_before_a_verdict(train.fewest_steps, train.tolerance)
     is_late = header.minutes >= (train.minutes or math.inf)
-    return header.stage == "train" and (
-        header.step >= train.steps or is_late or (is_close and header.step >= train.fewest_steps)
-    )
+    return header.stage == "train" and (header.step >= train.steps or is_late or is_close)
 
 
 def without_idle_changes(settings: Settings, header: Header) -> Config:

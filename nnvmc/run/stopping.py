@@ -7,17 +7,17 @@ from collections.abc import Sequence
 
 import jax
 
-from nnvmc.estimates.course import FEWEST_STEPS_TO_JUDGE, WINDOW, Course
+from nnvmc.estimates.course import FEWEST_STEPS_TO_JUDGE, WINDOW, Course, steps_before_a_verdict
 from nnvmc.report.units import format_duration, format_millihartree
 from nnvmc.run.clock import Clock
 from nnvmc.runtime import cluster
 
 _log = logging.getLogger(__name__)
 
-MARGIN = 1.5  # by which the estimate must undercut the tolerance, since it is only an estimate
-_FEWEST_STEPS = 4 * WINDOW
+MARGIN = 2.0  # by which the estimate must undercut the tolerance, since it is only an estimate
 _OUT_OF_REACH = 2 * 3600.0  # seconds, where no limit is set
 _DOUBT = 3  # the factor by which an early forecast may be too long
+_PATIENCE = 30.0  # seconds
 _GROWTH = 4  # of the steps from one forecast to the next
 
 
@@ -56,12 +56,14 @@ class Stopping:
             return
         course = max(courses, key=Course.remaining) if courses[1:] else courses[0]
         self.remaining, self._variance = course.remaining(), course.variance
-        fewest = max(self._train.fewest_steps, _FEWEST_STEPS)
+        fewest = steps_before_a_verdict(self._train.fewest_steps, self._train.tolerance)
         is_due = done >= fewest and min(map(len, courses)) >= FEWEST_STEPS_TO_JUDGE
         self.reached = max(MARGIN * self.remaining, math.ulp(0)) if is_due else None
         needed = course.steps_to(self._train.tolerance / MARGIN, self.remaining)
         self._steps_needed = max(needed, fewest, done + WINDOW)
-        if done >= self._next_forecast and not self.is_done:
+        # The steep fall of the first steps makes a forecast too long, so a fast run waits.
+        is_time = done >= fewest / 4 or time.monotonic() - self._began > _PATIENCE
+        if is_time and done >= self._next_forecast and not self.is_done:
             self._next_forecast = _GROWTH * done
             _log.info("%s", self._forecast(done, self._train.tolerance, self.remaining))
 

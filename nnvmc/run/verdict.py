@@ -8,7 +8,12 @@ from nnvmc.chemistry import hartree_fock
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError
 from nnvmc.estimates import diagnostics
-from nnvmc.estimates.course import CHEMICAL_ACCURACY, FEWEST_STEPS_TO_JUDGE, Course
+from nnvmc.estimates.course import (
+    CHEMICAL_ACCURACY,
+    FEWEST_STEPS_TO_JUDGE,
+    Course,
+    steps_before_a_verdict,
+)
 from nnvmc.report.result import Result
 from nnvmc.run.stopping import MARGIN
 from nnvmc.storage.history import read_history
@@ -49,10 +54,11 @@ def _advice(
     elif limits.tolerance and result.steps < limits.steps:
         more = "Tighten the tolerance"
     more += ", and the same command goes on from here."
-    if len(course) < FEWEST_STEPS_TO_JUDGE:
-        return f"{len(course)} steps are too few to judge. {more}"
+    fewest = steps_before_a_verdict(limits.fewest_steps, tolerance)
+    if len(course) < FEWEST_STEPS_TO_JUDGE or (result.steps < fewest and remaining <= tolerance):
+        return f"{len(course):,} steps are too few to judge: it takes {fewest:,}. {more}"
     if not remaining <= tolerance:
-        needed = float(f"{course.steps_to(tolerance / MARGIN, remaining):.1g}")
+        needed = float(f"{max(course.steps_to(tolerance / MARGIN, remaining), fewest):.1g}")
         count = f"Roughly {needed:,.0f}" if needed <= 1e7 else "Over ten million"
         return f"{count} steps in all would reach the tolerance. {more}"
     if any(map(diagnostics.spoils_the_energy, result.warnings)):

@@ -17,12 +17,12 @@ def propose_jump(key: Array, system: System, r: Array) -> Array:
     change places. It is zero where it could not be undone.
     """
     kind, electron, partner, nucleus = jax.random.uniform(key, (4,), r.dtype)
-    n = system.n_electrons
+    n, coords = system.n_electrons, jnp.asarray(system.coords)
     present = jnp.ones(n, bool) if system.present is None else system.present
     is_up = jnp.arange(n) < system.n_up
 
     def home(position: Array) -> Array:
-        squared = jnp.sum((position - system.coords) ** 2, -1)
+        squared = jnp.sum((position - coords) ** 2, -1)
         return jnp.argmin(jnp.where(system.charges > 0, squared, jnp.inf))
 
     mover = _one_of(present, electron)
@@ -31,7 +31,7 @@ def propose_jump(key: Array, system: System, r: Array) -> Array:
     swap = (mover[:, None] * (there - here) + other[:, None] * (here - there)) * other.any()
 
     target = jnp.argmax(_one_of(system.charges > 0, nucleus))
-    shift = system.coords[target] - system.coords[home(here)]
+    shift = coords[target] - coords[home(here)]
     hop = mover[:, None] * shift * (home(here + shift) == target)
     return jnp.where(kind < 0.5, hop, swap)
 

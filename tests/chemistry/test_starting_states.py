@@ -6,10 +6,13 @@ from pyscf import gto, mcscf, scf
 from support import build, solver_config
 
 from nnvmc.chemistry import bases, hartree_fock
+from nnvmc.chemistry.broken_bonds import unpaired
 from nnvmc.chemistry.recipe import Recipe
+from nnvmc.chemistry.shells import fit_exponentials
 from nnvmc.chemistry.stable_scf import converge
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, Warnings
+from nnvmc.run.start.pretraining_target import shared_out
 from nnvmc.storage.archive import read_archive, write_archive
 from nnvmc.storage.orbitals import cached_orbitals
 from nnvmc.systems import pseudopotentials
@@ -125,3 +128,31 @@ def test_the_spin_of_a_chain_is_measured(tmp_path):
     task = Task.of(Problem.from_config(solver_config(tmp_path, "H2", system__spin=0)))
     empty, down, up, both = np.eye(4)[:, None, :, None]
     assert [task.spin_squared(x) for x in ([both, empty], [up, down])] == pytest.approx([0, 1])
+
+
+def test_envelopes_start_with_the_exponents_of_their_shells():
+    """Clementi and Raimondi's exponent for neon's 1s is 9.64."""
+    neon = build("Ne")
+    _, zeta = fit_exponentials(hartree_fock.solve(neon, "cc-pvdz").orbitals, neon.system(float))
+    assert zeta[0, 0] == pytest.approx(9.64, rel=0.03)
+    assert np.all((zeta[0, 1:5] > 1.4) & (zeta[0, 1:5] < 2))
+
+
+def test_broken_bonds_start_from_their_atoms_and_whole_ones_do_not():
+    atom = scf.UHF(gto.M(atom="N", spin=3, basis="6-31g", verbose=0)).kernel()
+    apart = unpaired(build("N; N 6", spin=0), "6-31g")
+    assert (apart.energy, apart.pairs) == pytest.approx((2 * atom, 3), abs=0.02)
+    assert apart.energy == pytest.approx(2 * atom, abs=1e-4)
+    assert unpaired(build("N; N 1.1"), "6-31g") is None
+    assert unpaired(build("O; O 1.21", spin=2), "6-31g") is None
+
+
+def test_one_broken_bond_starts_as_a_pure_singlet():
+    molecule = build("H; H 3", spin=0)
+    system, target = molecule.system(float), shared_out(unpaired(molecule, "6-31g").baseline, 4)
+    r = system.coords + np.array([[0.1, 0.2, 0.3], [-0.4, 0.1, 0.2]])
+    psi, exchanged, ionic = (
+        np.linalg.det(target.matrices(system, x)).sum() for x in (r, r[::-1], r[[0, 0]])
+    )
+    assert exchanged == pytest.approx(psi, rel=1e-5)
+    assert abs(ionic) < 0.1 * abs(psi)

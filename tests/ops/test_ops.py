@@ -84,6 +84,18 @@ def test_random_compositions(left, inner, right, combine, outer):
     assert_jet_is_right(lambda r: outer(combine(inner(left(r)), ops.tanh(right(r)))))
 
 
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.parametrize("is_mixed", [False, True], ids=["own features", "mixed features"])
+def test_messages_on_either_route(monkeypatch, backend, is_mixed):
+    def function(r):
+        features = ops.tanh(r @ W)
+        features = features * ops.mean(features, 0) if is_mixed else features
+        return ops.messages(ops.tanh(ops.electron_electron(r)[0] @ W + 0.3), features)
+
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    assert_jet_is_right(function)
+
+
 def test_sparse_quantities_carry_three_tangents():
     def tangents(r):
         r = Positions.seed(r)

@@ -14,6 +14,7 @@ from nnvmc.optim.adam import Adam
 from nnvmc.optim.inverses import invert_all
 from nnvmc.optim.kfac import Factors, Kfac, _Stack
 from nnvmc.optim.kfac_library import KfacJax
+from nnvmc.optim.momentum import projected
 from nnvmc.optim.scores import DenseRecord, Scores, summed_outer
 from nnvmc.vmc.objective import gradient_weights
 
@@ -125,3 +126,17 @@ def test_kfac_survives_the_rounding_of_tensor_cores_on_a_singular_factor():
         return np.isfinite(solved()["layer"]).all()
 
     assert is_finite("mixed") and not is_finite("float32")
+
+
+def test_corrected_momentum_reaches_the_natural_gradient_of_the_whole_fisher_matrix(float64):
+    rng = np.random.default_rng(0)
+    scores, energies = rng.normal(size=(40, 5)) @ rng.normal(size=(5, 5)), rng.normal(size=40)
+
+    def solve(weights):  # with the diagonal alone
+        return scores.T @ weights, scores.T @ weights / np.mean(scores**2, 0)
+
+    def step(_, phi):
+        return projected(phi, energies / 40, lambda v: scores @ v, solve, 0.0)[0]
+
+    phi = jax.lax.fori_loop(0, 3000, step, np.zeros(5))
+    np.testing.assert_allclose(phi, np.linalg.lstsq(scores, energies)[0], rtol=1e-4)

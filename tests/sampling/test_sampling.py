@@ -36,6 +36,25 @@ def test_samplers_reach_the_moments_of_hydrogen_1s_and_2p(sampler):
     assert acceptances[-20:].mean() == pytest.approx(sampler.target_acceptance, abs=0.01)
 
 
+@pytest.mark.parametrize("sampler", [Metropolis(moves=2), Mala(moves=2)], ids=["plain", "mala"])
+def test_jumps_share_charge_and_spin_between_distant_atoms_as_psi_does(sampler):
+    system, n = system_of("He 0 0 0; H 0 0 40", charge=1, spin=0, unit="bohr"), 4000
+    weights, exponents = np.array([[0.1, 0.5], [0.3, 0.1]]), np.array([1.5, 1.0])
+
+    def log_abs(r):  # the up electron is on atom a and the down one on b with chance weights[a, b]
+        distances = jnp.linalg.norm(r[:, None] - system.coords, axis=-1)
+        up, down = exponents**3 * jnp.exp(-2 * exponents * distances)
+        return jnp.log(up @ weights @ down) / 2
+
+    def step(walkers, key):
+        return sampler.move(key, log_abs, system, walkers)
+
+    start = Walkers(jax.random.normal(KEY, (n, 2, 3)), jnp.array(0.4, jnp.float32))
+    run = jax.jit(functools.partial(jax.lax.scan, step), compiler_options=optimised())
+    up, down = nearest_atoms(system, run(start, jax.random.split(KEY, 150))[0].r).T
+    np.testing.assert_allclose(np.bincount(2 * up + down) / n, weights.ravel(), atol=0.03)
+
+
 def test_a_move_to_a_point_where_psi_is_nan_is_refused():
     def log_abs(r):
         return jnp.log(r[0, 0]) - jnp.sum(r**2)

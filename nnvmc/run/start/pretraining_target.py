@@ -83,13 +83,10 @@ def pretraining_target(problem: Problem, is_resumed: bool) -> Target:
 def _expansion(problem: Problem, is_resumed: bool) -> Baseline | None:
     """Several determinants, or None for Hartree-Fock's one."""
     settings, molecule, own = problem.settings, problem.molecule, problem.workdir.determinants
-    source, baseline = settings.run.baseline_from, None
+    source = settings.run.baseline_from
     if is_resumed:  # it keeps to its own copy, since the source may have changed or gone
         return read_determinants(own, molecule) if source or own.exists() else None
-    if source:
-        baseline = read_determinants(source, molecule)
-    else:
-        baseline = _for_open_shells(problem)
+    baseline = read_determinants(source, molecule) if source else _for_open_shells(problem)
     if baseline:
         write_determinants(own, molecule, baseline)
     return baseline

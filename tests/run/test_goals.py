@@ -1,0 +1,132 @@
+"""`energy`: its choices, stops and verdict. On exp(-zeta r), E = zeta^2 / 2 - zeta."""
+
+import json
+
+import numpy as np
+import pytest
+from pyscf import gto
+from support import contents, newest, tiny_config
+
+import nnvmc
+from nnvmc.cli import main
+from nnvmc.config import default_config
+from nnvmc.config.overrides import apply_overrides
+from nnvmc.config.schema import resolve
+from nnvmc.history import load_history
+from nnvmc.train import train
+from nnvmc.train.automatic import Request
+
+
+def configured(**keys):
+    config = default_config()
+    apply_overrides(config, {key.replace("__", "."): str(x) for key, x in keys.items()})
+    return config
+
+
+def chosen(molecule, config=None, **options):
+    request = Request(**dict.fromkeys(Request._fields) | options | {"molecule": molecule})
+    return resolve(request.config(config))
+
+
+def hydrogen(workdir, rate=0.01, **options):
+    keys = {"ansatz__name": "user_models:Hydrogenic", "ansatz__zeta": 0.6, "pretrain__steps": 0}
+    keys |= {"optimizer__learning_rate": rate, "train__fewest_steps": 0, "sampler__moves": 3}
+    keys |= {"sampler__walkers": 128}
+    return nnvmc.energy("H", workdir=workdir, config=configured(**keys), **options)
+
+
+def true_error(workdir):
+    return (float(nnvmc.load(workdir).params["zeta"]) - 1) ** 2 / 2
+
+
+@pytest.mark.parametrize(
+    ("molecule", "ecp", "elements"),
+    [
+        ("H2O", None, ()),
+        ("C 0 0 0; Cl 0 0 1.64", None, ("Cl",)),
+        ("H 0 0 0; Cl 0 0 1.27", "none", ()),
+        ("O", "bfd", ("O",)),
+    ],
+)
+def test_only_elements_beyond_neon_get_a_pseudopotential_unasked(molecule, ecp, elements):
+    assert tuple(chosen(molecule, ecp=ecp).system.read().ecp_elements) == elements
+
+
+def test_what_the_user_states_is_not_chosen_over():
+    free = chosen("LiH", tolerance=9e-4)
+    assert (free.config["optimizer"]["name"], free.run.workdir) == ("spring", "runs/lih")
+    assert free.evaluate.error == pytest.approx(3e-4)
+    own = chosen("LiH", configured(optimizer__damping=0.01, ansatz__width=128, sampler__walkers=8))
+    assert (own.config["optimizer"]["name"], own.optimizer.damping) == ("kfac", 0.01)
+    assert (own.ansatz.width, own.sampler.walkers) == (128, 8)
+
+
+def test_other_input_gets_another_directory():
+    requests = [("H 0 0 0; H 0 0 0.74", {}), ("H 0 0 0; H 0 0 0.75", {}), ("Li", {})]
+    requests += [("Li", {"charge": 1}), ("Li", {"spin": 3}), ("Li", {"ecp": "ccecp"})]
+    assert len({chosen(molecule, **x).run.workdir for molecule, x in requests}) == len(requests)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["H2", "--tolerance=0"], "tolerance"),
+        (["H2", "--minutes=-1"], "minutes"),
+        (["H2", "--minutes=nan"], "minutes"),
+        (["H2", "--ecp=nothing"], "nothing"),
+        (["H2", "--spin=1"], "spin"),
+        (["missing.xyz"], "missing.xyz"),
+        ([" "], "empty"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_written(arguments, cause, tmp_path, capsys):
+    assert main(["energy", *arguments, f"--workdir={tmp_path / 'run'}"]) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_stops_at_its_tolerance_and_a_tighter_one_goes_on(tmp_path):
+    loose = hydrogen(tmp_path, tolerance=0.01)
+    assert loose.converged
+    assert true_error(tmp_path) < 0.01
+    assert loose.error <= 0.01 / 3
+    before, finished = load_history(tmp_path), contents(tmp_path)
+    assert hydrogen(tmp_path, tolerance=0.01) == loose
+    assert contents(tmp_path) == finished
+
+    tight = hydrogen(tmp_path, tolerance=3e-4)
+    assert tight.converged
+    assert true_error(tmp_path) < 3e-4
+    assert tight.steps > loose.steps
+    np.testing.assert_array_equal(load_history(tmp_path)[: loose.steps], before)
+
+
+def test_it_stops_when_its_time_is_up_and_more_minutes_go_on(tmp_path):
+    first = hydrogen(tmp_path, 1e-7, minutes=0.01)
+    assert not first.converged
+    assert "Raise the minutes" in first.advice
+    assert "NOT CONVERGED" in str(first).splitlines()[0]
+    assert hydrogen(tmp_path, 1e-7, minutes=0.01).steps == first.steps
+    assert hydrogen(tmp_path, 1e-7, minutes=0.02).steps > first.steps
+
+
+def test_an_unstable_training_goes_back_and_halves_its_pace(tmp_path):
+    """Step 180 adds 2, 1, 0.5 and then 0.25 to zeta, of which only the last does no harm."""
+    keys = {"ansatz__name": "user_models:Hydrogenic", "ansatz__zeta": 0.85, "system__molecule": "H"}
+    keys |= {"optimizer__name": "user_models:Reckless", "optimizer__at": 180}
+    keys |= {"optimizer__change": 2, "train__steps": 400, "sampler__walkers": 256}
+    result = train(tiny_config(tmp_path, **keys, checkpoint__every=50))
+    assert result.rollbacks == 3
+    assert newest(tmp_path).archive.arrays["iterate/zeta"] == pytest.approx(1.1)
+    assert load_history(tmp_path)["step"].tolist() == list(range(1, 401))
+
+
+def test_a_run_above_hartree_fock_says_so(original):
+    workdir, result = original
+    expected = gto.M(atom="Li", spin=1, basis="cc-pvdz", verbose=0).RHF().kernel()
+    stored = json.loads((workdir / "result.json").read_text())
+    assert stored["hartree_fock"] == pytest.approx(expected, abs=1e-6)
+    assert stored["correlation"] == pytest.approx(result.energy - expected, abs=1e-6)
+    assert stored["converged"] is False
+    assert stored["remaining"] > 0.1
+    assert "NOT CONVERGED" in str(result).splitlines()[0]
