@@ -9,7 +9,6 @@ def get_config() -> ConfigDict:
     cfg = default_config()
     cfg.system.molecule = "CH4"
     cfg.ansatz.name = "ferminet"
-    cfg.pretrain.steps = 500
     cfg.train.steps = 15_000
     cfg.evaluate.steps = 1500
     return cfg

@@ -9,12 +9,12 @@ from nnvmc.config import default_config, load_config
 def get_config(size: str = "gpu") -> ConfigDict:
     if size == "gpu":
         cfg = default_config()
+        cfg.ansatz.name = "ferminet"
         cfg.train.steps = 6000
     elif size == "laptop":
         cfg = load_config("lih_ferminet:laptop")
         cfg.workdir = None
-        cfg.optimizer = default_config().optimizer
-        cfg.optimizer.name = "spring"  # at this size, KFAC ends 25 mHa higher
+        cfg.optimizer.name = "spring"
         cfg.train.steps = 3000
         cfg.evaluate.steps = 600
     else:

@@ -14,8 +14,6 @@ def get_config() -> ConfigDict:
     cfg.ansatz.pair_width = 16
     cfg.sampler.walkers = 256
     cfg.pretrain.steps = 500
-    cfg.pretrain.learning_rate = 3e-3
     cfg.train.steps = 1000
-    cfg.optimizer.decay_steps = 500.0
     cfg.evaluate.steps = 400
     return cfg

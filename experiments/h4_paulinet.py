@@ -16,6 +16,7 @@ def get_config(baseline: str = "casscf") -> ConfigDict:
     cfg.ansatz.name = "paulinet"
     cfg.train.steps = 3000
     cfg.train.clip = 30.0
+    cfg.optimizer.momentum = 0.0  # the published rule, for which the rates were tuned
     cfg.optimizer.learning_rate = 0.05
     cfg.optimizer.damping = 1e-3
     cfg.optimizer.decay_steps = 500.0

@@ -9,7 +9,6 @@ def get_config() -> ConfigDict:
     cfg = default_config()
     cfg.system.molecule = "LiH"
     cfg.ansatz.name = "lapnet"
-    cfg.pretrain.steps = 500
     cfg.train.steps = 5000
     cfg.evaluate.steps = 1500
     return cfg

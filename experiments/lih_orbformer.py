@@ -15,6 +15,8 @@ def get_config(size: str = "gpu") -> ConfigDict:
     cfg.ansatz.name = "orbformer"
     cfg.pretrain.steps = 0
     cfg.train.steps = 2000
+    cfg.optimizer.momentum = 0.0  # the published rule, for which the rates were tuned
+    cfg.optimizer.learning_rate = 0.1
     if size == "laptop":
         cfg.ansatz.layers = 2
         cfg.ansatz.heads = 4

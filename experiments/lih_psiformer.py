@@ -10,7 +10,5 @@ def get_config() -> ConfigDict:
     cfg.system.molecule = "LiH"
     cfg.ansatz.name = "psiformer"
     cfg.ansatz.layer_norm = True
-    cfg.pretrain.steps = 500
     cfg.train.steps = 2000
-    cfg.optimizer.decay_steps = 1000.0
     return cfg

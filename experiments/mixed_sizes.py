@@ -15,4 +15,8 @@ def get_config() -> ConfigDict:
     cfg.ansatz.name = "orbformer"
     cfg.sampler.walkers = 256
     cfg.train.spin_penalty = 0.0  # the same work for every molecule
+    # The moves and the optimiser of the standard step.
+    cfg.sampler.update(moves=10, scaled=False, jumps=False, target_acceptance=0.5)
+    cfg.optimizer.update(momentum=0.0, learning_rate=0.1)
+    cfg.train.average = 0.0
     return cfg

@@ -17,6 +17,10 @@ def get_config(size: str = "gpu") -> ConfigDict:
     cfg.ansatz.layer_norm = True
     cfg.sampler.walkers = 1024
     cfg.train.spin_penalty = 0.0  # the same work for every molecule
+    # The moves and the optimiser of the standard step.
+    cfg.sampler.update(moves=10, scaled=False, jumps=False, target_acceptance=0.5)
+    cfg.optimizer.update(momentum=0.0, learning_rate=0.1)
+    cfg.train.average = 0.0
     # The wave functions on which the error bars are compared.
     cfg.pretrain.steps = 500
     cfg.train.steps = 1000

@@ -20,7 +20,7 @@ CHEMICAL_ACCURACY = 1.6e-3  # Ha
 
 # Before the course says more, error / variance is this over the largest charge, within a factor.
 _USUAL_RATIO, _RATIO_FACTOR = 0.3, 1.6
-_EARLY = 200  # steps, after which the ratio is still twice that
+_EARLY = 200  # steps, within which it is twice that
 _RATIOS = np.exp(np.linspace(-4, 4, 161))  # the candidates, relative to the usual one
 _SPAN, _N_WINDOWS = 2, 4  # the fit goes back to step t / _SPAN
 _MISFIT = 0.15  # the share of its own error by which a window may miss the line
@@ -129,7 +129,7 @@ class Course:
 
     def _ratio(self) -> float:
         """The posterior's geometric mean of s in E = E(exact) + s * variance, in 1/Ha."""
-        usual = _USUAL_RATIO / self.charge * (1 + _EARLY / max(len(self), _EARLY * 2 / 3))
+        usual = _USUAL_RATIO / self.charge * (1 + _EARLY / max(len(self), _EARLY))
         if len(self) < FEWEST_STEPS_TO_JUDGE:
             return usual
         edges = np.geomspace(len(self) / _SPAN, len(self), _N_WINDOWS + 1).round().astype(int)

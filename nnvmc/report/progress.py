@@ -49,7 +49,7 @@ class Progress:
         else:
             clock = f"took {tqdm.format_interval(elapsed)}"
         count = f"{self._done}/{self._total}"
-        status = f"{self._describe()}  {1e3 * per_step:.3g} ms/step  {clock}"
+        status = f"{self._describe()}  {float(f'{1e3 * per_step:.3g}'):g} ms/step  {clock}"
         if self._bar is None:
             _log.info("%-8s %s  %s", self._stage, count, status)
         else:

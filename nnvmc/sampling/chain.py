@@ -10,7 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from nnvmc.runtime import parallel
-from nnvmc.sampling.jumps import propose_jump
+from nnvmc.sampling.jumps import CHOICES, propose_jump
 from nnvmc.types import Bound, Count, Fraction, LogAbs, Natural, Positive, System, Walkers
 
 # How strongly the step size follows the acceptance: settles in tens of steps, jitters by under 1%.
@@ -70,11 +70,12 @@ class GaussianChain(abc.ABC):
         if system.present is not None:
             noise *= system.present[:, None]
         jumps = self.jumps and len(system.coords) > 1
+        # In one draw, because each is slow to compile.
+        uniform = jax.random.uniform(accept_key, (moves + jumps * (1 + CHOICES), len(r)), r.dtype)
         if jumps:  # first, while the positions are still known
-            keys = jax.random.split(jax.random.fold_in(key, 2), len(r))
-            jump = jax.vmap(propose_jump, (0, None, 0))(keys, system, r)
+            jump = jax.vmap(propose_jump, (1, None, 0))(uniform[-CHOICES:], system, r)
             noise = jnp.concatenate([jump[None], noise])
-        thresholds = jnp.log(jax.random.uniform(accept_key, noise.shape[:2], r.dtype))
+        thresholds = jnp.log(uniform[: len(noise)])
 
         # ln|psi| is stale after an update. A null move from ln|psi| = -inf refreshes it inside
         # the loop, so that the network is compiled once and not twice.

@@ -3,20 +3,21 @@
 Without them, each walker would keep the charge and the spin that it started with on each fragment.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from nnvmc.types import System
 
+CHOICES = 4  # uniform random numbers in a jump
 
-def propose_jump(key: Array, system: System, r: Array) -> Array:
+
+def propose_jump(uniform: Array, system: System, r: Array) -> Array:
     """A displacement (electrons, 3) of one walker that is as likely as its reverse.
 
     Either an electron hops to the same place beside another nucleus, or two of opposite spin
     change places. It is zero where it could not be undone.
     """
-    kind, electron, partner, nucleus = jax.random.uniform(key, (4,), r.dtype)
+    kind, electron, partner, nucleus = uniform
     n, coords = system.n_electrons, jnp.asarray(system.coords)
     present = jnp.ones(n, bool) if system.present is None else system.present
     is_up = jnp.arange(n) < system.n_up

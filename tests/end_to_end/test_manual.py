@@ -13,6 +13,7 @@ from support import ROOT, TINY_OPTIONS
 from nnvmc.cli import parse
 from nnvmc.cli.arguments import read_config
 from nnvmc.config.schema import resolve
+from nnvmc.systems.formats.reading import SystemSettings
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 # Each way to start a command, with what it stands for.
@@ -75,6 +76,8 @@ def test_a_pages_commands_have_valid_flags_configs_and_molecules(page, home):
     for command in commands(PAGES[page]):
         arguments, overrides = parse(command)
         needed = {getattr(arguments, "workdir", None)}
+        if arguments.command == "energy":
+            assert SystemSettings(arguments.molecule).read()
         if spec := getattr(arguments, "config", None):
             settings = resolve(read_config(spec, overrides))
             assert arguments.command == "survey" or settings.system.read_all()
@@ -92,7 +95,9 @@ def reduced(command):
         return command
     arguments, overrides = parse(command)
     keys = FEW_STEPS | {"sampler.walkers": 16}
-    if spec := getattr(arguments, "config", None) or arguments.packing or arguments.non_local:
+    if command[0] in ("energy", "scan") and not arguments.config:
+        keys |= {f"ansatz.{key}": x for key, x in TINY_OPTIONS["pairnet"].items()}
+    elif spec := getattr(arguments, "config", None) or arguments.packing or arguments.non_local:
         name = read_config(spec, overrides).ansatz.name
         sizes = {key: x for key, x in TINY_OPTIONS.get(name, {}).items() if key != "elements"}
         keys |= {f"ansatz.{key}": 1 if key == "layers" else x for key, x in sizes.items()}
