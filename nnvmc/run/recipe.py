@@ -19,29 +19,33 @@ DISTANT_LIMITS = {"train.steps": 1_000_000, "evaluate.steps": 100_000}
 
 _MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE = 14  # the most at which it was seen to be the quicker
 _MOST_WALKERS_FOR_SPRING = 2048  # its time goes as their square
+_MOST_ELECTRONS_FOR_A_QUICK_RATE = 6  # with more, and few walkers, its noise outweighs its pace
 
-# Over `train.fewest_steps`, the learning rates sum to about 8 on either device.
-_FOR_A_GPU: Keys = {"sampler.walkers": 1024, "train.fewest_steps": 2000}
+_FOR_A_GPU: Keys = {"sampler.walkers": 1024}
 _FOR_A_CPU: Keys = {"sampler.walkers": 256, "checkpoint.every": 250, "pretrain.steps": 200}
-_SPRING_ON_A_CPU: Keys = {"learning_rate": 0.02, "decay_steps": 1000.0, "momentum": 0.98}
+# Either way, the learning rates sum to about 8 over `train.fewest_steps`.
+_QUICK_RATE: Keys = {"learning_rate": 0.02, "decay_steps": 1000.0, "momentum": 0.98}
+_AT_SPRINGS_OWN_RATE: Keys = {"train.fewest_steps": 2000}
 
 
 def choices(settings: Settings, molecules: Sequence[Molecule]) -> Keys:
     """A GPU's step takes as long with less work, and a CPU's time goes with the work."""
     apply_to_process(settings)  # before JAX starts, which asking for its device does
-    is_cpu = jax.default_backend() == "cpu"
+    is_cpu, n_electrons = jax.default_backend() == "cpu", max(x.n_up + x.n_down for x in molecules)
     keys = dict(_FOR_A_CPU if is_cpu else _FOR_A_GPU)
     keys["sampler.walkers"] += -keys["sampler.walkers"] % jax.device_count()
     if settings.config["ansatz"]["name"] != default_name("ansatz"):
         return still_open(keys, settings)
     if is_cpu:
         keys |= _within("ansatz", {"layers": 2, "width": 64, "pair_width": 16})
-    elif max(x.n_up + x.n_down for x in molecules) > _MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE:
+    elif n_electrons > _MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE:
         keys |= _within("ansatz", {"width": 256, "determinants": 8})
-    keys, own = still_open(keys, settings), _within("optimizer", settings.config["optimizer"])
-    if still_open(own, settings) == own and settings.sampler.walkers <= _MOST_WALKERS_FOR_SPRING:
-        keys |= _within("optimizer", {"name": "spring"} | (_SPRING_ON_A_CPU if is_cpu else {}))
-    return keys
+    own = _within("optimizer", settings.config["optimizer"])
+    if still_open(own, settings) != own or settings.sampler.walkers > _MOST_WALKERS_FOR_SPRING:
+        return still_open(keys, settings)
+    if is_cpu and n_electrons <= _MOST_ELECTRONS_FOR_A_QUICK_RATE:
+        return still_open(keys, settings) | _within("optimizer", {"name": "spring"} | _QUICK_RATE)
+    return still_open(keys | _AT_SPRINGS_OWN_RATE, settings) | {"optimizer.name": "spring"}
 
 
 def still_open(choices: Mapping[str, object], settings: Settings) -> Keys:

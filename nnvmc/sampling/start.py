@@ -1,7 +1,6 @@
 """Where walkers begin: electrons on atoms, in shells, with neighbouring spins opposed.
 
-Chains cannot carry an electron or a spin between distant fragments, so a poor start would
-stay in the result.
+Only jumps carry an electron or a spin between distant fragments, so a poor start is slow to go.
 """
 
 import numpy as np
