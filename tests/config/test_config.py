@@ -12,6 +12,7 @@ from nnvmc.config import default_config, load_config
 from nnvmc.config.files import shipped_configs
 from nnvmc.config.overrides import apply_overrides
 from nnvmc.config.schema import known_options, resolve
+from nnvmc.scan.run import dry_run as dry_scan
 from nnvmc.train import dry_run
 
 
@@ -26,7 +27,8 @@ def test_shipped_configs_trace_from_any_directory(spec, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = load_config(spec)
     assert config.workdir == "runs/" + spec.replace(":", "_")
-    assert dry_run(config)["n_params"] > 0
+    runs = dry_scan(config)["systems"] if config.scan.coefficients else [dry_run(config)]
+    assert min(run["n_params"] for run in runs) > 0
     assert not list(tmp_path.iterdir())
 
 

@@ -64,7 +64,8 @@ def test_warnings_are_data_that_outlive_an_evaluation_and_reach_the_scan(tmp_pat
     rows = list(csv.DictReader((tmp_path / "scan.csv").read_text().splitlines()))
     for row, point in zip(rows, result.systems, strict=True):
         assert (float(row["energy"]), point.samples) == (point.energy, 12 * 32)
-        for warning in ("differ in their atoms", "Falling back to laplacian.name=jvp", "too short"):
+        assert (row["relative"], row["converged"]) == ("", "False")
+        for warning in ("Falling back to laplacian.name=jvp", "too short"):
             assert warning in row["warnings"]
 
 

@@ -123,7 +123,7 @@ def test_a_shipped_config_brings_only_defaults_until_a_user_makes_it_their_own(t
     shipped.train.steps = shipped.train.steps
     assert resolve(shipped).stated == {"system.molecule", "ansatz.name", "train.steps"}
     own = shutil.copy(ROOT / "experiments" / "lih_ferminet.py", tmp_path)
-    assert {"optimizer.learning_rate", "ansatz.width"} < resolve(load_config(own)).stated
+    assert {"sampler.walkers", "ansatz.width"} < resolve(load_config(own)).stated
 
 
 def test_a_stored_name_alone_imports_nothing(workdir):

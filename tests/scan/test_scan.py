@@ -127,6 +127,8 @@ def test_points_of_one_shape_share_their_programs_and_start_from_each_other(tmp_
     assert main(["scan", *longer]) == 0
     assert finished.items() < contents(tmp_path / "points").items()
     assert len((tmp_path / "scan.csv").read_text().splitlines()) == 1 + 4
+    with pytest.raises(InputError, match="another calculation"):
+        scan(tiny_config(tmp_path, **changes | {"scan__lengths": "0.7,0.8"}))
 
     finished = contents(tmp_path / "points")
     assert main(["scan", *longer, "--config.scan.coefficients=-1,0,0,1"]) == 0
@@ -135,8 +137,6 @@ def test_points_of_one_shape_share_their_programs_and_start_from_each_other(tmp_
     whole = JointResult.read(tmp_path / "result.json")
     assert whole.reaction["energy"] == pytest.approx(whole.systems[3].energy - again.energy)
     assert whole.reaction["converged"] is False
-    with pytest.raises(InputError, match="another calculation"):
-        scan(tiny_config(tmp_path, **changes | {"scan__lengths": "0.7,0.8"}))
     with pytest.raises(InputError, match="point by point"):
         train(tiny_config(tmp_path))
 
