@@ -78,6 +78,7 @@ def test_a_pages_commands_have_valid_flags_configs_and_molecules(page, home):
         needed = {getattr(arguments, "workdir", None)}
         if arguments.command == "energy":
             assert SystemSettings(arguments.molecule).read()
+            written.add(arguments.workdir)
         if spec := getattr(arguments, "config", None):
             settings = resolve(read_config(spec, overrides))
             assert arguments.command == "survey" or settings.system.read_all()
