@@ -127,10 +127,15 @@ def tiny_keys(workdir, **changes):
     return {key: str(value) for key, value in (keys | changes).items()}
 
 
-def tiny_config(workdir, **changes):
+def configured(**keys):
+    """A config that states nothing else. `train__steps` stands for train.steps."""
     config = default_config()
-    apply_overrides(config, tiny_keys(workdir, **changes))
+    apply_overrides(config, {key.replace("__", "."): str(x) for key, x in keys.items()})
     return config
+
+
+def tiny_config(workdir, **changes):
+    return configured(**tiny_keys(workdir, **changes))
 
 
 def get_config():

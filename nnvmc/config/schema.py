@@ -11,6 +11,7 @@ from nnvmc.config import components
 from nnvmc.config.options import Option, as_tuples, defaults, instantiate, options, unknown_key
 from nnvmc.config.statements import default_section, stated_keys
 from nnvmc.errors import InputError
+from nnvmc.estimates.course import CHEMICAL_ACCURACY
 from nnvmc.layers.precision import Mode
 from nnvmc.observables import read_names
 from nnvmc.runtime.xla import XlaSettings
@@ -61,6 +62,11 @@ class TrainSettings:
     spin_penalty: Annotated[float, Bound("at least 0", lambda x: x >= 0)] | None = None
     molecules: Count = 8
     shapes: Annotated[int, Bound("between 1 and 4", lambda x: 1 <= x <= 4)] = 4
+
+    @property
+    def accuracy(self) -> float:
+        """In Ha: what a result is judged by, whether or not a `tolerance` ends the training."""
+        return self.tolerance or CHEMICAL_ACCURACY
 
 
 @dataclasses.dataclass(frozen=True)

@@ -110,7 +110,10 @@ class Result(_Stored):
 
     @property
     def verdict(self) -> str:
-        return format_verdict(self.converged, self.remaining, self.tolerance)
+        distance = f" (about {format_millihartree(self.remaining)} too high)"
+        if self.converged:
+            return f"converged to {format_millihartree(self.tolerance)}{distance}"
+        return "NOT CONVERGED" + distance * math.isfinite(self.remaining)
 
     def observables_as_text(self) -> list[str]:
         def figure(name: str, unit: str = "") -> str:
@@ -230,17 +233,6 @@ def format_energy(energy: float, error: float, unit: str = "Ha") -> str:
         return f"{energy:.4f} {unit}"
     digits = min(7, max(1, 1 - math.floor(math.log10(error)))) if error > 0 else 7
     return f"{energy:.{digits}f} ± {error:.{digits}f} {unit}"
-
-
-def format_verdict(converged: bool, remaining: float, tolerance: float) -> str:
-    if converged:
-        return (
-            f"converged to {format_millihartree(tolerance)} "
-            f"(about {format_millihartree(remaining)} too high)"
-        )
-    if not math.isfinite(remaining):
-        return "NOT CONVERGED"
-    return f"NOT CONVERGED (about {format_millihartree(remaining)} too high)"
 
 
 def _with_errors(values: ArrayLike, errors: ArrayLike, unit: str) -> str:

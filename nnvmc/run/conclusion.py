@@ -13,7 +13,6 @@ from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import Warnings
 from nnvmc.estimates import diagnostics
-from nnvmc.estimates.course import CHEMICAL_ACCURACY
 from nnvmc.estimates.tally import Estimate
 from nnvmc.layers.precision import dtype_of
 from nnvmc.reblocking import reblock
@@ -87,19 +86,20 @@ def _limits(problem: Problem) -> list[float | None]:
 
 def _judged_again(ensemble: Ensemble, stored: Result | JointResult) -> Result | JointResult:
     """Under another tolerance, or for a result that has no verdict. It is then written again."""
-    tolerance = ensemble.problem.settings.train.tolerance or CHEMICAL_ACCURACY
+    tolerance = ensemble.problem.settings.train.accuracy
     results = list(stored.systems) if isinstance(stored, JointResult) else [stored]
     if all(x.tolerance == tolerance for x in results):
         return stored
     for i, member in enumerate(ensemble.members):
-        results[i] = judged(results[i], member, ensemble.folder(i))
+        history = read_history(ensemble.folder(i).history)
+        results[i] = judged(results[i], history, member, ensemble.folder(i))
         results[i].write(ensemble.folder(i).result)
     workdir = ensemble.problem.workdir
     if config := workdir.read_config():
         config["train"]["tolerance"] = ensemble.problem.settings.train.tolerance
         workdir.write_config(config)
     if isinstance(stored, Result):
-        save_energy_plot(workdir.plot, read_history(workdir.history), results[0])
+        save_energy_plot(workdir.plot, history, results[0])
         return results[0]
     (whole := dataclasses.replace(stored, systems=results)).write(workdir.result)
     return whole
@@ -161,7 +161,7 @@ def _conclude(
         | {"changes": list(header.changes) or None, "replaced_walkers": header.replaced_walkers}
         | {"rollbacks": header.rollbacks or None}
     )
-    result = judged(result, problem, workdir)
+    result = judged(result, history, problem, workdir)
     if not earlier.made:
         workdir.retire_result()
     improved = [name for name, best in evaluations.best().items() if best is new]

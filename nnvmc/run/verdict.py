@@ -9,26 +9,25 @@ from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError
 from nnvmc.estimates import diagnostics
 from nnvmc.estimates.course import (
-    CHEMICAL_ACCURACY,
     FEWEST_STEPS_TO_JUDGE,
     Course,
     steps_before_a_verdict,
 )
 from nnvmc.report.result import Result
 from nnvmc.run.stopping import MARGIN
-from nnvmc.storage.history import read_history
 from nnvmc.storage.orbitals import cached_energy
 from nnvmc.storage.workdir import Workdir
+from nnvmc.types import Arrays
 
 _LARGEST_ERROR = 0.5  # of the tolerance
 _MOST_ELECTRONS_TO_SOLVE = 100  # for the sake of the Hartree-Fock energy alone
 _CORRELATION = 0.015  # Ha: no electron but the first has much less of it
 
 
-def judged(result: Result, problem: Problem, workdir: Workdir) -> Result:
+def judged(result: Result, history: Arrays, problem: Problem, workdir: Workdir) -> Result:
     """With the verdict under the present tolerance. It uses no reference energy."""
-    molecule, tolerance = problem.molecule, problem.settings.train.tolerance or CHEMICAL_ACCURACY
-    course = Course.of(read_history(workdir.history), result.steps, molecule.charges.max())
+    molecule, tolerance = problem.molecule, problem.settings.train.accuracy
+    course = Course.of(history, result.steps, molecule.charges.max())
     remaining = course.remaining(result.variance) + course.rise_to(result.energy, result.error)
     if result.hartree_fock is None and math.isfinite(result.energy):
         result = _with_hartree_fock(result, problem, workdir)

@@ -11,7 +11,6 @@ from nnvmc.config.statements import assign
 from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import is_transferable
 from nnvmc.errors import InputError
-from nnvmc.estimates.course import CHEMICAL_ACCURACY
 from nnvmc.report.messages import muted, reporting
 from nnvmc.report.result import JointResult
 from nnvmc.run import recipe
@@ -78,7 +77,7 @@ def _for_a_reaction(cfg: ConfigDict, settings: Settings) -> Settings:
     """All species go to one tolerance, and their errors add up to a third of it."""
     with muted():  # they will be read again
         molecules = [point.molecule for point in scan_points(settings)]
-    tolerance = settings.train.tolerance or CHEMICAL_ACCURACY
+    tolerance = settings.train.accuracy
     spread = math.hypot(*coefficients_of(settings.scan.coefficients)) or 1
     error = recipe.ERROR_PER_TOLERANCE * tolerance / spread
     goals = recipe.still_open({"train.tolerance": tolerance, "evaluate.error": error}, settings)

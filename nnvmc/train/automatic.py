@@ -66,7 +66,7 @@ class Request(NamedTuple):
                 assign(config, _pseudopotential(molecule), "default")
                 molecule = _read(resolve(config))
             # Always stated: a command without --minutes has no limit, whatever was stored.
-            tolerance = settings.train.tolerance or CHEMICAL_ACCURACY
+            tolerance = settings.train.accuracy
             goals = {k: x for k, x in recipe.DISTANT_LIMITS.items() if k not in settings.stated} | {
                 "train.tolerance": tolerance,
                 "train.minutes": settings.train.minutes,

@@ -5,22 +5,14 @@ import json
 import numpy as np
 import pytest
 from pyscf import gto
-from support import contents, newest, tiny_config
+from support import configured, contents, newest, tiny_config
 
 import nnvmc
 from nnvmc.cli import main
-from nnvmc.config import default_config
-from nnvmc.config.overrides import apply_overrides
 from nnvmc.config.schema import resolve
 from nnvmc.history import load_history
 from nnvmc.train import train
 from nnvmc.train.automatic import Request
-
-
-def configured(**keys):
-    config = default_config()
-    apply_overrides(config, {key.replace("__", "."): str(x) for key, x in keys.items()})
-    return config
 
 
 def chosen(molecule, config=None, **options):

@@ -9,11 +9,20 @@ import sys
 import jax
 import numpy as np
 import pytest
-from support import ROOT, STAGED, contents, newest, on_cpu, positions, random_params, tiny_config
+from support import (
+    ROOT,
+    STAGED,
+    configured,
+    contents,
+    newest,
+    on_cpu,
+    positions,
+    random_params,
+    tiny_config,
+)
 
 import nnvmc
-from nnvmc.config import default_config, load_config
-from nnvmc.config.overrides import apply_overrides
+from nnvmc.config import load_config
 from nnvmc.config.schema import resolve
 from nnvmc.engine.problem import Problem
 from nnvmc.run.start.warm_start import initial_params
@@ -35,11 +44,7 @@ def stored_config(workdir):
 
 
 def stating(workdir, **keys):
-    """A config that states nothing else."""
-    config = default_config()
-    keys = {key.replace("__", "."): str(value) for key, value in keys.items()}
-    apply_overrides(config, keys | {"workdir": str(workdir)})
-    return config
+    return configured(**keys, workdir=workdir)
 
 
 @pytest.mark.parametrize(
