@@ -17,7 +17,7 @@ from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.states import state_shapes
-from nnvmc.kernels import attention, convolution, dense, device, elimination, norm, ptx, traces
+from nnvmc.kernels import attention, convolution, dense, device, elimination, messages, norm, ptx, split_dense, traces
 from nnvmc.layers.precision import Precision
 from nnvmc.ops import fusion
 from nnvmc.ops.jet import Support
@@ -25,6 +25,7 @@ from nnvmc.optim.inverses import invert_all
 
 SMALL_ROWS = {
     "psiformer:H2": {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"},
+    "pairnet:H2": {"ansatz.layers": "1", "precision": "float32"},
     "paulinet:H2": {"ansatz.layers": "2", "ansatz.width": "16", "ansatz.filter_width": "16"},
 }
 LARGE_ROWS = {f"{name}:C2H6": {} for name in ("lapnet", "paulinet", "orbformer")}
@@ -87,6 +88,11 @@ def largest_kernels():
             x, y = jet((16, width), 48, kind, walkers), jet((16, 256), 48, "f2", walkers)
             weights = Shape((2 * width, 256), "f2"), Shape((256,), "f4")
             code_of(dense, *weights, x, x, jet((256,), 48, "f2", walkers), y, tanh=True)
+        x, pooled = Shape((walkers, 16, 256), "f4"), Shape((walkers, 256), "f4")
+        halves = *[Shape((512, 256), "f2")] * 2, Shape((256,), "f4")
+        code_of(split_dense, halves, halves[2], x, x, pooled, x, tanh=True)
+    for n in 32, messages.MOST_ELECTRONS:
+        code_of(messages, jet((n, n, 32), 3), jet((n, 32), 3 * n))
     n = convolution.WIDEST
     filters = ((Shape((n, n), "f4"), Shape((n,), "f4"), Shape((n, n), "f4")),) * 2
     r, lists = Shape((1024, 32, 3), "f4"), Shape((1024, 32, 2, 16), "i4")

@@ -26,7 +26,12 @@ _param_shapes = Problem.param_shapes.func
 _known, _events = {}, collections.Counter()
 _CACHE_HIT = "/jax/compilation_cache/cache_hits"
 # What a step does not use is taken from it, so that runs which differ only there share it too.
-_UNUSED = {"burn_in_step": ("optimizer", "laplacian"), "evaluate_step": ("optimizer",)}
+_UNUSED = {
+    "burn_in_step": ("optimizer", "laplacian"),
+    "evaluate_step": ("optimizer",),
+    "measure": ("optimizer", "clip", "average"),
+    "update": ("laplacian",),
+}
 
 
 def install():
@@ -40,15 +45,20 @@ def _may_share():
     return is_on and jax.default_backend() == "cpu" and jax.device_count() == 1
 
 
-def _shared_step(step, **shardings):
-    if not _may_share() or shardings or not dataclasses.is_dataclass(getattr(step, "__self__", 0)):
-        return _jit_step(step, **shardings)
+def _shared_step(step, *shardings, **named):
+    if not _may_share() or not dataclasses.is_dataclass(getattr(step, "__self__", 0)):
+        return _jit_step(step, *shardings, **named)
     if isinstance(vmc := step.__self__, Vmc):
         unused = dict.fromkeys(_UNUSED.get(step.__name__, ()))
         step = getattr(dataclasses.replace(vmc, **unused), step.__name__)
 
     def lower(*arguments):
-        return types.SimpleNamespace(compile=lambda: _compiled(step, arguments))
+        key = [step.__self__, step.__name__, _signature(arguments)]
+        key += [jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision]
+        key += [xla.compiler_options(), xla.users_environment().get("XLA_FLAGS")]
+        if repr(key) not in _known:  # what is lowered keeps its compiled program
+            _known[repr(key)] = _jit_step(step, *shardings, **named).lower(*arguments)
+        return _known[repr(key)]
 
     return types.SimpleNamespace(lower=lower)
 
@@ -56,15 +66,6 @@ def _shared_step(step, **shardings):
 def _signature(tree):
     leaves, structure = jax.tree.flatten(tree)
     return structure, [jax.typeof(x) for x in leaves]
-
-
-def _compiled(step, arguments):
-    key = [step.__self__, step.__name__, _signature(arguments)]
-    key += [jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision]
-    key += [xla.compiler_options(), xla.users_environment().get("XLA_FLAGS")]
-    if repr(key) not in _known:
-        _known[repr(key)] = _jit_step(step).lower(*arguments).compile()
-    return _known[repr(key)]
 
 
 def _shared_initialiser(problem, name, function, shardings=None):

@@ -203,7 +203,7 @@ def ensemble(config):
     return open_ensemble(resolve(config), TRAINING, readings_to_train)
 
 
-STEPS = "burn_in_step", "train_step", "evaluate_step"
+STEPS = "burn_in_step", "measure", "evaluate_step"
 
 
 def counting_traces(patch):

@@ -34,6 +34,7 @@ _MODELS: dict[str, dict[str, object]] = {
     | {"filter_width": 64, "radial_functions": 32},
     "orbformer": {"name": "orbformer", "layers": 4, "heads": 8, "head_width": 32}
     | {"determinants": 16, "generator_layers": 3, "nuclear_width": 64, "orbital_width": 128},
+    "pairnet": {"name": "pairnet", "layers": 4, "width": 128, "pair_width": 32, "determinants": 4},
     "small": _FERMINET | {"layers": 3, "width": 64, "pair_width": 16, "determinants": 4},
 }
 _WALKERS = {"small": {"sampler.walkers": "512"}}

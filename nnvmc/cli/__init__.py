@@ -1,6 +1,7 @@
 """The command line. Each command is a module with `add_arguments` and `run`."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -41,6 +42,7 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The exit status is 0, 2 for refused input, or 1 for a failed run."""
+    gc.set_threshold(100_000, 50, 100)  # imports and tracing make many objects, and little garbage
     # As under `python -m`, a module in the current directory can name a component.
     if os.getcwd() not in sys.path and "" not in sys.path:
         sys.path.append(os.getcwd())

@@ -52,6 +52,10 @@ class Ensemble:
         (molecule,) = self.molecules
         return f"{display_name(molecule)}, {molecule.n_up} up and {molecule.n_down} down electrons"
 
+    def start_compiling(self) -> None:
+        """So that `compile` has less to wait for."""
+        compile_training(self.problem)
+
     def compile(self, folder: Path | None) -> Loop:
         """The training loop, if it fits in memory. `folder` takes any file of its own."""
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from nnvmc.engine.compiling import Program
 from nnvmc.runtime import cluster, parallel
 from nnvmc.types import State
 
@@ -64,10 +65,10 @@ class Loop(abc.ABC):
 
 
 class Stepper(Loop):
-    """One compiled step."""
+    """One step, which compiles in the background."""
 
     def __init__(self, step: Step, state: State, *constants: object):
-        self._compiled = parallel.jit_step(step).lower(state, *constants).compile()
+        self._program = Program(parallel.jit_step(step).lower(state, *constants))
         self._constants = constants
 
     def on(self, *constants: object) -> "Stepper":
@@ -76,5 +77,10 @@ class Stepper(Loop):
         twin._constants = constants
         return twin
 
+    def ready(self) -> "Stepper":
+        """Once it is compiled, so that no step's time includes that."""
+        _ = self._program.compiled
+        return self
+
     def __call__(self, state: State) -> tuple[State, jax.Array]:
-        return self._compiled(state, *self._constants)
+        return self._program.compiled(state, *self._constants)

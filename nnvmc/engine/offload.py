@@ -1,10 +1,11 @@
 """The training step, compiled for each place where the optimiser's state can rest.
 
-Memory peaks during the local energy, which has no use for that state. With offloading, a step is
-two programs, and only the second is given the state.
+A step is two programs, which compile side by side. Memory peaks in the first, during the local
+energy, and only the second is given the optimiser's state.
 """
 
 import copy
+import functools
 import mmap
 import tempfile
 from pathlib import Path
@@ -14,10 +15,11 @@ import chex
 import jax
 import numpy as np
 
+from nnvmc.engine.compiling import Program
 from nnvmc.engine.loop import Loop, Step
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.programs import once_per_shape
-from nnvmc.engine.states import state_shapes
+from nnvmc.engine.states import sampling_shapes, state_shapes
 from nnvmc.runtime import parallel
 from nnvmc.storage.files import explain_write_failure
 from nnvmc.types import State, System
@@ -30,19 +32,43 @@ class TrainingLoop(Loop):
     _system: System
     _folder: Path
 
-    def __init__(self, *lowered: jax.stages.Lowered) -> None:
-        self._lowered = lowered
-        self.programs = [program.compile() for program in lowered]  # in the order of a step
+    def __init__(self, problem: Problem, update: Step, home: jax.sharding.Sharding) -> None:
+        """`update` is given the optimiser's state in `home`, and leaves it there."""
+        shapes, system = sampling_shapes(problem), problem.system
+        by_walker, everywhere = parallel.state_sharding().walkers
+        shardings = Measurement(by_walker, everywhere, by_walker)
+        first = Program(parallel.jit_step(problem.vmc.measure, shardings).lower(shapes, system))
+        shapes = state_shapes(problem)
+        shapes = shapes._replace(opt_state=parallel.placed(shapes.opt_state, home))
+        measured = parallel.placed(first.lowered.out_info[1], shardings)
+        second = parallel.jit_step(update, opt_state=home).lower(shapes, system, measured)
+        self._halves = first, Program(second)
+
+    @functools.cached_property
+    def programs(self) -> list[jax.stages.Compiled]:
+        """In the order of a step. Waits for them."""
+        return [half.compiled for half in self._halves]
 
     def recompiled(self, options: dict[str, str | bool]) -> Self:
         """The same loop under further compiler options. It takes the same parked state."""
         twin = copy.copy(self)
-        twin.programs = [program.compile(options) for program in self._lowered]
+        twin.programs = [half.lowered.compile(options) for half in self._halves]
         return twin
+
+    def __call__(self, state: State) -> tuple[State, jax.Array]:
+        return self._update(*self._measure(state))
+
+    def _measure(self, state: State) -> tuple[State, Measurement]:
+        rest = {name: getattr(state, name) for name in ("opt_state", "average", "pace")}
+        moved, measured = self.programs[0](state._replace(**dict.fromkeys(rest)), self._system)
+        return moved._replace(**rest), measured
+
+    def _update(self, state: State, measured: Measurement) -> tuple[State, jax.Array]:
+        return self.programs[1](state, self._system, measured)
 
 
 def compile_training(problem: Problem, folder: Path | None = None) -> TrainingLoop:
-    """The loop that `memory.offload` asks for. `folder` takes the file of `disk`."""
+    """The loop that `memory.offload` asks for. It starts to compile. `folder` is for `disk`."""
 
     def build() -> TrainingLoop:
         match problem.settings.memory.offload:
@@ -53,46 +79,20 @@ def compile_training(problem: Problem, folder: Path | None = None) -> TrainingLo
             case _:
                 return _OnDevice(problem)
 
-    loop = copy.copy(once_per_shape(problem, "train_step", build))
+    loop = copy.copy(once_per_shape(problem, "training", build))
     loop._system, loop._folder = problem.system, folder or Path(tempfile.gettempdir())
     return loop
 
 
 class _OnDevice(TrainingLoop):
     def __init__(self, problem: Problem) -> None:
-        step = parallel.jit_step(problem.vmc.train_step)
-        super().__init__(step.lower(state_shapes(problem), problem.system))
+        super().__init__(problem, problem.vmc.update, parallel.replicated())
 
     def park(self, state: State) -> State:
         return state._replace(opt_state=jax.device_put(state.opt_state, parallel.replicated()))
 
-    def __call__(self, state: State) -> tuple[State, jax.Array]:
-        return self.programs[0](state, self._system)
 
-
-class _InHalves(TrainingLoop):
-    def __init__(self, problem: Problem, update: Step, home: jax.sharding.Sharding) -> None:
-        """`update` is given the optimiser's state in `home`, and leaves it there."""
-        shapes, system = state_shapes(problem), problem.system
-        by_walker, everywhere = parallel.state_sharding().walkers
-        shardings = Measurement(by_walker, everywhere, by_walker)
-        measure = parallel.jit_step(problem.vmc.measure, output=shardings)
-        first = measure.lower(shapes._replace(opt_state=None), system)
-        shapes = shapes._replace(opt_state=parallel.placed(shapes.opt_state, home))
-        measured = parallel.placed(first.out_info[1], shardings)
-        second = parallel.jit_step(update, opt_state=home).lower(shapes, system, measured)
-        super().__init__(first, second)
-
-    def _measure(self, state: State) -> tuple[State, Measurement]:
-        return self.programs[0](state._replace(opt_state=None), self._system)
-
-    def _update(
-        self, state: State, opt_state: chex.ArrayTree, measured: Measurement
-    ) -> tuple[State, jax.Array]:
-        return self.programs[1](state._replace(opt_state=opt_state), self._system, measured)
-
-
-class _OnHost(_InHalves):
+class _OnHost(TrainingLoop):
     """The copies are part of the second program, so the host never waits for them."""
 
     def __init__(self, problem: Problem) -> None:
@@ -105,12 +105,8 @@ class _OnHost(_InHalves):
     def park(self, state: State) -> State:
         return state._replace(opt_state=jax.device_put(state.opt_state, parallel.on_host()))
 
-    def __call__(self, state: State) -> tuple[State, jax.Array]:
-        moved, measured = self._measure(state)
-        return self._update(moved, state.opt_state, measured)
 
-
-class _OnDisk(_InHalves):
+class _OnDisk(TrainingLoop):
     """The state's arrays are views of one mapped file, which each step overwrites."""
 
     def __init__(self, problem: Problem) -> None:
@@ -137,7 +133,7 @@ class _OnDisk(_InHalves):
     def __call__(self, state: State) -> tuple[State, jax.Array]:
         views = state.opt_state
         moved, measured = jax.block_until_ready(self._measure(state))
-        state, metrics = self._update(moved, _to_device(views), measured)
+        state, metrics = self._update(moved._replace(opt_state=_to_device(views)), measured)
         jax.tree.map(np.copyto, views, jax.device_get(state.opt_state))
         for view in jax.tree.leaves(views)[:1]:
             view.base.madvise(mmap.MADV_DONTNEED)  # hands all pages back to the file

@@ -89,6 +89,10 @@ class Packed(Ensemble):
     def describe(self) -> str:
         return f"{len(self.molecules)} molecules"
 
+    def start_compiling(self) -> None:
+        for batch in self.batches:
+            compile_training(self.batch_problem(batch))
+
     def compile(self, folder: Path | None) -> "EpochLoop":
         wording = "\n  {molecules} padded to {n_up} up, {n_down} down and {n_nuclei} nuclei"
         _log.info(

@@ -36,6 +36,10 @@ def jitted(
 
 def stepper(problem: Problem, step: Step, state: State, *constants: object) -> Stepper:
     """A loop over `step(state, system, *constants)`."""
+    return ahead(problem, step, state, *constants).ready().on(problem.system, *constants)
+
+
+def ahead(problem: Problem, step: Step, state: State, *constants: object) -> Stepper:
+    """Start to compile what `stepper` will ask for. The shapes of `state` are enough."""
     build = functools.partial(Stepper, step, state, problem.system, *constants)
-    shared = once_per_shape(problem, step.__qualname__, build, state, constants)
-    return shared.on(problem.system, *constants)
+    return once_per_shape(problem, step.__qualname__, build, state, constants)

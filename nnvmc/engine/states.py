@@ -81,18 +81,23 @@ def with_average(state: State, average: Params) -> State:
     return state._replace(average=parallel.put(jax.tree.map(np.array, average)))
 
 
+def sampling_shapes(problem: Problem) -> State:
+    """The shapes and shardings of a `new_state`."""
+    shape, dtype, batch = jax.ShapeDtypeStruct, problem.dtype, problem.system.charges.shape[:-1]
+    r = shape((problem.settings.sampler.walkers, *batch, *problem.walker_shape.shape), dtype)
+    walkers = Walkers.of(r, shape(batch, dtype))
+    parts: Any = shape((), np.int32), KEY_SHAPE, problem.param_shapes, walkers, None
+    return parallel.placed(State(*parts), parallel.state_sharding())
+
+
 def state_shapes(problem: Problem) -> State:
-    """The shapes and shardings of the state in training."""
+    """Those of the state in training."""
 
     def trace() -> State:
-        shape, dtype, batch = jax.ShapeDtypeStruct, problem.dtype, problem.system.charges.shape[:-1]
-        r = shape((problem.settings.sampler.walkers, *batch, *problem.walker_shape.shape), dtype)
-        walkers = Walkers.of(r, shape(batch, dtype))
-        parts: Any = shape((), np.int32), KEY_SHAPE, problem.param_shapes, walkers, None
-        state = parallel.placed(State(*parts), parallel.state_sharding())
+        state, pace = sampling_shapes(problem), jax.ShapeDtypeStruct((), problem.dtype)
         opt_state = jax.eval_shape(_init_optimizer(problem), state, problem.system)
         average = problem.param_shapes if problem.settings.train.average else None
-        rest: Any = {"opt_state": opt_state, "average": average, "pace": shape((), dtype)}
+        rest: Any = {"opt_state": opt_state, "average": average, "pace": pace}
         return state._replace(**parallel.placed(rest, parallel.replicated()))
 
     return once_per_shape(problem, "state_shapes", trace)

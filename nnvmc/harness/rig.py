@@ -36,6 +36,7 @@ class Rig:
         jax.block_until_ready(problem.system)  # starts the back end, which is no part of compiling
         before = time.perf_counter()
         loop = compile_training(problem)
+        _ = loop.programs
         compile_s = time.perf_counter() - before
         memory.check_fits(problem, loop)
         return cls(problem, loop, compile_s, memory.footprint(problem, loop))

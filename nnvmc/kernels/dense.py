@@ -6,6 +6,7 @@ activation's Laplacian needs, never leaves the registers.
 """
 
 import math
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -18,10 +19,10 @@ from nnvmc.kernels.tiles import add, load, load_tangent, row_range, store, tange
 
 WIDEST_INPUTS = 512  # both inputs together, each padded to its tile
 _DEPTH = 64
-_FEW_ROWS = 2048  # which large tiles would not spread over the whole GPU
+FEW_ROWS = 2048  # which large tiles would not spread over the whole GPU
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     rows: tl.tensor  # of the result
     columns: tl.tensor
     walkers: tl.tensor  # of each row
@@ -29,8 +30,8 @@ class _Tile(NamedTuple):
 
 
 @triton.jit
-def _weight_tile(
-    weights: tl.tensor, inputs: tl.tensor, tile: _Tile, INPUT: tl.constexpr, C: tl.constexpr
+def weight_tile(
+    weights: tl.tensor, inputs: tl.tensor, tile: Tile, INPUT: tl.constexpr, C: tl.constexpr
 ) -> tl.tensor:
     """The rows for some features of the first INPUT, 0, or the second, 1."""
     if C.WIDTHS[INPUT] % inputs.shape[0]:  # rows beyond the last repeat it, and meet zeros
@@ -39,7 +40,7 @@ def _weight_tile(
 
 
 @triton.jit
-def _tanh(x: tl.tensor) -> tl.tensor:
+def fast_tanh(x: tl.tensor) -> tl.tensor:
     """To 5e-7, in six instructions."""
     root = tl.rsqrt(1 + tl.exp2(2.8853900817779268 * x))  # the constant is 2 / ln 2
     return 1 - 2 * root * root
@@ -57,7 +58,7 @@ def _dot(x: tl.tensor, w: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _product(
-    array: tl.tensor, weights: tl.tensor, tile: _Tile, INPUT: tl.constexpr, C: tl.constexpr
+    array: tl.tensor, weights: tl.tensor, tile: Tile, INPUT: tl.constexpr, C: tl.constexpr
 ) -> tl.tensor:
     """x W, for DEPTH features of an INPUT at a time.
 
@@ -71,7 +72,7 @@ def _product(
     for start in tl.range(0, C.WIDTHS[INPUT], DEPTH, num_stages=1 if INPUT else C.STAGES):
         inputs = start + tl.arange(0, DEPTH)
         x = load(array, tile.sources, inputs, C.WIDTHS[INPUT])
-        w = _weight_tile(weights, inputs, tile, INPUT, C)
+        w = weight_tile(weights, inputs, tile, INPUT, C)
         if x.dtype == tl.float16:
             total = tl.dot(x, w, total)
         else:
@@ -87,7 +88,7 @@ def _product(
 
 
 @triton.jit
-def _own_tile(C: tl.constexpr) -> tuple[_Tile, tl.tensor]:
+def own_tile(C: tl.constexpr) -> tuple[Tile, tl.tensor]:
     """And its member of a stack of weights. Each has ROWS rows, which no tile may mix."""
     # Programs that read the same rows run side by side, and share them through the L2 cache.
     ACROSS: tl.constexpr = (C.FEATURES + C.COLUMN_TILE - 1) // C.COLUMN_TILE
@@ -101,12 +102,12 @@ def _own_tile(C: tl.constexpr) -> tuple[_Tile, tl.tensor]:
     columns = tl.program_id(0) % ACROSS * C.COLUMN_TILE + tl.arange(0, C.COLUMN_TILE)
     walkers = (rows.to(tl.int32) // C.POSITIONS).to(tl.int64)
     sources = rows + walkers * (C.INPUT_POSITIONS - C.POSITIONS) + C.FIRST_POSITION
-    return _Tile(rows, columns, walkers, sources), member
+    return Tile(rows, columns, walkers, sources), member
 
 
 @triton.jit
 def _input_tangent(
-    jet: tl.tuple, t: tl.tensor, tile: _Tile, INPUT: tl.constexpr, C: tl.constexpr
+    jet: tl.tuple, t: tl.tensor, tile: Tile, INPUT: tl.constexpr, C: tl.constexpr
 ) -> tl.tensor:
     k = tl.arange(0, C.WIDTH_TILES[INPUT])
     return load_tangent(
@@ -123,14 +124,14 @@ def _store_tangents(
     residual: tl.tuple,
     out: tl.tuple,
     y: tl.tensor,
-    tile: _Tile,
+    tile: Tile,
     C: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Returns the slope of y = tanh(x), and the sum of the squares of x's tangents."""
     rows, columns, walkers, _ = tile
-    w1 = _weight_tile(weights, tl.arange(0, C.WIDTH_TILES[0]), tile, 0, C)
+    w1 = weight_tile(weights, tl.arange(0, C.WIDTH_TILES[0]), tile, 0, C)
     if second is not None:
-        w2 = _weight_tile(weights, tl.arange(0, C.WIDTH_TILES[1]), tile, 1, C)
+        w2 = weight_tile(weights, tl.arange(0, C.WIDTH_TILES[1]), tile, 1, C)
     slope, squares = 1 - y * y, tl.zeros_like(y)
     for t in tl.range(C.TANGENTS, num_stages=C.STAGES):
         dy = _dot(_input_tangent(first, t, tile, 0, C), w1)
@@ -153,7 +154,7 @@ def _store_tangents(
 
 @triton.jit
 def _finish(
-    out: tl.tuple, y: tl.tensor, residual: tl.tuple, i: tl.constexpr, tile: _Tile, C: tl.constexpr
+    out: tl.tuple, y: tl.tensor, residual: tl.tuple, i: tl.constexpr, tile: Tile, C: tl.constexpr
 ) -> None:
     """Add the residual to part `i` of the jet, scale it and store it."""
     if residual is not None:
@@ -172,7 +173,7 @@ def dense_kernel(
     out: tl.tuple,
     C: tl.constexpr,
 ) -> None:
-    tile, member = _own_tile(C)
+    tile, member = own_tile(C)
     if C.MEMBERS > 1:
         weights += member * (C.FAN_IN * C.FEATURES)
         if bias is not None:
@@ -186,7 +187,7 @@ def dense_kernel(
     if bias is not None:
         y += tl.load(bias + tile.columns, tile.columns < C.FEATURES, 0.0)[None, :]
     if C.TANH:
-        y = _tanh(y)
+        y = fast_tanh(y)
     _finish(out, y, residual, 0, tile, C)
 
     if C.TANGENTS:
@@ -221,34 +222,24 @@ def launch(
     all of them, and `shared` is the same at each. `multiplicity` electrons move each tangent.
     Weights and bias may be stacks, whose members take the walkers in equal, consecutive parts.
     """
-    members = math.prod(weights.shape[:-2])
-    walkers, *all_positions, _ = first[0].shape
-    shape = (*([len(positions)] if positions else all_positions), weights.shape[-1])
-    rows, features = walkers * math.prod(shape[:-1]), shape[-1]
-    widths = tuple(x[0].shape[-1] for x in (first, second) if x)
+    inputs = [x[0] for x in (first, second) if x]
+    value, constants = placement(weights, inputs, first_weight, positions)
+    members, (walkers, *shape) = math.prod(weights.shape[:-2]), value.shape
+    rows, features = math.prod(value.shape[:-1]), shape[-1]
+    widths = tuple(x.shape[-1] for x in inputs)
     counts = [x[1].shape[1] if x and len(x) > 1 else 0 for x in (first, second, residual, shared)]
     tangents = max(counts)
-    value = Shape((walkers, *shape), first[0].dtype)
     derivative = Shape((walkers, tangents, *shape), jnp.float16)
     width_tiles = tuple(map(tile_size, widths))
     extras = bool(shared) + bool(residual)
     is_wide = bool(tangents) and first[1].dtype == jnp.float32
     tiling = _tiling(rows, sum(width_tiles) * (1 + is_wide), features, tangents, extras)
-    constants = {
-        "MEMBERS": members,
-        "FAN_IN": weights.shape[-2],
-        "ROWS": rows // members,
-        "POSITIONS": rows // walkers,
-        "FIRST_POSITION": positions.start if positions else 0,
-        "INPUT_POSITIONS": math.prod(all_positions),
+    constants |= {
         "TANGENTS": tangents,
         "MULTIPLICITY": multiplicity,
         "SPARSE": tuple(0 < count < tangents for count in counts[:3]),
-        "STARTS": (first_weight, first_weight + widths[0]),
-        "WIDTHS": widths,
         "WIDTH_TILES": width_tiles,
         "DEPTHS": tuple(min(tile, _DEPTH) for tile in width_tiles),
-        "FEATURES": features,
         "TANH": tanh,
         "SCALE": scale,
         "ROW_TILE": tiling.rows,
@@ -265,20 +256,40 @@ def launch(
     )
 
 
+def placement(
+    weights: Shape, inputs: Sequence[Shape], first_weight: int, positions: range | None
+) -> tuple[Shape, dict[str, Hashable]]:
+    """The result's values, and the constants with which a tile finds its rows and its weights."""
+    *stack, fan_in, features = weights.shape
+    walkers, *all_positions, width = inputs[0].shape
+    own = [len(positions)] if positions else all_positions
+    return Shape((walkers, *own, features), inputs[0].dtype), {
+        "MEMBERS": math.prod(stack),
+        "FAN_IN": fan_in,
+        "FEATURES": features,
+        "ROWS": walkers * math.prod(own) // math.prod(stack),
+        "POSITIONS": math.prod(own),
+        "FIRST_POSITION": positions.start if positions else 0,
+        "INPUT_POSITIONS": math.prod(all_positions),
+        "STARTS": (first_weight, first_weight + width),
+        "WIDTHS": tuple(x.shape[-1] for x in inputs),
+    }
+
+
 def _tiling(rows: int, width: int, features: int, tangents: int, extras: int) -> Tiling:
     """The fastest on an H100 that fits. `extras` counts the operands added to the product."""
     columns = min(tile_size(features), 128)
     if columns <= 32 and width <= 64:
         return Tiling(32, columns, 2, 3)
     if not tangents:
-        return Tiling(64, columns, 4, 3) if rows > _FEW_ROWS else Tiling(64, min(columns, 32), 4, 5)
+        return Tiling(64, columns, 4, 3) if rows > FEW_ROWS else Tiling(64, min(columns, 32), 4, 5)
 
     def shared_bytes(t: Tiling) -> int:
         """The weights, each stage's operands, and the result, all in float16."""
         results = t.rows * t.columns * (1 + extras * (t.stages - 1))
         return 2 * (width * (t.columns + t.stages * t.rows) + results)
 
-    large = [Tiling(64, columns, 8, stages) for stages in (3, 2)] if rows > _FEW_ROWS else []
+    large = [Tiling(64, columns, 8, stages) for stages in (3, 2)] if rows > FEW_ROWS else []
     small = [Tiling(32, min(columns, 64), 4, stages) for stages in (3, 2)]
     fitting = (t for t in large + small if shared_bytes(t) <= device.shared_bytes())
     return next(fitting, Tiling(16, min(columns, 32), 2, 2))

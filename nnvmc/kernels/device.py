@@ -1,5 +1,7 @@
 """What this process's GPU offers a kernel."""
 
+import contextlib
+import ctypes
 import functools
 import importlib.util
 
@@ -27,6 +29,25 @@ def shared_bytes() -> int:
 def needs_trials() -> bool:
     """On an A100 and an H100, the tests show that every kernel fits up to its size limits."""
     return capability() not in (None, 80, 90)
+
+
+def warm_up(ptx: str) -> None:
+    """Have the driver assemble `ptx` into its cache. XLA would do so for one kernel after another.
+
+    A failure only costs that time later.
+    """
+    import os
+    if os.environ.get("NOWARM"): return
+    if (gpu := jax.local_devices()[0]).platform != "gpu":
+        return
+    with contextlib.suppress(OSError):
+        driver, context, module = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+        if driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu.local_hardware_id):
+            return
+        driver.cuCtxSetCurrent(context)
+        if not driver.cuModuleLoadData(ctypes.byref(module), ptx.encode()):
+            driver.cuModuleUnload(module)
+        driver.cuDevicePrimaryCtxRelease_v2(gpu.local_hardware_id)
 
 
 @functools.cache

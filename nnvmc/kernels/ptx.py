@@ -65,13 +65,13 @@ def _job(launch: Launch) -> concurrent.futures.Future[Code]:
     types = jax.tree.map(lambda x: _POINTER_TYPES[x.dtype.name], (*launch.inputs, launch.outputs))
     key = launch.kernel, types, tuple(launch.constants.items()), launch.warps, device.capability()
     if key not in _jobs:
-        _jobs[key] = _pool().submit(_compile, *key)
+        _jobs[key] = _pool("triton").submit(_compile, *key)
     return _jobs[key]
 
 
 @functools.cache
-def _pool() -> concurrent.futures.Executor:
-    return concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+def _pool(name: str) -> concurrent.futures.Executor:
+    return concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1), name)
 
 
 def _compile(
@@ -99,6 +99,7 @@ def _compile(
         raise DoesNotFit(source.name, "more registers than a thread has") from None
     _check_resources(result)
     text = _without_scratch(_without_debugging(result.asm["ptx"]), len(aligned))
+    _pool("driver").submit(device.warm_up, text)
     return Code(result.metadata.name, text, 32 * result.metadata.num_warps, result.metadata.shared)
 
 

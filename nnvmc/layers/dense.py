@@ -16,6 +16,9 @@ ROUNDED = "rounded"
 GENERATED = "generated"
 """The Flax collection that holds, as "molecule", what an ansatz's `prepare` method returned."""
 
+HALVES = "halves"
+"""In ROUNDED, a layer's `Halves`, with which the fused kernel computes in float32."""
+
 SCALED = "filter"
 """Layers under a module whose name starts so are also given a `Matrix` of this name in ROUNDED."""
 
@@ -49,18 +52,28 @@ class Dense(nn.Module):
         def tap(output: Value) -> Value:
             return self.affine(output, [x[rows] for x in inputs] if rows else inputs, shared)
 
-        layer = DenseOp(self.activation, scale, tap, rows)
+        layer = DenseOp(self.activation, scale, tap, rows, self.get_variable(ROUNDED, HALVES))
         return layer(self.get_variable(ROUNDED, "kernel", kernel), bias, inputs, shared, residual)
 
     @nn.compact
     def weights(self, fan_in: int, dtype: DTypeLike) -> tuple[Array, Array | None]:
         """The master W and b. Whoever applies them passes the result through `affine`."""
         kernel_init = self.kernel_init or nn.initializers.normal(fan_in**-0.5)
-        kernel = self.param("kernel", kernel_init, (fan_in, self.features), dtype)
+        kernel = parameter(self, "kernel", kernel_init, (fan_in, self.features), dtype)
         if not self.use_bias:
             return kernel, None
-        return kernel, self.param("bias", self.bias_init, (self.features,), dtype)
+        return kernel, parameter(self, "bias", self.bias_init, (self.features,), dtype)
 
     def affine(self, output: Value, inputs: Sequence[Value], shared: Value | None) -> Value:
         """Does nothing; it is there for `nnvmc.optim.taps` to intercept."""
         return output
+
+
+def parameter(
+    module: nn.Module, name: str, init: Initializer, shape: tuple[int, ...], dtype: DTypeLike
+) -> Array:
+    """`module.param`, which would trace `init` at every use only to check the shape."""
+    stored: Array = module.get_variable("params", name)
+    if getattr(stored, "shape", None) == shape:
+        return stored
+    return module.param(name, init, shape, dtype)

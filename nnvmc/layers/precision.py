@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from nnvmc.layers.dense import ROUNDED, SCALED
+from nnvmc.layers.dense import HALVES, ROUNDED, SCALED
 from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.filters import Matrix
-from nnvmc.ops.products import SPLITS, to_half
+from nnvmc.ops.products import SPLITS, Halves, to_half
 from nnvmc.types import Params
 
 Mode = Literal["float64", "float32", "mixed", "tf32", "tf32x3", "bf16x3", "bf16x6", "bf16x9"]
@@ -43,6 +43,11 @@ class Precision:
         return Arithmetic(products, self.mode == "mixed", self.fused)
 
     @property
+    def differentiated(self) -> Arithmetic:
+        """Outside `parallel.on_each_device`, where each device would run a kernel on all walkers."""
+        return Arithmetic(fused_elimination=self.fused and jax.device_count() == 1)
+
+    @property
     def has_coarse_scores(self) -> bool:
         """Whether the gradient and curvature may carry errors far below their sampling noise."""
         return self.mode in ("mixed", "tf32")
@@ -57,14 +62,17 @@ class Precision:
         Under `mixed` the weight matrices are rounded here, once. Were they rounded in the tangents'
         products alone, the Laplacian would be that of another function, and the energy biased.
         """
-        if not self._rounds_weights:
+        if not (self._rounds_weights or (self.fused and self.mode == "float32")):
             return {"params": params}
         flat = flatten_dict(params)
-        rounded: dict[tuple[str, ...], jax.Array | Matrix] = {}
+        rounded: dict[tuple[str, ...], jax.Array | Matrix | Halves] = {}
         for path in (path for path in flat if path[-1] == "kernel"):
-            rounded[path] = to_half(flat[path])
-            if any(name.startswith(SCALED) for name in path):
-                rounded[(*path[:-1], SCALED)] = Matrix.in_half(flat[path])
+            if self._rounds_weights:
+                rounded[path] = to_half(flat[path])
+                if any(name.startswith(SCALED) for name in path):
+                    rounded[(*path[:-1], SCALED)] = Matrix.in_half(flat[path])
+            elif flat[path].ndim == 2:
+                rounded[(*path[:-1], HALVES)] = Halves.of(flat[path])
         return {"params": params, ROUNDED: unflatten_dict(rounded)}
 
     def as_weights(self, matrix: jax.Array) -> jax.Array:

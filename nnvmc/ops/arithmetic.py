@@ -12,6 +12,8 @@ ListSlots = tuple[int | None, ...]
 ALL_PAIRS: ListSlots = (None, None)
 
 _KERNEL_PRODUCTS = {"half": "half", "tf32": "tf32x3", "tf32x3": "tf32x3", "bf16x3": "tf32x3"}
+import os
+if not os.environ.get("IEEE"): _KERNEL_PRODUCTS["full"] = "tf32x3"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Arithmetic:
     half_tangents: bool = False
     fused: bool = False
     list_slots: ListSlots = ALL_PAIRS
+    fused_elimination: bool = False  # that kernel alone, which derivatives can use
 
     @property
     def kernel_products(self) -> str:

@@ -1,6 +1,7 @@
 """A dense layer together with what follows it, so that one kernel can do it all."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -10,7 +11,7 @@ from jax import Array
 from nnvmc.ops import arithmetic, fusion, linear
 from nnvmc.ops.jet import Jet, Support, Value
 from nnvmc.ops.pointwise import tanh
-from nnvmc.ops.products import is_input_layer, product
+from nnvmc.ops.products import Halves, is_input_layer, product
 from nnvmc.runtime.labels import Algorithm
 
 
@@ -25,6 +26,7 @@ class DenseOp:
     scale: float
     tap: Callable[[Value], Value]
     rows: slice | None = None  # of the inputs, to which the layer is applied
+    halves: Halves | None = None  # of float32 weights, without which cuBLAS multiplies those
 
     def __call__(
         self,
@@ -37,8 +39,7 @@ class DenseOp:
         operands = weights, bias, inputs, shared, residual
         mode = arithmetic.current()
         is_half = mode.half_tangents if isinstance(inputs[0], Jet) else mode.products == "half"
-        # Float32 products are bound by arithmetic, which is cuBLAS's strength.
-        if not (mode.fused and is_half and weights.dtype == jnp.float16):
+        if not (mode.fused and (self.halves or (is_half and weights.dtype == jnp.float16))):
             return self._twin(*operands)
         if self.rows and not _can_read_rows(inputs, self.rows):
             sliced = [x[self.rows] for x in inputs]
@@ -46,9 +47,13 @@ class DenseOp:
         if reason := _obstacle(inputs, shared, residual, weights.shape[1], self.rows):
             fusion.note_fallback("a dense layer", reason)
             return self._twin(*operands)
-        if self.activation in (None, tanh):
-            untapped = dataclasses.replace(self, tap=lambda y: y)
-            return fusion.fused(self._kernel, untapped._twin, *operands)
+        # The split kernel takes each tangent by itself, and an activation's Laplacian needs them all.
+        has_tanh = not (self.halves and isinstance(inputs[0], Jet))
+        if self.activation is None or (self.activation is tanh and has_tanh):
+            twin = dataclasses.replace(self, tap=lambda y: y)._twin
+            if self.halves:
+                return fusion.fused(self._split_kernel, lambda _, *x: twin(*x), self.halves, *operands)
+            return fusion.fused(self._kernel, twin, *operands)
         affine = dataclasses.replace(self, activation=None, scale=1.0)
         return self._finish(affine(weights, bias, inputs, shared, None), residual)
 
@@ -91,9 +96,7 @@ class DenseOp:
 
         support, parts = None, fusion.narrow_parts
         if isinstance(inputs[0], Jet):
-            jets = jax.tree.leaves((inputs, residual))
-            stays_sparse = shared is None and len({x.support for x in jets}) == 1
-            support = inputs[0].support if stays_sparse else Support(inputs[0].support.n_electrons)
+            support = _support(inputs, shared, residual)
             inputs, residual = jax.tree.map(lambda x: _readable(x, support), (inputs, residual))
             shared = jax.tree.map(Jet.dense, shared)
             if is_input_layer(jax.tree.leaves((inputs, shared))):
@@ -115,6 +118,46 @@ class DenseOp:
             multiplicity=support.multiplicity if support else 1,
         )
         return fusion.assemble(arrays, support)
+
+    @Algorithm.GEMM.scope()
+    def _split_kernel(
+        self,
+        halves: Halves,
+        weights: Array,
+        bias: Array | None,
+        inputs: Sequence[Value],
+        shared: Value | None,
+        residual: Value | None,
+    ) -> Value:
+        from nnvmc.kernels import split_dense
+        from nnvmc.kernels.call import call
+
+        operands, support = (*(*inputs, None)[:2], shared, residual), None
+        if isinstance(inputs[0], Jet):
+            support = _support(inputs, shared, residual)
+            operands = jax.tree.map(lambda x: x if x.support == support else x.dense(), operands)
+
+        def part(i: int) -> Array:
+            launch = functools.partial(call, split_dense.launch, is_batch=i == 1)
+            first, second, pooled, added = jax.tree.map(lambda x: fusion.parts(x)[i], operands)
+            if pooled is not None:
+                below = sum(x.shape[-1] for x in inputs)
+                pooled = launch((tuple(halves), None), (pooled, None, None, None), first_weight=below)
+            return launch(
+                (tuple(halves), None if i else bias),
+                (first, second, pooled, added),
+                positions=self.rows and range(inputs[0].shape[0])[self.rows],
+                tanh=bool(self.activation),
+                scale=self.scale,
+            )
+
+        return fusion.assemble(tuple(map(part, range(3 if support else 1))), support)
+
+
+def _support(inputs: Sequence[Value], shared: Value | None, residual: Value | None) -> Support:
+    """That of a layer's result, where all are jets."""
+    first, *others = {x.support for x in jax.tree.leaves((inputs, residual))}
+    return first if shared is None and not others else Support(first.n_electrons)
 
 
 def _obstacle(

@@ -1,33 +1,31 @@
 """Determinants and inverses of many small matrices."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import custom_vmap
 
+from nnvmc.kernels.ptx import DoesNotFit
 from nnvmc.ops import arithmetic, fusion
 from nnvmc.runtime.labels import Algorithm
 
 
 def slogdet(matrices: Array) -> tuple[Array, Array]:
     """Signs and ln|det| of (..., N, N) matrices."""
-    if has_kernel(matrices):
-        return fusion.fused(functools.partial(_kernel, inverse=False), _slogdet, matrices)
-    return _slogdet(matrices)
+    return _slogdet(has_kernel(matrices), matrices)
 
 
 def slogdet_and_inverse(matrices: Array) -> tuple[Array, Array, Array]:
     """Signs, ln|det| and inverses of (..., N, N) matrices, from one factorisation."""
-    if has_kernel(matrices):
-        kernel = functools.partial(_kernel, inverse=True)
-        return fusion.fused(kernel, _slogdet_and_inverse, matrices)
-    return _slogdet_and_inverse(matrices)
+    return _slogdet_and_inverse(has_kernel(matrices), matrices)
 
 
 def has_kernel(matrices: Array) -> bool:
-    if not arithmetic.current().fused or matrices.dtype != jnp.float32:
+    mode = arithmetic.current()
+    if not (mode.fused or mode.fused_elimination) or matrices.dtype != jnp.float32:
         return False
     from nnvmc.kernels.elimination import LARGEST
 
@@ -37,15 +35,22 @@ def has_kernel(matrices: Array) -> bool:
 
 
 @Algorithm.LINEAR_ALGEBRA.scope()
-def _kernel(matrices: Array, inverse: bool) -> tuple[Array, ...]:
+def _kernel(matrices: Array, inverse: bool) -> Any:
+    """None if it does not fit this GPU."""
     from nnvmc.kernels import elimination
     from nnvmc.kernels.call import call
 
-    return call(elimination.launch, (), (matrices,), inverse=inverse)
+    try:
+        return call(elimination.launch, (), (matrices,), inverse=inverse)
+    except DoesNotFit as error:
+        fusion.note_fallback(error.operation, error.reason)
+        return None
 
 
-@jax.custom_jvp
-def _slogdet(matrices: Array) -> tuple[Array, Array]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _slogdet(fused: bool, matrices: Array) -> tuple[Array, Array]:
+    if fused and (results := _kernel(matrices, inverse=False)):
+        return results
     if _use_library():
         signs, logs = jnp.linalg.slogdet(matrices)
         return signs, logs
@@ -53,8 +58,10 @@ def _slogdet(matrices: Array) -> tuple[Array, Array]:
     return signs, logs
 
 
-@jax.custom_jvp
-def _slogdet_and_inverse(matrices: Array) -> tuple[Array, Array, Array]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _slogdet_and_inverse(fused: bool, matrices: Array) -> tuple[Array, Array, Array]:
+    if fused and (results := _kernel(matrices, inverse=True)):
+        return results
     if _use_library():
         signs, logs = jnp.linalg.slogdet(matrices)
         return signs, logs, jnp.linalg.inv(matrices)
@@ -63,16 +70,19 @@ def _slogdet_and_inverse(matrices: Array) -> tuple[Array, Array, Array]:
 
 
 @_slogdet_and_inverse.defjvp
-def _slogdet_and_inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
-    signs, logs, inverse = _slogdet_and_inverse(*primals)
+def _slogdet_and_inverse_jvp(
+    fused: bool, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple, tuple]:
+    """It needs only the results, so the kernel serves derivatives too."""
+    signs, logs, inverse = _slogdet_and_inverse(fused, *primals)
     (change,) = tangents
     d_logs = jnp.sum(inverse.mT * change, (-1, -2))
     return (signs, logs, inverse), (jnp.zeros_like(signs), d_logs, -inverse @ change @ inverse)
 
 
 @_slogdet.defjvp
-def _slogdet_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
-    values, changes = _slogdet_and_inverse_jvp(primals, tangents)
+def _slogdet_jvp(fused: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    values, changes = _slogdet_and_inverse_jvp(fused, primals, tangents)
     return values[:2], changes[:2]
 
 

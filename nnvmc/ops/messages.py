@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nnvmc.ops import fusion, linear
+from nnvmc.ops import arithmetic, fusion, linear
 from nnvmc.ops.jet import Jet, Support, Value
 from nnvmc.runtime.labels import Algorithm
 
@@ -18,11 +18,27 @@ def messages(filters: Value, features: Value) -> Value:
     """
     if not (isinstance(filters, Jet) and isinstance(features, Jet) and filters.support.rank == 2):
         return linear.sum(filters * features, 1)
-    w, u, n = (
-        _computed_once(filters).widened(),
-        _computed_once(features).widened(),
-        len(features.value),
-    )
+    if arithmetic.current().fused and features.dtype == jnp.float32:
+        from nnvmc.kernels.messages import MOST_ELECTRONS
+
+        n, width = features.support.n_electrons, features.shape[-1]
+        if (filters.shape, features.shape) == ((n, n, width), (n, width)) and n <= MOST_ELECTRONS:
+            return fusion.fused(_kernel, _twin, filters, features)
+        fusion.note_fallback("messages", f"the kernel takes all of up to {MOST_ELECTRONS} electrons")
+    return _twin(filters, features)
+
+
+def _kernel(filters: Jet, features: Jet) -> Value:
+    from nnvmc.kernels import messages
+    from nnvmc.kernels.call import call
+
+    arrays = call(messages.launch, (), tuple(map(fusion.narrow_parts, (filters, features))))
+    return fusion.assemble(arrays, Support(len(features.value)))
+
+
+def _twin(filters: Jet, features: Jet) -> Jet:
+    w, u = (_computed_once(x).widened() for x in (filters, features))
+    n = len(u.value)
     pulls = w.tangents * u.value  # (3, i, j, width), along r_i - r_j
     is_own = np.eye(n, dtype=bool)[:, None, :, None]
     tangents = jnp.where(is_own, pulls.sum(2), 0) - jnp.moveaxis(pulls, 2, 0)

@@ -6,7 +6,7 @@ presets of the same names, but may put a cheaper one in their place without a wo
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,23 @@ def to_half(x: Array) -> Array:
     if x.dtype == jnp.float16:
         return x
     return jax.lax.reduce_precision(x, exponent_bits=5, mantissa_bits=10).astype(jnp.float16)
+
+
+class Halves(NamedTuple):
+    """A matrix as (high + low) * units, to 22 bits: two float16 parts, and a unit for each column."""
+
+    high: Array
+    low: Array
+    units: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> Self:
+        matrix = jax.lax.stop_gradient(matrix)
+        # Powers of two scale exactly. With entries up to 1024, the low parts do not vanish.
+        _, exponents = jnp.frexp(jnp.maximum(jnp.max(jnp.abs(matrix), 0), 1e-30))
+        units = jnp.ldexp(jnp.ones((), matrix.dtype), exponents - 10)
+        high = to_half(matrix / units)
+        return cls(high, to_half(matrix / units - high), units)
 
 
 def product(x: Value, matrix: Array) -> Value:

@@ -179,7 +179,7 @@ class Scores:
 
     @Part.INTERACTION.scope()
     def _apply(self, params: Params, system: System, method: str, *r: Array) -> Any:
-        with self._products():
+        with self._products(), self.precision.differentiated.scope():
             return self.ansatz.apply({"params": params}, system, *r, method=method)
 
     def _products(self) -> contextlib.AbstractContextManager:

@@ -14,7 +14,7 @@ _LEAST_FOR_TRAINING = 1 / 3  # of the time, however long the start took
 _LEAST_FOR_EVALUATION, _MOST_FOR_EVALUATION = 0.05, 0.25
 _INEFFICIENCY = 4.0  # autocorrelation and heavy tails, over the variance's median
 # The evaluation's, relative to the training's. On a GPU it gives up half precision.
-_COST_OF_A_STEP, _COST_OF_COMPILING = {"cpu": 0.8, "gpu": 2.0}, 0.6
+_COST_OF_A_STEP = {"cpu": 0.8, "gpu": 2.0}
 _SECONDS_TO_CONCLUDE = 3.0
 
 
@@ -23,7 +23,6 @@ class Clock:
     settings: Settings
     started: float  # this command, by `time.monotonic`
     spent: float = 0.0  # minutes, by earlier commands
-    compile_seconds: float = 0.0  # of the training step
 
     @property
     def is_running(self) -> bool:
@@ -38,8 +37,7 @@ class Clock:
         if not self.is_running:
             return math.inf
         needed = self.evaluation_seconds(step_seconds, variance)
-        kept = min(needed, _MOST_FOR_EVALUATION * self._seconds)
-        kept += _COST_OF_COMPILING * self.compile_seconds * bool(needed) + _SECONDS_TO_CONCLUDE
+        kept = min(needed, _MOST_FOR_EVALUATION * self._seconds) + _SECONDS_TO_CONCLUDE
         return max(self.started + self._seconds - kept, began + _LEAST_FOR_TRAINING * self._seconds)
 
     def evaluation_ends(self, members_left: int) -> float:

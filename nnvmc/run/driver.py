@@ -9,12 +9,14 @@ import jax
 from nnvmc.engine import memory
 from nnvmc.engine.checks import check_same_programs
 from nnvmc.engine.ensemble import Ensemble
+from nnvmc.engine.problem import Problem
+from nnvmc.engine.programs import ahead
+from nnvmc.engine.states import sampling_shapes
 from nnvmc.errors import Warnings
 from nnvmc.report.messages import labelled
 from nnvmc.report.result import JointResult, Result
-from nnvmc.run import conclusion, resume
+from nnvmc.run import conclusion, evaluation, resume
 from nnvmc.run.burn_in import burn_in
-from nnvmc.run.evaluation import measure
 from nnvmc.run.journal import Journal
 from nnvmc.run.pretraining import pretrain
 from nnvmc.run.rollback import roll_back
@@ -59,7 +61,8 @@ def run(
                 burn_in(member, ensemble.member_state(i, params, walkers[i]), n_steps)
                 for i, member in enumerate(ensemble.members)
             )
-            measured = measure(ensemble, states, problem.settings.evaluate.steps, journal.clock)
+            length = problem.settings.evaluate.steps
+            measured = evaluation.measure(ensemble, states, length, journal.clock)
             result = conclusion.conclude(ensemble, journal.header, measured, None, warnings)
     _log.info("\n%s", result)
     return result
@@ -69,13 +72,16 @@ def _train(
     ensemble: Ensemble, journal: Journal, checkpoint: Checkpoint | None, given: Params | None
 ) -> State:
     memory.check_state_fits(ensemble.members)
-    loop, settings = None, ensemble.problem.settings
-    if settings.train.steps and not resume.is_trained(settings, journal.header):
-        _log.info("Compiling the training step.")  # first, for its memory estimate
-        before = time.monotonic()
-        loop = ensemble.compile(ensemble.problem.workdir.root if cluster.is_leader() else None)
-        journal.clock.compile_seconds = time.monotonic() - before
+    settings = ensemble.problem.settings
+    trains = bool(settings.train.steps) and not resume.is_trained(settings, journal.header)
+    if trains:
+        _log.info("Compiling the training step.")
+        ensemble.start_compiling()
     start = first.stored(ensemble, checkpoint) if checkpoint else first.fresh(ensemble, given)
+    _compile_later_stages(ensemble.members[0], start)
+    # This waits, and refuses a step that does not fit, before anything is written.
+    folder = ensemble.problem.workdir.root if cluster.is_leader() else None
+    loop = ensemble.compile(folder) if trains else None
     journal.open()
     start = pretrain(ensemble, start, checkpoint, journal)
     walkers = [_burnt_in(ensemble, i, start) for i in range(len(ensemble.members))]
@@ -94,6 +100,14 @@ def _train(
         state = roll_back(ensemble, journal, training.calm_step)
     journal.export(state.best_params)
     return state
+
+
+def _compile_later_stages(problem: Problem, start: first.Start) -> None:
+    settings, shapes = problem.settings, sampling_shapes(problem)
+    if start.burn_in or (settings.train.average and settings.sampler.burn_in):
+        ahead(problem, problem.vmc.burn_in_step, shapes)
+    if settings.evaluate.steps:
+        ahead(problem, evaluation.step_of(problem), shapes)
 
 
 def _burnt_in(ensemble: Ensemble, index: int, start: first.Start) -> Walkers:

@@ -59,7 +59,7 @@ class Measuring(Stage[State, Arrays | np.ndarray]):
         self._problem, self.tally = problem, Tally(len(state.walkers.r))
         self.observer = Observer(problem.molecule, problem.observables)
         self.first_sizes = self.last_sizes = self.cloud_sizes(state)
-        loop = growing_stepper(problem, self._step_of, state)
+        loop = growing_stepper(problem, step_of, state)
         super().__init__(loop.run, 0, n_steps, problem.settings.checkpoint.every)
         self._expected = n_steps
 
@@ -139,8 +139,12 @@ class Measuring(Stage[State, Arrays | np.ndarray]):
         r = self._problem.unpadded(np.array(parallel.whole(state.walkers.r)))
         return diagnostics.cloud_sizes(self._problem.molecule, r)
 
-    def _step_of(self, problem: Problem) -> Step:
-        def observe(state: State, system: System) -> tuple[State, dict[str, Array]]:
-            return self.observer.step(problem.exact_vmc, state, system)
 
-        return observe if problem.observables else problem.exact_vmc.evaluate_step
+def step_of(problem: Problem) -> Step:
+    """It gives the local energies, or with observables a dict of those and their samples."""
+    observer = Observer(problem.molecule, problem.observables)
+
+    def observe(state: State, system: System) -> tuple[State, dict[str, Array]]:
+        return observer.step(problem.exact_vmc, state, system)
+
+    return observe if problem.observables else problem.exact_vmc.evaluate_step

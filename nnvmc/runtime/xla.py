@@ -20,6 +20,16 @@ _log = logging.getLogger(__name__)
 
 CACHE_BYTES = 2**30
 _NO_LIMIT = -1
+_COMPILER_OPTIONS = {
+    "cpu": {
+        # The YNNPACK library is good at matrix products, but slow at our many short sums.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+        # This pass drops barriers before fusion, which is what ours are there to stop.
+        "xla_disable_hlo_passes": "cse_barrier_expander",
+    },
+    # Most kernels fill a small part of the card, so those that share no buffer run side by side.
+    "gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,15 +117,7 @@ def cache_folder() -> Path:
 
 def compiler_options() -> dict[str, str]:
     """Options for compiling a step, whatever the preset."""
-    if jax.default_backend() != "cpu":
-        return {}
-    options = {
-        # The YNNPACK library is good at matrix products, but slow at our many short sums.
-        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-        # This pass drops barriers before fusion. A step would then round differently from its two
-        # halves, and offloading would change a run's last bits.
-        "xla_disable_hlo_passes": "cse_barrier_expander",
-    }
+    options = _COMPILER_OPTIONS.get(jax.default_backend(), {})
     return {k: value for k, value in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
 
 

@@ -115,7 +115,9 @@ class GaussianChain(abc.ABC):
             proposed = proposal, new
             return jax.tree.map(lambda a, b: jnp.where(accept, a, b), proposed, current), accept
 
-        _, drift, widths = jax.eval_shape(jax.vmap(probe), r)
+        # Any function gives the same shapes, and the network is slow to trace.
+        stand_in = jax.vmap(lambda r: self.probe(jnp.sum, system, r, step_size))
+        _, drift, widths = jax.eval_shape(stand_in, r)
         unknown = jnp.full(len(r), -jnp.inf, r.dtype)
         start = Probe(
             unknown, jax.tree.map(jnp.zeros_like, drift), jax.tree.map(jnp.ones_like, widths)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnvmc.config.schema import Config, resolve
 from nnvmc.engine.programs import stepper
-from nnvmc.engine.states import state_shapes
+from nnvmc.engine.states import sampling_shapes
 from nnvmc.estimates.tally import Tally
 from nnvmc.harness import isolation
 from nnvmc.run.stored import equilibrated_state, open_run
@@ -33,7 +33,7 @@ def error_in_fixed_time(
     problem = dataclasses.replace(problem, settings=resolve(config))
     n_walkers, seed = problem.settings.sampler.walkers, problem.settings.run.seed
     with problem.activated():
-        shapes = state_shapes(problem)._replace(opt_state=None, average=None, pace=None)
+        shapes = sampling_shapes(problem)
         loop = stepper(problem, problem.vmc.evaluate_step, shapes)
         stepper(problem, problem.vmc.burn_in_step, shapes)  # so that no turn is spent compiling
         isolation.take_turn(turn)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc import ops
 from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.errors import InputError
@@ -51,7 +52,8 @@ class Pretraining:
         sampler = self.vmc.sampler
 
         def target_log_abs(r: Array) -> Array:
-            return ops.determinant_sum(target.matrices(system, r)).log_abs
+            with Arithmetic(fused_elimination=self.vmc.precision.fused).scope():
+                return ops.determinant_sum(target.matrices(system, r)).log_abs
 
         key = step_key(state, Stream.PRETRAIN)
         walkers, acceptance = sampler.move(key, target_log_abs, system, state.walkers)

@@ -210,8 +210,7 @@ class Vmc:
 
     def train_step(self, state: State, system: System) -> tuple[State, Array]:
         state, measured = self.measure(state, system)
-        # Left free, XLA holds the gradient's arrays through the local energy, which is the peak.
-        return self.update(*jax.lax.optimization_barrier((state, system, measured)))
+        return self.update(state, system, measured)
 
     def burn_in_step(self, state: State, system: System) -> tuple[State, Array]:
         """Move the walkers and adapt the step size; returns the acceptance."""

@@ -28,6 +28,7 @@ from support import (
     with_baseline,
 )
 
+from nnvmc.ops.products import Halves
 from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
 from nnvmc.engine.problem import Problem
@@ -61,7 +62,7 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="
 WALKERS, N = 3, 5
 DENSE, ONE, PAIR = Support(N), Support(N, (range(N),)), Support(N, (range(N), range(N)))
 MIXED, FLOAT32, SPLIT = (Precision(mode, True) for mode in ("mixed", "float32", "tf32x3"))
-HALF, SINGLE = 2e-3, 1e-5  # tolerances, relative to an array's largest entry
+HALF, SINGLE, FINE = 2e-3, 1e-5, 2e-6  # tolerances, relative to an array's largest entry
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -88,7 +89,7 @@ class Random:
         count = 3 if self.support.rank else 3 * self.support.n_electrons
         tangents = rng.normal(size=(WALKERS, count, *self.shape)).astype(self.tangent_type)
         if self.support.rank == 2:  # r_i - r_i does not move
-            tangents[:, :, range(N), range(N)] = 0
+            tangents[:, :, range(self.shape[0]), range(self.shape[0])] = 0
         return value, tangents, np.float32(self.laplacian_scale) * laplacian
 
 
@@ -112,14 +113,14 @@ def compare(operation, arithmetic, operands, tolerances, kernel):
         np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * np.abs(y).max())
 
 
-def dense_layer(fan_in, features, activation=ops.tanh, scale=0.7):
+def dense_layer(fan_in, features, activation=ops.tanh, scale=0.7, kind="f2"):
     rng = np.random.default_rng(1)
-    weights = (rng.normal(size=(fan_in, features)) / fan_in**0.5).astype(np.float16)
+    weights = (rng.normal(size=(fan_in, features)) / fan_in**0.5).astype(kind)
     bias = rng.normal(size=features).astype(np.float32)
 
     def layer(first, second, shared, residual):
         inputs = [x for x in (first, second) if x is not None]
-        op = DenseOp(activation, scale, lambda y: y)
+        op = DenseOp(activation, scale, lambda y: y, halves=Halves.of(weights) if kind == "f4" else None)
         return op(jnp.asarray(weights), bias, inputs, shared, residual)
 
     return layer
@@ -141,6 +142,56 @@ def test_dense_layers(case):
     # Only the shared input's tangents are rounded on their way to the Laplacian.
     tolerances = SINGLE, HALF, HALF if case[2] else SINGLE
     compare(layer, MIXED.forward_laplacian, jets, tolerances, "dense")
+
+
+@pytest.mark.parametrize("case", DENSE_CASES.values(), ids=DENSE_CASES)
+def test_dense_layers_in_float32(case):
+    layer = dense_layer(sum(x[0][-1] for x in case[:3] if x), 70, kind="f4")
+    jets = [x and Random(*x, "float32") for x in case]
+    compare(layer, FLOAT32.forward_laplacian, jets, [FINE] * 3, "split_dense")
+    compare(layer, FLOAT32.sampling, [x and Random(x[0]) for x in case], [FINE], "split_dense")
+
+
+@pytest.mark.parametrize("size", [1e-9, 1e9])
+def test_float32_products_keep_their_digits_far_outside_float16s_range(size):
+    rng = np.random.default_rng(0)
+    weights = np.float32(rng.normal(size=(70, 4)) * [1e-12, 1e-4, 1, 1e8])
+    op = DenseOp(None, 1.0, lambda y: y, halves=Halves.of(weights))
+
+    def layer(x):
+        return op(weights, None, [x * size], None, None) / np.float32([1e-12, 1e-4, 1, 1e8])
+
+    compare(layer, FLOAT32.forward_laplacian, [Random((N, 70), ONE, "f4")], [FINE] * 3, "split_dense")
+    compare(layer, FLOAT32.sampling, [Random((N, 70))], [FINE], "split_dense")
+
+
+@pytest.mark.parametrize(
+    ("precision", "n", "width", "is_sparse", "tolerances"),
+    [
+        (MIXED, N, 6, False, (SINGLE, HALF, SINGLE)),
+        (FLOAT32, N, 40, True, [SINGLE] * 3),
+        slow(FLOAT32, 18, 4, False, [SINGLE] * 3),
+    ],
+)
+def test_messages(precision, n, width, is_sparse, tolerances):
+    kind = precision.forward_laplacian.tangent_type("float32")
+    filters = Random((n, n, width), Support(n, (range(n),) * 2), kind)
+    features = Random((n, width), Support(n, (range(n),) * is_sparse), kind)
+    compare(ops.messages, precision.forward_laplacian, [filters, features], tolerances, "messages")
+
+
+def test_the_elimination_kernel_serves_first_and_second_derivatives():
+    matrix = np.float32(np.random.default_rng(0).normal(size=(3, 3)))
+
+    def log_abs(x):
+        with FLOAT32.differentiated.scope():
+            return elimination.slogdet(x)[1]
+
+    assert "nnvmc.kernels.elimination" in str(jax.make_jaxpr(jax.grad(log_abs))(matrix))
+    inverse = np.linalg.inv(np.float64(matrix))
+    np.testing.assert_allclose(jax.jit(jax.grad(log_abs))(matrix), inverse.T, rtol=1e-4)
+    expected = -np.einsum("jk,li->ijkl", inverse, inverse)
+    np.testing.assert_allclose(jax.jit(jax.hessian(log_abs))(matrix), expected, rtol=1e-4)
 
 
 def test_dense_layers_in_sampling_and_with_another_activation():
@@ -436,6 +487,7 @@ def test_a_layer_too_wide_for_its_kernel_says_so_once(caplog):
 
 
 KERNELS = "dense", "norm", "attention", "convolution", "elimination", "traces", "panel", "update"
+KERNELS += "messages", "split_dense"
 shares_compilation = pytest.mark.xdist_group("cross compiling")
 
 

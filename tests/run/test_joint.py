@@ -94,7 +94,7 @@ def joint(tmp_path_factory):
 @pytest.mark.xdist_group("joint")
 class TestAFinishedRun:
     def test_molecules_of_one_shape_share_their_programs(self, joint):
-        assert joint[2] == [(name, 3) for name in ("train_step", "burn_in_step", "evaluate_step")]
+        assert joint[2] == [(name, 3) for name in ("measure", "burn_in_step", "evaluate_step")]
 
     def test_each_molecule_has_its_own_history_walkers_and_result(self, joint):
         workdir, result, _ = joint
