@@ -25,6 +25,8 @@ from nnvmc.storage.files import explain_write_failure
 from nnvmc.types import State, System
 from nnvmc.vmc.step import Measurement
 
+_FEW_ELECTRONS = 2**14  # of all walkers together
+
 
 class TrainingLoop(Loop):
     """Compiled from shapes alone, so it can be made, and its memory judged, before any state."""
@@ -37,11 +39,12 @@ class TrainingLoop(Loop):
         shapes, system = sampling_shapes(problem), problem.system
         by_walker, everywhere = parallel.state_sharding().walkers
         shardings = Measurement(by_walker, everywhere, by_walker)
-        first = Program(parallel.jit_step(problem.vmc.measure, shardings).lower(shapes, system))
+        jit = functools.partial(parallel.jit_step, side_by_side=_leaves_a_gpu_idle(problem, shapes))
+        first = Program(jit(problem.vmc.measure, shardings).lower(shapes, system))
         shapes = state_shapes(problem)
         shapes = shapes._replace(opt_state=parallel.placed(shapes.opt_state, home))
         measured = parallel.placed(first.lowered.out_info[1], shardings)
-        second = parallel.jit_step(update, opt_state=home).lower(shapes, system, measured)
+        second = jit(update, opt_state=home).lower(shapes, system, measured)
         self._halves = first, Program(second)
 
     @functools.cached_property
@@ -65,6 +68,13 @@ class TrainingLoop(Loop):
 
     def _update(self, state: State, measured: Measurement) -> tuple[State, jax.Array]:
         return self.programs[1](state, self._system, measured)
+
+
+def _leaves_a_gpu_idle(problem: Problem, shapes: State) -> bool:
+    """Whether most kernels fill only a part of the card, and memory is of no concern."""
+    memory, n_electrons = problem.settings.memory, shapes.walkers.r.size // 3
+    is_frugal = memory.chunk or memory.offload != "none"
+    return n_electrons <= _FEW_ELECTRONS and jax.device_count() == 1 and not is_frugal
 
 
 def compile_training(problem: Problem, folder: Path | None = None) -> TrainingLoop:

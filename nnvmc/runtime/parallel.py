@@ -58,6 +58,7 @@ def jit_step(
     step: Callable[..., tuple[State, object]],
     output: object = None,
     opt_state: Sharding | None = None,
+    side_by_side: bool = False,
 ) -> jax.stages.Wrapped:
     """Compile `step(state, ...) -> (state, output)`, reusing the old state's buffers.
 
@@ -65,7 +66,7 @@ def jit_step(
     """
     state = state_sharding()._replace(opt_state=opt_state or replicated())
     shardings = state, output or replicated()
-    options = xla.compiler_options()
+    options = xla.compiler_options(side_by_side)
     return jax.jit(step, donate_argnums=0, out_shardings=shardings, compiler_options=options)
 
 

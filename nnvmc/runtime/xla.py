@@ -20,16 +20,13 @@ _log = logging.getLogger(__name__)
 
 CACHE_BYTES = 2**30
 _NO_LIMIT = -1
-_COMPILER_OPTIONS = {
-    "cpu": {
-        # The YNNPACK library is good at matrix products, but slow at our many short sums.
-        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-        # This pass drops barriers before fusion, which is what ours are there to stop.
-        "xla_disable_hlo_passes": "cse_barrier_expander",
-    },
-    # Most kernels fill a small part of the card, so those that share no buffer run side by side.
-    "gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"},
+_CPU_OPTIONS = {
+    # The YNNPACK library is good at matrix products, but slow at our many short sums.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # This pass drops barriers before fusion, which is what ours are there to stop.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
 }
+_SIDE_BY_SIDE = {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,9 +112,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnvmc"
 
 
-def compiler_options() -> dict[str, str]:
-    """Options for compiling a step, whatever the preset."""
-    options = _COMPILER_OPTIONS.get(jax.default_backend(), {})
+def compiler_options(side_by_side: bool = False) -> dict[str, str]:
+    """Options for compiling a step, whatever the preset.
+
+    With `side_by_side` a GPU runs independent kernels at once, in up to thrice the memory.
+    """
+    by_backend = {"cpu": _CPU_OPTIONS, "gpu": _SIDE_BY_SIDE if side_by_side else {}}
+    options = by_backend.get(jax.default_backend(), {})
     return {k: value for k, value in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
 
 
