@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from scipy.sparse import csgraph
+import scipy
 
 from nnvmc.chemistry import huckel, lewis
 from nnvmc.systems.bond_lengths import RARE_GASES, relative_lengths
@@ -81,8 +81,8 @@ def mended(molecule: Molecule) -> Molecule:
     lengths, old = relative_lengths(molecule), np.array(molecule.coords)
     if len(_pieces(lengths)) == 1:
         return molecule
-    tree = csgraph.minimum_spanning_tree(np.nan_to_num(lengths, posinf=0))
-    order, parents = csgraph.breadth_first_order(tree, 0, directed=False)
+    tree = scipy.sparse.csgraph.minimum_spanning_tree(np.nan_to_num(lengths, posinf=0))
+    order, parents = scipy.sparse.csgraph.breadth_first_order(tree, 0, directed=False)
     new = old.copy()
     for atom, parent in zip(order[1:], parents[order[1:]], strict=True):
         length = lengths[atom, parent]
@@ -106,5 +106,5 @@ def _part(molecule: Molecule, atoms: np.ndarray, charge: int) -> Molecule:
 
 
 def _pieces(lengths: np.ndarray) -> list[np.ndarray]:
-    count, labels = csgraph.connected_components(lengths <= _BONDED, directed=False)
+    count, labels = scipy.sparse.csgraph.connected_components(lengths <= _BONDED, directed=False)
     return [np.flatnonzero(labels == i) for i in range(count)]

@@ -1,7 +1,7 @@
 """Whether a molecule can be drawn with an octet on every atom, formal charges allowed."""
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 
 def has_octets(bonded: np.ndarray, is_hydrogen: np.ndarray, valence_electrons: int) -> bool:

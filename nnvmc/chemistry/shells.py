@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.integrate import lebedev_rule
+import scipy
 
 from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.types import System
@@ -22,7 +22,7 @@ def fit_exponentials(orbitals: GaussianOrbitals, system: System) -> tuple[np.nda
     pi exp(-zeta r) has that part's norm and mean radius, and in a 1s shell also its sign.
     `system` is on the host.
     """
-    directions, angular = lebedev_rule(_ANGULAR_ORDER)
+    directions, angular = scipy.integrate.lebedev_rule(_ANGULAR_ORDER)
     offsets = (_RADII[:, None, None] * directions.T).reshape(-1, 3)
     radii = np.linalg.norm(offsets, axis=1)
     volumes = np.outer(_RADII**3, angular).ravel() * np.log(_RADII[1] / _RADII[0])

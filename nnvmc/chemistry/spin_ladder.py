@@ -9,9 +9,7 @@ import functools
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import scipy.linalg
-import scipy.optimize
-import scipy.special
+import scipy
 
 from nnvmc.systems.elements import atomic_number
 from nnvmc.systems.molecule import Molecule

@@ -88,6 +88,12 @@ def test_help_is_short_and_imports_no_jax(command):
     assert " jax\n" not in done.stderr
 
 
+def test_the_driver_imports_no_heavy_library_that_a_run_may_not_need():
+    heavy = {"pyscf", "matplotlib", "ase", "triton", "scipy.optimize", "scipy.integrate"}
+    code = f"import sys, nnvmc.train.automatic, nnvmc.run.driver; print({heavy} & {{*sys.modules}})"
+    assert python("-c", code).stdout.strip() == "set()"
+
+
 def test_ctrl_c_saves_and_a_users_ansatz_is_imported_only_on_request(tmp_path):
     changes = {"ansatz__name": "user_models:Hydrogenic", "system__molecule": "H"}
     arguments = tiny_arguments(tmp_path, **changes, train__steps=10**8, checkpoint__every=10**8)
