@@ -48,8 +48,8 @@ def kernels_in(function, *arguments):
     return [name for name in names if name in text]
 
 
-def kernels_of_rows(rows, part, optimizer):
-    settings = {"sampler.walkers": "8", "optimizer.name": optimizer}
+def kernels_of_rows(rows, part, optimizer, walkers=8):
+    settings = {"sampler.walkers": str(walkers), "optimizer.name": optimizer}
     found = []
     for row, options in rows.items():
         problem = Problem.from_config(row_config(row, options | settings))
@@ -74,6 +74,13 @@ def small_models():
 
 def whole_steps():
     return kernels_of_rows(SMALL_ROWS | LARGE_ROWS, "train_step", "kfac")
+
+
+def full_width_layers():
+    """Two layers have every kind of launch that more would."""
+    rows = {f"{name}:CH4": {"ansatz.layers": "2"} for name in ("ferminet", "psiformer", "paulinet")}
+    rows |= {"pairnet:CH4": {"ansatz.layers": "2", "precision": "float32"}}
+    return kernels_of_rows(rows, "train_step", "kfac", walkers=1024)
 
 
 def largest_kernels():

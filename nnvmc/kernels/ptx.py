@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import gc
 import io
 import os
 import re
@@ -118,11 +119,19 @@ def _check_resources(result: "CompiledKernel") -> None:
 
 
 def _one_at_a_time(function: Callable[P, T]) -> Callable[P, T]:
-    """For Triton's calls of `ast.parse`, which some releases of Python fail in two threads."""
+    """For Triton's calls of `ast.parse`, which some releases of Python fail in two threads.
+
+    Other libraries call it too. Only a collection of garbage would let them in halfway.
+    """
 
     def locked(*arguments: P.args, **options: P.kwargs) -> T:
         with _parsing:
-            return function(*arguments, **options)
+            restore = gc.enable if gc.isenabled() else gc.disable
+            gc.disable()
+            try:
+                return function(*arguments, **options)
+            finally:
+                restore()
 
     return locked
 

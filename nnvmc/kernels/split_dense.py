@@ -115,7 +115,7 @@ def launch(
     tiling, depth, fixed, two = _tiling(rows, features), 64, 0, 1
     if X and features > 32 and rows > FEW_ROWS:
         *own, depth, fixed, two = X
-        tiling = Tiling(*own)
+        tiling = Tiling(own[0], min(own[1], tile_size(features)), *own[2:])
     constants |= {
         "FIXED": fixed,
         "TWO": two,

@@ -1,10 +1,9 @@
 """Gram matrices K[b, b'] = O_b . O_b' (walkers, walkers) of one group of scores.
 
 Each function first subtracts a vector that is common to all walkers, as near their mean as it
-cheaply can. Centring K afterwards removes the rest, and then has few digits to cancel.
-
-If `coarse`, the scores are then rounded to 11 bits, and multiplied on tensor cores. That is the exact
-Gram matrix of slightly different scores, whose error a ridge of 10^-4 K[b, b] already outweighs.
+cheaply can. Centring K afterwards removes the rest, and then has few digits to cancel. With
+`split`, the long products run on tensor cores, as BF16x3. One product of 11 bits is too coarse:
+where K is ill-conditioned, the solve amplifies that error beyond the step itself.
 """
 
 import jax
@@ -12,65 +11,66 @@ import jax.numpy as jnp
 from jax import Array
 
 from nnvmc.optim.scores import summed_outer
+from nnvmc.ops.products import SPLITS, pieces_of
 
 # The most entries of per-walker gradients that exist at once: 134 MB in float32.
 _BLOCK_ENTRIES = 2**25
 # Writing two products and reading them back takes a GPU as long as this many multiply-adds.
 _TRAFFIC = 128
-_LARGEST_HALF = 2.0**15
 
 
-def plain_gram(scores: Array, coarse: bool) -> Array:
-    """Of scores (walkers, *shape)."""
-    rows = _rounded(jax.vmap(jnp.ravel)(scores - scores.mean(0)), coarse)
-    return _inner(rows, rows, coarse)
+def plain_gram(scores: Array, split: bool, mean: Array | None = None) -> Array:
+    """Of scores (walkers, *shape). Giving their `mean` saves a pass over them."""
+    rows = jax.vmap(jnp.ravel)(scores - (scores.mean(0) if mean is None else mean))
+    if not split:
+        return _inner(rows, rows)
+    high, low = pieces_of(rows, SPLITS["bf16x3"])
+    crossed = _inner(low, high)  # the third product is its transpose
+    return crossed + crossed.T + _inner(high, high)
 
 
-def dense_gram(x: Array, d: Array, coarse: bool) -> Array:
+def dense_gram(x: Array, d: Array, split: bool) -> Array:
     """Of O_b = sum_t x_bt (x) d_bt, by the cheaper route. Both are (walkers, positions, width)."""
     n_positions, fan_in, features = x.shape[1] + 1, x.shape[2], d.shape[2]
     pairs = n_positions * (n_positions // 2 + 1)
     by_positions = pairs * (fan_in + features + _TRAFFIC) < fan_in * features
-    return (_by_positions if by_positions else _by_gradients)(x, d, coarse)
+    return (_by_positions if by_positions else _by_gradients)(x, d, split)
 
 
-def _rounded(x: Array, coarse: bool) -> Array:
-    return jax.lax.reduce_precision(x, 8, 10) if coarse else x
+def _factors(x: Array, split: bool) -> tuple[Array, Array]:
+    """Two arrays whose rows have the inner products of the rows of `x`."""
+    if not split:
+        return x, x
+    high, low = pieces_of(x, SPLITS["bf16x3"])
+    return jnp.concatenate([low, high, high], -1), jnp.concatenate([high, low, high], -1)
 
 
-def _inner(left: Array, right: Array, coarse: bool) -> Array:
-    return jnp.matmul(left, right.mT, precision="tensorfloat32" if coarse else None)
+def _inner(left: Array, right: Array) -> Array:
+    if left.dtype != jnp.bfloat16:
+        return left @ right.mT
+    return jnp.matmul(left, right.mT, precision="default", preferred_element_type=jnp.float32)
 
 
-def _of_gradients(x: Array, d: Array, coarse: bool) -> Array:
-    """The gradients are large, so their mean and their sizes come from their factors."""
-    mean = summed_outer(x, d) / len(x)
-    rows = jax.vmap(jnp.ravel)(x.mT @ d - mean)
-    if not coarse:
-        return rows @ rows.T
-    bounds = jnp.sum(jnp.abs(x).max(2) * jnp.abs(d).max(2), 1) + jnp.abs(mean).max()
-    units = jnp.maximum(bounds, 1e-15)[:, None] / _LARGEST_HALF
-    rows = (rows / units).astype(jnp.float16)
-    inner = jnp.matmul(rows, rows.T, precision="default", preferred_element_type=x.dtype)
-    return inner * units * units.T
-
-
-def _by_gradients(x: Array, d: Array, coarse: bool) -> Array:
+def _by_gradients(x: Array, d: Array, split: bool) -> Array:
     """Forms each walker's gradient, for a block of output features at a time."""
     (n_walkers, n_positions, fan_in), features = x.shape, d.shape[2]
     n_blocks = min(features, -(-n_walkers * fan_in * features // _BLOCK_ENTRIES))
+
+    def gram_of(d: Array) -> Array:
+        return plain_gram(x.mT @ d, split, summed_outer(x, d) / n_walkers)
+
     if n_blocks <= 1:
-        return _of_gradients(x, d, coarse)
+        return gram_of(d)
     d = jnp.pad(d, [(0, 0), (0, 0), (0, -features % n_blocks)])
     blocks = jnp.moveaxis(d.reshape(n_walkers, n_positions, n_blocks, -1), 2, 0)
 
     def add(total: Array, block: Array) -> tuple[Array, None]:
-        return total + _of_gradients(x, block, coarse), None
+        return total + gram_of(block), None
 
     return jax.lax.scan(add, jnp.zeros((n_walkers, n_walkers), x.dtype), blocks)[0]
 
 
-def _by_positions(x: Array, d: Array, coarse: bool) -> Array:
+def _by_positions(x: Array, d: Array, split: bool) -> Array:
     """K[b, b'] = sum over t, t' of (x_bt . x_b't') (d_bt . d_b't'), one offset t' - t at a time.
 
     Opposite offsets give transposed terms, so only half of them are computed.
@@ -82,10 +82,10 @@ def _by_positions(x: Array, d: Array, coarse: bool) -> Array:
     d = jnp.concatenate([d, summed - summed.mean(0)], 1)
     x, d = x.swapaxes(0, 1), d.swapaxes(0, 1)
     n_positions, n_walkers, _ = x.shape
-    factors = _rounded(x, coarse), _rounded(d, coarse)
+    factors = _factors(x, split), _factors(d, split)
 
     def add(offset: Array, total: Array) -> Array:
-        inputs, outputs = (_inner(z, jnp.roll(z, offset, 0), coarse) for z in factors)
+        inputs, outputs = (_inner(left, jnp.roll(right, offset, 0)) for left, right in factors)
         term = jnp.sum(inputs * outputs, 0)
         is_own_opposite = 2 * offset % n_positions == 0
         return total + jnp.where(is_own_opposite, term / 2, term)

@@ -19,7 +19,7 @@ class Jacobian:
     def __init__(self, scores: Scores) -> None:
         self._params = flatten_dict(scores.params)
         self._zeros = jnp.zeros(scores.n_walkers, scores.r.dtype)
-        self._coarse = scores.precision.has_coarse_scores
+        self._split = scores.precision.has_coarse_scores
         records, self._plain = scores.factored()
         self._records = {layer: records[layer] for layer in sorted(untied_layers(scores))}
         covered = self._plain.keys() | {p for p in self._params if p[:-1] in self._records}
@@ -47,13 +47,13 @@ class Jacobian:
         total = jnp.diag(self._zeros)
         if self._plain:
             rows = jnp.hstack([jax.vmap(jnp.ravel)(o) for o in self._plain.values()])
-            total += plain_gram(rows, self._coarse)
+            total += plain_gram(rows, self._split)
         for record in self._records.values():
             # One layer after another, or XLA may hold the temporaries of many at once.
             total, (inputs, shared, deltas) = jax.lax.optimization_barrier((total, record))
-            total += dense_gram(inputs, deltas, self._coarse)
+            total += dense_gram(inputs, deltas, self._split)
             if shared.size:
-                total += dense_gram(shared[:, None], deltas.sum(1, keepdims=True), self._coarse)
+                total += dense_gram(shared[:, None], deltas.sum(1, keepdims=True), self._split)
         return total
 
 

@@ -521,7 +521,8 @@ def test_whole_steps_and_the_largest_kernels_fit_the_gpus_that_get_no_trials(cap
 @pytest.mark.parametrize("capability", [86, 89, 100, 120])
 def test_on_other_gpus_each_kernel_of_a_step_fits_or_falls_back(capability):
     """Lowering raises for a kernel that is beyond the card's limits."""
-    assert "dense_kernel" in cross_compile(capability, "whole_steps")["whole_steps"]
+    found = cross_compile(capability, "full_width_layers")["full_width_layers"]
+    assert set(found) == {f"{name}_kernel" for name in KERNELS}
 
 
 @shares_compilation

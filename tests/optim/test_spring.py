@@ -9,7 +9,7 @@ from user_models import Awkward
 
 from nnvmc.optim import gram
 from nnvmc.optim.scores import Scores
-from nnvmc.optim.spring import Spring, _solve_centred
+from nnvmc.optim.spring import Spring
 from nnvmc.optim.ties import untied_layers
 
 SYSTEM = system_of("LiH", charge=-1)
@@ -87,38 +87,19 @@ def test_only_tied_layers_lose_their_factored_form(ansatz, tied):
 
 
 @pytest.mark.parametrize(
-    ("n_positions", "width", "coarse"),
+    ("n_positions", "width", "split"),
     [(1, 200, False), (2, 200, False), (3, 200, True), (9, 25, False), (9, 25, True)],
 )
-def test_both_routes_to_the_gram_matrix_keep_their_digits(n_positions, width, coarse, monkeypatch):
+def test_both_routes_to_the_gram_matrix_keep_their_digits(n_positions, width, split, monkeypatch):
     monkeypatch.setattr(gram, "_BLOCK_ENTRIES", 3000)  # four blocks, the last one padded
     rng = np.random.default_rng(0)
     # Centring only the finished matrix would lose four of float32's seven digits to this mean.
     x, d = (100 + rng.normal(size=(2, B, n_positions, width))).astype("f")
     rows = centred(np.einsum("bti,btj->bij", x, d, dtype=float).reshape(B, -1))
     with jax.default_matmul_precision("highest"):
-        shifted = np.asarray(jax.jit(gram.dense_gram, static_argnums=2)(x, d, coarse), float)
+        shifted = np.asarray(jax.jit(gram.dense_gram, static_argnums=2)(x, d, split), float)
     expected = rows @ rows.T
-    tolerance = (2e-4 if coarse else 2e-5) * expected.max()
-    np.testing.assert_allclose(centred(centred(shifted).T), expected, atol=tolerance)
-
-
-@pytest.mark.parametrize(("n_positions", "width"), [(3, 200), (9, 25)])
-def test_coarse_scores_change_the_solution_little_however_ill_conditioned(n_positions, width):
-    """Walkers that are alike to 1 in 1,000, and one near a node, at a negligible damping."""
-    rng, n = np.random.default_rng(0), 256
-    common = rng.normal(size=(2, n, 4)) @ rng.normal(size=(4, n_positions * width))
-    x, d = np.float32(common + 1e-3 * rng.normal(size=common.shape)).reshape(2, n, n_positions, -1)
-    d[0] *= 1e3
-    o, energies = centred(np.einsum("bti,btj->bij", x, d).reshape(n, -1)), rng.normal(size=(n, 1))
-
-    def change_of_log_psi(coarse):
-        with jax.default_matmul_precision("highest"):
-            shifted = jax.jit(gram.dense_gram, static_argnums=2)(x, d, coarse)
-            return o @ (o.T @ np.float64(_solve_centred(shifted, np.float32(energies), 1e-9)))
-
-    coarse, fine = map(change_of_log_psi, (True, False))
-    assert 0 < np.linalg.norm(coarse - fine) < 0.05 * np.linalg.norm(fine)
+    np.testing.assert_allclose(centred(centred(shifted).T), expected, atol=2e-5 * expected.max())
 
 
 @pytest.mark.parametrize(
