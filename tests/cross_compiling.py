@@ -7,6 +7,7 @@ Usage: cross_compiling.py CAPABILITY FUNCTION...
 import dataclasses
 import json
 import logging
+import re
 import sys
 from unittest import TestCase, mock
 
@@ -17,7 +18,18 @@ from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.states import state_shapes
-from nnvmc.kernels import attention, convolution, dense, device, elimination, messages, norm, ptx, split_dense, traces
+from nnvmc.kernels import (
+    attention,
+    convolution,
+    dense,
+    device,
+    elimination,
+    messages,
+    norm,
+    ptx,
+    split_dense,
+    traces,
+)
 from nnvmc.layers.precision import Precision
 from nnvmc.ops import fusion
 from nnvmc.ops.jet import Support
@@ -128,6 +140,14 @@ def attention_on_blackwell():
             kernels_in(jax.vmap(attend), jet((n, 1, 16), 3 * n, walkers=4096)) for n in (33, 4)
         ]
     return *found, log.output
+
+
+def vectors_of_indices():
+    """LLVM's shifts of them, in a kernel where an unused lane overflows."""
+    x = jet((4, 4, 64), 3)
+    with mock.patch.object(ptx, "_check_resources") as check:
+        code_of(attention, None, x, x, x, None, None, products=("tf32x3", "tf32x3"))
+    return re.findall(r"= (shl [a-z ]*)<2 x i32>", check.call_args.args[0].asm["llir"])
 
 
 def dense_with_a_residual():

@@ -4,7 +4,6 @@ JAX's own cache saves only the compiling, and tracing and lowering take as long 
 known here by the `Vmc` that it belongs to, so a test that patches traced code must not share.
 """
 
-import collections
 import dataclasses
 import types
 from unittest import mock
@@ -23,8 +22,7 @@ is_on = True
 
 _jit_step, _jitted = parallel.jit_step, states.jitted
 _param_shapes = Problem.param_shapes.func
-_known, _events = {}, collections.Counter()
-_CACHE_HIT = "/jax/compilation_cache/cache_hits"
+_known = {}
 # What a step does not use is taken from it, so that runs which differ only there share it too.
 _UNUSED = {
     "burn_in_step": ("optimizer", "laplacian"),
@@ -35,7 +33,6 @@ _UNUSED = {
 
 
 def install():
-    jax.monitoring.register_event_listener(lambda event, **_: _events.update([event]))
     parallel.jit_step, states.jitted = _shared_step, _shared_initialiser
     conclusion.save_energy_plot = _shared_plot
     Problem.param_shapes.func = _shared_shapes

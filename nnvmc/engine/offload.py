@@ -62,8 +62,9 @@ class TrainingLoop(Loop):
         return self._update(*self._measure(state))
 
     def _measure(self, state: State) -> tuple[State, Measurement]:
-        rest = {name: getattr(state, name) for name in ("opt_state", "average", "pace")}
-        moved, measured = self.programs[0](state._replace(**dict.fromkeys(rest)), self._system)
+        lean = state._replace(opt_state=None, average=None, pace=None)
+        moved, measured = self.programs[0](lean, self._system)
+        rest = {"opt_state": state.opt_state, "average": state.average, "pace": state.pace}
         return moved._replace(**rest), measured
 
     def _update(self, state: State, measured: Measurement) -> tuple[State, jax.Array]:

@@ -25,6 +25,7 @@ _RATIOS = np.exp(np.linspace(-4, 4, 161))  # the candidates, relative to the usu
 _SPAN, _N_WINDOWS = 2, 4  # the fit goes back to step t / _SPAN
 _MISFIT = 0.15  # the share of its own error by which a window may miss the line
 _FALLING_AS = 0.8  # E(t) - E(exact) goes as t^-0.8 or faster, until the network's limit shows
+_POWERS = np.linspace(_FALLING_AS, 4, 65)
 _SLOWEST_FALL = 0.4
 _DOUBT = 2.0  # standard errors
 _JUMP = 5.0  # of the variance, over its lowest so far
@@ -149,11 +150,15 @@ class Course:
         """What the fall from the second or third quarter to the fourth leaves, beyond doubt."""
         if (n := len(self)) < 8:
             return 0.0
+        quarters = [self._window(i * n // 4, (i + 1) * n // 4) for i in (1, 2, 3)]
 
-        def left(quarter: int) -> float:
-            before = self._window(quarter * n // 4, (quarter + 1) * n // 4)
-            fall = before.energy - last.energy - _DOUBT * math.hypot(before.error, last.error)
-            return fall / (((2 * quarter + 1) / 8) ** -_FALLING_AS - (7 / 8) ** -_FALLING_AS)
+        def fall(i: int, j: int, doubt: float) -> float:
+            first, second = quarters[i], quarters[j]
+            return first.energy - second.energy + doubt * math.hypot(first.error, second.error)
 
-        last = self._window(3 * n // 4, n)
-        return max(left(1), left(2), 0.0)
+        # Each quarter's error over the end's, under each power. The mildest that fits is taken.
+        heights = np.array([3 / 8, 5 / 8, 7 / 8]) ** -_POWERS[:, None]
+        early, late = -np.diff(heights).T
+        is_too_mild = late / early * fall(0, 1, 0) > fall(1, 2, 1)
+        height = heights[min(is_too_mild.sum(), len(heights) - 1)]
+        return max(0.0, *(float(fall(i, 2, -_DOUBT) / (height[i] - height[2])) for i in (0, 1)))

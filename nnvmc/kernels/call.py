@@ -57,7 +57,7 @@ def call(
 
     `launch(*weights, *operands, **options)` gets their shapes, with a leading walker axis on each
     operand. Each argument is an array, a tuple of arrays, or None. The result is as `outputs` says.
-    If `is_batch`, the operands and results have such an axis already, whose entries count as walkers.
+    If `is_batch`, the operands and results have that axis already.
 
     Raises `ptx.DoesNotFit` now, while the caller can still trace something else.
     """

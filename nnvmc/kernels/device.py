@@ -36,8 +36,6 @@ def warm_up(ptx: str) -> None:
 
     A failure only costs that time later.
     """
-    import os
-    if os.environ.get("NOWARM"): return
     if (gpu := jax.local_devices()[0]).platform != "gpu":
         return
     with contextlib.suppress(OSError):

@@ -63,7 +63,8 @@ def messages_kernel(w: tl.tuple, u: tl.tuple, out: tl.tuple, C: tl.constexpr) ->
     senders, pairs = walker * N + tl.zeros_like(i), (walker * N + i) * N
 
     value = tl.zeros((C.ROW_TILE, C.COLUMN_TILE), tl.float32)
-    laplacian, held = tl.zeros_like(value), ()
+    laplacian = tl.zeros_like(value)
+    held: tl.tuple = ()
     for j in tl.static_range(N):
         filters = _row(w[0] + j * C.WIDTH, pairs, columns, C)
         sent = _row(u[0] + j * C.WIDTH, senders, columns, C)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 import jax
 
 from nnvmc.errors import RunError
-from nnvmc.kernels import device
+from nnvmc.kernels import device, lanes
 from nnvmc.kernels.launch import Launch
 
 if TYPE_CHECKING:
@@ -83,6 +83,8 @@ def _compile(
 
     pointers = dict(zip(kernel.arg_names, types, strict=False))
     bundle = SimpleNamespace(**{name: triton.language.constexpr(x) for name, x in constants})
+    bundle.REPAIR = lanes.MARKS.pattern  # so that Triton's cache serves no code made without it
+    lanes.install()
     fixed = {"C": bundle} | {name: None for name, kind in pointers.items() if kind is None}
     aligned = {
         tuple(key.idx for key in path): [["tt.divisibility", _XLA_ALIGNS_BUFFERS_TO]]

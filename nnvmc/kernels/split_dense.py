@@ -14,7 +14,7 @@ from nnvmc.kernels.dense import FEW_ROWS, Tile, fast_tanh, own_tile, placement, 
 from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size, tiles
 from nnvmc.kernels.tiles import load, store
 
-X = None
+_DEPTH = 64
 
 
 @triton.jit
@@ -47,11 +47,8 @@ def _summed(
         low = (scaled - high).to(tl.float16)
         w_high = weight_tile(weights[0], inputs, tile, INPUT, C)
         w_low = weight_tile(weights[1], inputs, tile, INPUT, C)
-        if C.TWO:
-            small = tl.dot(high, w_low, tl.dot(low, w_high, small))
-            large = tl.dot(high, w_high, large)
-        else:
-            large = tl.dot(high, w_high, tl.dot(high, w_low, tl.dot(low, w_high, large)))
+        small = tl.dot(high, w_low, tl.dot(low, w_high, small))
+        large = tl.dot(high, w_high, large)
     return large, small
 
 
@@ -67,15 +64,12 @@ def split_dense_kernel(
     C: tl.constexpr,
 ) -> None:
     tile, _ = own_tile(C)
-    if C.FIXED:
-        unit = 1.0
-    else:
-        largest = _largest(first, tile, 0, C)
-        if second is not None:
-            largest = tl.maximum(largest, _largest(second, tile, 1, C))
-        # The power of two that leaves the row below 2048. It scales exactly.
-        exponent = tl.maximum(largest, 1e-30).to(tl.int32, bitcast=True) & 0x7F800000
-        unit = exponent.to(tl.float32, bitcast=True) * (1 / 1024)
+    largest = _largest(first, tile, 0, C)
+    if second is not None:
+        largest = tl.maximum(largest, _largest(second, tile, 1, C))
+    # The power of two that leaves the row below 2048. It scales exactly.
+    exponent = tl.maximum(largest, 1e-30).to(tl.int32, bitcast=True) & 0x7F800000
+    unit = exponent.to(tl.float32, bitcast=True) * (1 / 1024)
     scale = tl.div_rn(1.0, unit)
 
     zeros = tl.zeros((C.ROW_TILE, C.COLUMN_TILE), tl.float32)
@@ -112,14 +106,9 @@ def launch(
     inputs = [x for x in (first, second) if x]
     out, constants = placement(weights[0], inputs, first_weight, positions)
     rows, features = math.prod(out.shape[:-1]), out.shape[-1]
-    tiling, depth, fixed, two = _tiling(rows, features), 64, 0, 1
-    if X and features > 32 and rows > FEW_ROWS:
-        *own, depth, fixed, two = X
-        tiling = Tiling(own[0], min(own[1], tile_size(features)), *own[2:])
+    tiling = _tiling(rows, features)
     constants |= {
-        "FIXED": fixed,
-        "TWO": two,
-        "DEPTHS": tuple(min(tile_size(x.shape[-1]), depth) for x in inputs),
+        "DEPTHS": tuple(min(tile_size(x.shape[-1]), _DEPTH) for x in inputs),
         "TANH": tanh,
         "SCALE": scale,
         "ROW_TILE": tiling.rows,

@@ -44,7 +44,7 @@ class Precision:
 
     @property
     def differentiated(self) -> Arithmetic:
-        """Outside `parallel.on_each_device`, where each device would run a kernel on all walkers."""
+        """Outside `parallel.on_each_device`, each device would run a kernel on all walkers."""
         return Arithmetic(fused_elimination=self.fused and jax.device_count() == 1)
 
     @property

@@ -11,9 +11,7 @@ ListSlots = tuple[int | None, ...]
 """The size of an electron's neighbour lists: of electrons, and of nuclei. None is no list."""
 ALL_PAIRS: ListSlots = (None, None)
 
-_KERNEL_PRODUCTS = {"half": "half", "tf32": "tf32x3", "tf32x3": "tf32x3", "bf16x3": "tf32x3"}
-import os
-if not os.environ.get("IEEE"): _KERNEL_PRODUCTS["full"] = "tf32x3"
+_KERNEL_PRODUCTS = {"half": "half", "bf16x6": "ieee", "bf16x9": "ieee"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Arithmetic:
     @property
     def kernel_products(self) -> str:
         """Triton's cheapest products that are as accurate as `products`."""
-        return _KERNEL_PRODUCTS.get(self.products, "ieee")
+        return _KERNEL_PRODUCTS.get(self.products, "tf32x3")
 
     def scope(self) -> contextlib.AbstractContextManager:
         return _current(self)

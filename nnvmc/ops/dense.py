@@ -47,12 +47,14 @@ class DenseOp:
         if reason := _obstacle(inputs, shared, residual, weights.shape[1], self.rows):
             fusion.note_fallback("a dense layer", reason)
             return self._twin(*operands)
-        # The split kernel takes each tangent by itself, and an activation's Laplacian needs them all.
+        # The split kernel takes the tangents one by one, and an activation's Laplacian needs all.
         has_tanh = not (self.halves and isinstance(inputs[0], Jet))
         if self.activation is None or (self.activation is tanh and has_tanh):
             twin = dataclasses.replace(self, tap=lambda y: y)._twin
             if self.halves:
-                return fusion.fused(self._split_kernel, lambda _, *x: twin(*x), self.halves, *operands)
+                return fusion.fused(
+                    self._split_kernel, lambda _, *x: twin(*x), self.halves, *operands
+                )
             return fusion.fused(self._kernel, twin, *operands)
         affine = dataclasses.replace(self, activation=None, scale=1.0)
         return self._finish(affine(weights, bias, inputs, shared, None), residual)
@@ -142,7 +144,9 @@ class DenseOp:
             first, second, pooled, added = jax.tree.map(lambda x: fusion.parts(x)[i], operands)
             if pooled is not None:
                 below = sum(x.shape[-1] for x in inputs)
-                pooled = launch((tuple(halves), None), (pooled, None, None, None), first_weight=below)
+                pooled = launch(
+                    (tuple(halves), None), (pooled, None, None, None), first_weight=below
+                )
             return launch(
                 (tuple(halves), None if i else bias),
                 (first, second, pooled, added),

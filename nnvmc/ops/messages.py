@@ -24,7 +24,9 @@ def messages(filters: Value, features: Value) -> Value:
         n, width = features.support.n_electrons, features.shape[-1]
         if (filters.shape, features.shape) == ((n, n, width), (n, width)) and n <= MOST_ELECTRONS:
             return fusion.fused(_kernel, _twin, filters, features)
-        fusion.note_fallback("messages", f"the kernel takes all of up to {MOST_ELECTRONS} electrons")
+        fusion.note_fallback(
+            "messages", f"the kernel takes all of up to {MOST_ELECTRONS} electrons"
+        )
     return _twin(filters, features)
 
 

@@ -43,7 +43,7 @@ def to_half(x: Array) -> Array:
 
 
 class Halves(NamedTuple):
-    """A matrix as (high + low) * units, to 22 bits: two float16 parts, and a unit for each column."""
+    """A matrix as (high + low) * units, to 22 bits: two float16 parts, and each column's unit."""
 
     high: Array
     low: Array

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc.optim.scores import summed_outer
 from nnvmc.ops.products import SPLITS, pieces_of
+from nnvmc.optim.scores import summed_outer
 
 # The most entries of per-walker gradients that exist at once: 134 MB in float32.
 _BLOCK_ENTRIES = 2**25

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc import ops
 from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.errors import InputError
+from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.types import Params, State, System
 from nnvmc.vmc.step import Stream, Vmc, step_key
 

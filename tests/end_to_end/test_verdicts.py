@@ -24,23 +24,28 @@ SYSTEMS = [
     ("He", {"spin": 2}, -2.175229),
     ("H 0 0 0; H 1.65 0 0; H 0.825 1.428942 0", BOHR | {"charge": 1}, -1.343836),
 ]
-EARLY_STOPS = 60, 200
+LARGER = {"B": -24.65391, "C": -37.845, "F": -99.7339, "NH3": -56.5644}  # nor on these
+STOPS = [(*system, (60, 200, None)) for system in SYSTEMS]
+STOPS += [(molecule, {}, exact, (400, 1500)) for molecule, exact in LARGER.items()]
 
 
 @pytest.mark.slow
 def test_the_estimate_is_within_a_factor_of_three_and_no_verdict_is_far_off(tmp_path):
     is_close = []
-    for i, (molecule, options, exact) in enumerate(SYSTEMS):
-        for steps in (*EARLY_STOPS, None):
+    for i, (molecule, options, exact, stops) in enumerate(STOPS):
+        for steps in stops:
             config = default_config()
             if steps:
-                config.train.steps, config.evaluate.steps = steps, 200
+                config.train.steps, config.evaluate.steps = (
+                    steps,
+                    400 if molecule in LARGER else 200,
+                )
             result = nnvmc.energy(molecule, workdir=tmp_path / str(i), config=config, **options)
             truth, estimate = result.energy - exact, result.remaining
             print(f"{result.name} {result.steps}: {1e3 * truth:.2f} mHa, {1e3 * estimate:.2f} said")
             assert not result.converged or truth < 2 * result.tolerance
+            assert steps or result.converged
             is_close.append(truth / 3 <= estimate <= 3 * truth or abs(estimate - truth) <= 1e-3)
-        assert result.converged
     assert np.mean(is_close) >= 0.9
 
 

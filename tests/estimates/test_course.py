@@ -31,6 +31,11 @@ def test_a_slow_fall_is_seen_though_the_variance_is_small_and_flat():
     assert excess[-1] < remaining < 3 * excess[-1]
 
 
+def test_a_steep_fall_that_is_ending_is_not_taken_for_a_long_one():
+    excess = 0.5 * np.exp(-STEPS / 350) + 0.15 * VARIANCES
+    assert excess[-1] / 3 < course(excess).remaining() < 3 * excess[-1]
+
+
 @given(st.floats(-1e4, 0), st.integers(0, 100))
 def test_the_estimate_does_not_know_the_exact_energy(exact, seed):
     estimates = (course(0.05 * VARIANCES, seed=seed, exact=x).remaining() for x in (exact, 0))

@@ -28,7 +28,6 @@ from support import (
     with_baseline,
 )
 
-from nnvmc.ops.products import Halves
 from nnvmc import ops
 from nnvmc.benchmark.cases import row_config
 from nnvmc.engine.problem import Problem
@@ -49,6 +48,7 @@ from nnvmc.ops.jet import Jet, Positions, Support
 from nnvmc.ops.neighbours import electron_neighbours, nuclear_neighbours
 from nnvmc.ops.norm import layer_norm
 from nnvmc.ops.orbitals import orbital_matrices
+from nnvmc.ops.products import Halves
 from nnvmc.optim.inverses import invert_all
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.systems.formats.reading import SystemSettings
@@ -120,7 +120,9 @@ def dense_layer(fan_in, features, activation=ops.tanh, scale=0.7, kind="f2"):
 
     def layer(first, second, shared, residual):
         inputs = [x for x in (first, second) if x is not None]
-        op = DenseOp(activation, scale, lambda y: y, halves=Halves.of(weights) if kind == "f4" else None)
+        op = DenseOp(
+            activation, scale, lambda y: y, halves=Halves.of(weights) if kind == "f4" else None
+        )
         return op(jnp.asarray(weights), bias, inputs, shared, residual)
 
     return layer
@@ -161,7 +163,9 @@ def test_float32_products_keep_their_digits_far_outside_float16s_range(size):
     def layer(x):
         return op(weights, None, [x * size], None, None) / np.float32([1e-12, 1e-4, 1, 1e8])
 
-    compare(layer, FLOAT32.forward_laplacian, [Random((N, 70), ONE, "f4")], [FINE] * 3, "split_dense")
+    compare(
+        layer, FLOAT32.forward_laplacian, [Random((N, 70), ONE, "f4")], [FINE] * 3, "split_dense"
+    )
     compare(layer, FLOAT32.sampling, [Random((N, 70))], [FINE], "split_dense")
 
 
@@ -257,6 +261,11 @@ def test_layer_norm(precision, x, tolerances):
         (MIXED.forward_laplacian, Random((N, 2, 6), DENSE), (SINGLE, HALF, HALF)),
         (SPLIT.forward_laplacian, Random((N, 2, 16), ONE, "float32"), [SINGLE] * 3),
         (SPLIT.forward_laplacian, Random((7, 1, 6), Support(7), "float32"), [SINGLE] * 3),
+        (
+            FLOAT32.forward_laplacian,
+            Random((4, 4, 64), Support(4, (range(4),)), "float32"),
+            [SINGLE] * 3,
+        ),
         (FLOAT32.sampling, Random((N, 2, 6)), [SINGLE]),
         (MIXED.sampling, Random((18, 2, 6)), [HALF]),
     ],
@@ -502,7 +511,7 @@ def cross_compile(capability, *functions, **variables):
 @pytest.fixture(scope="module")
 def compiled():
     single = "attention_on_blackwell", "dense_with_a_residual", "convolution_of_values"
-    return cross_compile(90, *single, "small_models", DISABLE_PTXAS_OPT="1")
+    return cross_compile(90, *single, "vectors_of_indices", "small_models", DISABLE_PTXAS_OPT="1")
 
 
 @shares_compilation
@@ -523,6 +532,11 @@ def test_on_other_gpus_each_kernel_of_a_step_fits_or_falls_back(capability):
     """Lowering raises for a kernel that is beyond the card's limits."""
     found = cross_compile(capability, "full_width_layers")["full_width_layers"]
     assert set(found) == {f"{name}_kernel" for name in KERNELS}
+
+
+@shares_compilation
+def test_no_vector_of_indices_is_said_to_be_free_of_overflow(compiled):
+    assert set(compiled["vectors_of_indices"]) == {"shl "}
 
 
 @shares_compilation
@@ -610,7 +624,7 @@ def test_each_device_launches_the_kernels_on_its_own_walkers():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("row", [f"{name}:C2H6" for name in MODELS])
+@pytest.mark.parametrize("row", [f"{name}:{x}" for name in MODELS for x in ("LiH", "C2H6")])
 def test_full_size_models_equal_their_twins_on_a_gpu(row):
     if jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")
@@ -625,6 +639,9 @@ def test_full_size_models_equal_their_twins_on_a_gpu(row):
 
         fused, chunked = (energies(MIXED, Chunking(walkers)) for walkers in (None, 100))
         exact = energies(Precision("float32", rounded=True), Chunking())
+        split, plain = (energies(Precision("float32", x), Chunking()) for x in (True, False))
+    # Walkers share a tile, so a wrong index may spoil only some of them.
+    assert np.quantile(np.abs(split / plain - 1), 0.9) < 3e-4
     assert np.median(np.abs(fused - exact) / np.abs(exact)) < 1e-3
     assert np.median(np.abs(fused - chunked) / np.abs(exact)) < 1e-4
 

@@ -1,6 +1,7 @@
 """`energy`: its choices, stops and verdict. On exp(-zeta r), E = zeta^2 / 2 - zeta."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,10 @@ from support import configured, contents, newest, tiny_config
 import nnvmc
 from nnvmc.cli import main
 from nnvmc.config.schema import resolve
+from nnvmc.estimates.course import Course
 from nnvmc.history import load_history
+from nnvmc.run.clock import Clock
+from nnvmc.run.stopping import Stopping
 from nnvmc.train import train
 from nnvmc.train.automatic import Request
 
@@ -100,6 +104,20 @@ def test_it_stops_when_its_time_is_up_and_more_minutes_go_on(tmp_path):
     assert "NOT CONVERGED" in str(first).splitlines()[0]
     assert hydrogen(tmp_path, 1e-7, minutes=0.01).steps == first.steps
     assert hydrogen(tmp_path, 1e-7, minutes=0.02).steps > first.steps
+
+
+@pytest.mark.parametrize(("remaining", "is_out_of_reach"), [(0.005, False), (0.1, True)])
+def test_the_forecast_gives_up_only_on_what_is_far_off(remaining, is_out_of_reach, caplog):
+    """The error falls as 1/t, and the time is enough for about 2,000 steps."""
+    steps = np.arange(1, 501)
+    excess = remaining * 500 / steps
+    with mock.patch("time.monotonic", return_value=0.0) as now, caplog.at_level("INFO", "nnvmc"):
+        stopping = Stopping(Clock(chosen("H2", minutes=2), 0.0), 0)
+        now.return_value = 25.0
+        stopping.advance(500, 0.01)
+        stopping.look(500, [Course(steps, excess, excess / 0.4, 1)])
+    assert "Forecast at step 500" in caplog.text
+    assert ("out of reach" in caplog.text) == is_out_of_reach
 
 
 def test_an_unstable_training_goes_back_and_halves_its_pace(tmp_path):
