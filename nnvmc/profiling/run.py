@@ -91,7 +91,8 @@ def doubts(report: Report) -> list[str]:
             f"{', '.join(uncounted[:5])}. Give a Pallas kernel a name and a cost_estimate."
         )
     if abs((share := report["total"]["ms"] / report["step_ms"]) - 1) > _TOLERATED_GAP:
-        cause = "The device idles between launches" if share < 1 else "Tracing slowed them"
+        longer = "Tracing slowed them or kept them from running side by side"
+        cause = "The device idles between launches" if share < 1 else longer
         found.append(
             f"The kernels add up to {share:.0%} of the untraced step. {cause}, or the machine's "
             "load changed."
