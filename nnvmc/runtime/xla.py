@@ -20,13 +20,15 @@ _log = logging.getLogger(__name__)
 
 CACHE_BYTES = 2**30
 _NO_LIMIT = -1
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, str | bool] = {
     # The YNNPACK library is good at matrix products, but slow at our many short sums.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     # This pass drops barriers before fusion, which is what ours are there to stop.
     "xla_disable_hlo_passes": "cse_barrier_expander",
 }
-_SIDE_BY_SIDE = {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}
+if jax.__version_info__ < (0, 11):  # its older emitters make as fast a step in a third less time
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+_SIDE_BY_SIDE: dict[str, str | bool] = {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +114,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnvmc"
 
 
-def compiler_options(side_by_side: bool = False) -> dict[str, str]:
+def compiler_options(side_by_side: bool = False) -> dict[str, str | bool]:
     """Options for compiling a step, whatever the preset.
 
     With `side_by_side` a GPU runs independent kernels at once, in up to thrice the memory.
