@@ -86,6 +86,11 @@ class Course:
         """E - E(exact) at the end, in Ha. A `variance` measured there counts if it is lower."""
         return max(self._ratio() * float(np.fmin(variance, self.variance)), self._by_time())
 
+    def steadily_remaining(self) -> float:
+        """No less than the mean of the last three looks, of which one alone may dip by chance."""
+        earlier = (self._until(max(len(self) - i * WINDOW, 1)).remaining() for i in (1, 2))
+        return max(now := self.remaining(), (now + sum(earlier)) / 3)
+
     def rise_to(self, energy: float, error: float) -> float:
         """By how much an `energy` measured afterwards lies above the end, beyond doubt."""
         if len(self) < WINDOW:
@@ -116,6 +121,9 @@ class Course:
         if then - latest > math.sqrt(now) / 4:
             return None
         return int(self.steps[starts[np.flatnonzero(variances <= _CALM * variances[best])[-1]]])
+
+    def _until(self, n: int) -> Self:
+        return type(self)(self.steps[:n], self.energies[:n], self.variances[:n], self.charge)
 
     @property
     def _tail(self) -> _Window:

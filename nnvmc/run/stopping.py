@@ -58,7 +58,8 @@ class Stopping:
         self.remaining, self._variance = course.remaining(), course.variance
         fewest = steps_before_a_verdict(self._train.fewest_steps, self._train.tolerance)
         is_due = done >= fewest and min(map(len, courses)) >= FEWEST_STEPS_TO_JUDGE
-        self.reached = max(MARGIN * self.remaining, math.ulp(0)) if is_due else None
+        if is_due:
+            self.reached = max(MARGIN * max(map(Course.steadily_remaining, courses)), math.ulp(0))
         needed = course.steps_to(self._train.tolerance / MARGIN, self.remaining)
         self._steps_needed = max(needed, fewest, done + WINDOW)
         # The steep fall of the first steps makes a forecast too long, so a fast run waits.

@@ -36,6 +36,11 @@ def test_a_steep_fall_that_is_ending_is_not_taken_for_a_long_one():
     assert excess[-1] / 3 < course(excess).remaining() < 3 * excess[-1]
 
 
+def test_one_low_look_does_not_end_a_training():
+    dip = course(0.05 * VARIANCES, np.where(STEPS > 1860, 0.1, 1) * VARIANCES)
+    assert dip.remaining() < 0.05 * VARIANCES[-1] / 2 < dip.steadily_remaining()
+
+
 @given(st.floats(-1e4, 0), st.integers(0, 100))
 def test_the_estimate_does_not_know_the_exact_energy(exact, seed):
     estimates = (course(0.05 * VARIANCES, seed=seed, exact=x).remaining() for x in (exact, 0))
