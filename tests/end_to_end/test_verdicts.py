@@ -30,6 +30,7 @@ STOPS += [(molecule, {}, exact, (400, 1500)) for molecule, exact in LARGER.items
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(5400)
 def test_the_estimate_is_within_a_factor_of_three_and_no_verdict_is_far_off(tmp_path):
     is_close = []
     for i, (molecule, options, exact, stops) in enumerate(STOPS):
