@@ -15,6 +15,7 @@ from nnvmc.runtime import cluster
 _log = logging.getLogger(__name__)
 
 MARGIN = 2.0  # by which the estimate must undercut the tolerance, since it is only an estimate
+LEAST_MARGIN = 1.5  # for a verdict: an estimate 3 times too low then leaves twice the tolerance
 _OUT_OF_REACH = 2 * 3600.0  # seconds, where no limit is set
 _DOUBT = 2  # the factor by which an early forecast may be too long
 _PATIENCE = 30.0  # seconds
@@ -66,8 +67,8 @@ class Stopping:
         is_time = done >= fewest / 4 or time.monotonic() - self._began > _PATIENCE
         if is_time and done >= self._next_forecast and not self.is_done:
             self._next_forecast = _GROWTH * done
-            # A run that is out of time is converged without the margin.
-            least = max(course.steps_to(self._train.tolerance, self.remaining), fewest)
+            enough = self._train.tolerance / LEAST_MARGIN
+            least = max(course.steps_to(enough, self.remaining), fewest)
             _log.info("%s", self._forecast(done, self._train.tolerance, self.remaining, least))
 
     def _step_seconds(self, done: int) -> float:

@@ -14,7 +14,7 @@ from nnvmc.estimates.course import (
     steps_before_a_verdict,
 )
 from nnvmc.report.result import Result
-from nnvmc.run.stopping import MARGIN
+from nnvmc.run.stopping import LEAST_MARGIN, MARGIN
 from nnvmc.storage.orbitals import cached_energy
 from nnvmc.storage.workdir import Workdir
 from nnvmc.types import Arrays
@@ -56,10 +56,11 @@ def _advice(
     fewest = steps_before_a_verdict(limits.fewest_steps, tolerance)
     if len(course) < FEWEST_STEPS_TO_JUDGE or (result.steps < fewest and remaining <= tolerance):
         return f"{len(course):,} steps are too few to judge: it takes {fewest:,}. {more}"
-    if not remaining <= tolerance:
+    if not LEAST_MARGIN * remaining <= tolerance:
         needed = float(f"{max(course.steps_to(tolerance / MARGIN, remaining), fewest):.1g}")
         count = f"Roughly {needed:,.0f}" if needed <= 1e7 else "Over ten million"
-        return f"{count} steps in all would reach the tolerance. {more}"
+        goal = "put it safely within" if remaining <= tolerance else "reach"
+        return f"{count} steps in all would {goal} the tolerance. {more}"
     if any(map(diagnostics.spoils_the_energy, result.warnings)):
         return "The training looks finished, but see the warnings."
     if not result.error <= _LARGEST_ERROR * tolerance:

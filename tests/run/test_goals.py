@@ -1,6 +1,7 @@
 """`energy`: its choices, stops and verdict. On exp(-zeta r), E = zeta^2 / 2 - zeta."""
 
 import json
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,7 @@ from nnvmc.estimates.course import Course
 from nnvmc.history import load_history
 from nnvmc.run.clock import Clock
 from nnvmc.run.stopping import Stopping
+from nnvmc.run.verdict import _advice
 from nnvmc.train import train
 from nnvmc.train.automatic import Request
 
@@ -129,6 +131,15 @@ def test_an_unstable_training_goes_back_and_halves_its_pace(tmp_path):
     assert result.rollbacks == 3
     assert newest(tmp_path).archive.arrays["iterate/zeta"] == pytest.approx(1.1)
     assert load_history(tmp_path)["step"].tolist() == list(range(1, 401))
+
+
+@pytest.mark.parametrize(("share", "is_converged"), [(0.6, True), (0.8, False), (1.2, False)])
+def test_an_estimate_that_is_barely_within_the_tolerance_is_not_enough(share, is_converged):
+    """Boron was 3.4 mHa off where 1.3 were estimated."""
+    steps, problem = np.arange(1, 2001), SimpleNamespace(settings=chosen("B"))
+    result = SimpleNamespace(steps=2000, warnings=[], error=1e-4)
+    advice = _advice(result, Course(steps, 1 / steps, 1 / steps, 5), share * 1e-3, 1e-3, problem)
+    assert (advice is None) == is_converged
 
 
 def test_a_run_above_hartree_fock_says_so(original):
