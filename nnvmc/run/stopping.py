@@ -15,9 +15,8 @@ from nnvmc.runtime import cluster
 _log = logging.getLogger(__name__)
 
 MARGIN = 2.0  # by which the estimate must undercut the tolerance, since it is only an estimate
-LEAST_MARGIN = 1.5  # for a verdict: an estimate 3 times too low then leaves twice the tolerance
 _OUT_OF_REACH = 2 * 3600.0  # seconds, where no limit is set
-_DOUBT = 2  # the factor by which an early forecast may be too long
+_DOUBT = 3  # the factor by which an early forecast may be too long
 _PATIENCE = 30.0  # seconds
 _GROWTH = 4  # of the steps from one forecast to the next
 
@@ -67,9 +66,7 @@ class Stopping:
         is_time = done >= fewest / 4 or time.monotonic() - self._began > _PATIENCE
         if is_time and done >= self._next_forecast and not self.is_done:
             self._next_forecast = _GROWTH * done
-            enough = self._train.tolerance / LEAST_MARGIN
-            least = max(course.steps_to(enough, self.remaining), fewest)
-            _log.info("%s", self._forecast(done, self._train.tolerance, self.remaining, least))
+            _log.info("%s", self._forecast(done, self._train.tolerance, self.remaining))
 
     def _step_seconds(self, done: int) -> float:
         return max(time.monotonic() - self._began, 1e-9) / (done - self._first)
@@ -78,13 +75,13 @@ class Stopping:
         ends = self._clock.training_ends(self._began, self._step_seconds(done), self._variance)
         return ends - time.monotonic()
 
-    def _forecast(self, done: int, tolerance: float, remaining: float, least_steps: float) -> str:
+    def _forecast(self, done: int, tolerance: float, remaining: float) -> str:
         step_seconds, goal = self._step_seconds(done), format_millihartree(tolerance)
         training = (self._steps_needed - done) * step_seconds
         last_variance = self._variance * min(1, tolerance / MARGIN / max(remaining, 1e-12))
         total = training + self._clock.evaluation_seconds(step_seconds, last_variance)
         forecast = f"Forecast at step {done}: {goal} needs about {format_duration(total)} more."
-        if self._clock.is_running and least_steps > _DOUBT * self._steps_in_time:
+        if self._clock.is_running and self._steps_needed > _DOUBT * self._steps_in_time:
             return f"{forecast} That is out of reach in {self._train.minutes:g} minutes."
         if self._steps_needed > self._train.steps:
             forecast += f" It will stop before that, at train.steps={self._train.steps}."

@@ -14,11 +14,12 @@ from nnvmc.estimates.course import (
     steps_before_a_verdict,
 )
 from nnvmc.report.result import Result
-from nnvmc.run.stopping import LEAST_MARGIN, MARGIN
+from nnvmc.run.stopping import MARGIN
 from nnvmc.storage.orbitals import cached_energy
 from nnvmc.storage.workdir import Workdir
 from nnvmc.types import Arrays
 
+_LEAST_MARGIN = 1.5  # an estimate that is 3 times too low then leaves twice the tolerance
 _LARGEST_ERROR = 0.5  # of the tolerance
 _MOST_ELECTRONS_TO_SOLVE = 100  # for the sake of the Hartree-Fock energy alone
 _CORRELATION = 0.015  # Ha: no electron but the first has much less of it
@@ -56,7 +57,7 @@ def _advice(
     fewest = steps_before_a_verdict(limits.fewest_steps, tolerance)
     if len(course) < FEWEST_STEPS_TO_JUDGE or (result.steps < fewest and remaining <= tolerance):
         return f"{len(course):,} steps are too few to judge: it takes {fewest:,}. {more}"
-    if not LEAST_MARGIN * remaining <= tolerance:
+    if not _LEAST_MARGIN * remaining <= tolerance:
         needed = float(f"{max(course.steps_to(tolerance / MARGIN, remaining), fewest):.1g}")
         count = f"Roughly {needed:,.0f}" if needed <= 1e7 else "Over ten million"
         goal = "put it safely within" if remaining <= tolerance else "reach"

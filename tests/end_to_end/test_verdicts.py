@@ -16,7 +16,7 @@ SYSTEMS = [
     ("Li", {}, -7.478060),
     ("H 0 0 0; H 0 0 4", BOHR | {"spin": 0}, -1.016390),
     ("He 0 0 0; H 0 0 8", {"unit": "angstrom", "charge": 1}, -2.903737),  # with He's polarisation
-    # The estimate was calibrated on those above, and not on these.
+    # Calibrated on those above. Of the rest, H-, triplet He and B have each set one limit.
     ("H2", {}, -1.174476),
     ("Li+", {}, -7.279913),
     ("Be", {"charge": 1}, -14.324763),
@@ -24,7 +24,7 @@ SYSTEMS = [
     ("He", {"spin": 2}, -2.175229),
     ("H 0 0 0; H 1.65 0 0; H 0.825 1.428942 0", BOHR | {"charge": 1}, -1.343836),
 ]
-LARGER = {"B": -24.65391, "C": -37.845, "F": -99.7339, "NH3": -56.5644}  # nor on these
+LARGER = {"B": -24.65391, "C": -37.845, "F": -99.7339, "NH3": -56.5644}
 STOPS = [(*system, (60, 200, None)) for system in SYSTEMS]
 STOPS += [(molecule, {}, exact, (400, 1500)) for molecule, exact in LARGER.items()]
 
@@ -37,10 +37,8 @@ def test_the_estimate_is_within_a_factor_of_three_and_no_verdict_is_far_off(tmp_
         for steps in stops:
             config = default_config()
             if steps:
-                config.train.steps, config.evaluate.steps = (
-                    steps,
-                    400 if molecule in LARGER else 200,
-                )
+                config.train.steps = steps
+                config.evaluate.steps = 400 if molecule in LARGER else 200
             result = nnvmc.energy(molecule, workdir=tmp_path / str(i), config=config, **options)
             truth, estimate = result.energy - exact, result.remaining
             print(f"{result.name} {result.steps}: {1e3 * truth:.2f} mHa, {1e3 * estimate:.2f} said")
