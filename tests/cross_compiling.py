@@ -20,23 +20,27 @@ from nnvmc.engine.problem import Problem
 from nnvmc.engine.states import state_shapes
 from nnvmc.kernels import (
     attention,
+    attention_gradient,
     convolution,
     dense,
+    dense_jets,
     device,
     elimination,
     messages,
     norm,
+    norm_gradient,
+    pair_stream,
+    pair_stream_jets,
     ptx,
-    split_dense,
     traces,
 )
 from nnvmc.layers.precision import Precision
 from nnvmc.ops import fusion
 from nnvmc.ops.jet import Support
-from nnvmc.optim.inverses import invert_all
 
 SMALL_ROWS = {
     "psiformer:H2": {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"},
+    "ferminet:H2": {"ansatz.layers": "2", "ansatz.width": "16", "optimizer.name": "spring"},
     "pairnet:H2": {"ansatz.layers": "1", "precision": "float32"},
     "paulinet:H2": {"ansatz.layers": "2", "ansatz.width": "16", "ansatz.filter_width": "16"},
 }
@@ -64,7 +68,7 @@ def kernels_of_rows(rows, part, optimizer, walkers=8):
     settings = {"sampler.walkers": str(walkers), "optimizer.name": optimizer}
     found = []
     for row, options in rows.items():
-        problem = Problem.from_config(row_config(row, options | settings))
+        problem = Problem.from_config(row_config(row, settings | options))
         with problem.activated():
             found += kernels_in(getattr(problem.vmc, part), state_shapes(problem), problem.system)
     return found
@@ -80,8 +84,7 @@ def small_models():
         return variants.get(key) or variants.setdefault(key, job(launch))
 
     with mock.patch.object(ptx, "_job", shared_job):
-        inverses = kernels_in(lambda x: invert_all([x], True), Shape((2, 70, 70), "f4"))
-        return inverses + kernels_of_rows(SMALL_ROWS, "measure", "adam")
+        return kernels_of_rows(SMALL_ROWS, "train_step", "adam")
 
 
 def whole_steps():
@@ -92,24 +95,34 @@ def full_width_layers():
     """Two layers have every kind of launch that more would."""
     rows = {f"{name}:CH4": {"ansatz.layers": "2"} for name in ("ferminet", "psiformer", "paulinet")}
     rows |= {"pairnet:CH4": {"ansatz.layers": "2", "precision": "float32"}}
+    rows |= {"psiformer:LiH": {"ansatz.layers": "2", "precision": "float32"}}
+    rows |= {"pairnet:LiH": {"ansatz.layers": "1", "optimizer.name": "spring"}}
     return kernels_of_rows(rows, "train_step", "kfac", walkers=1024)
 
 
 def largest_kernels():
     n = attention.MOST_ELECTRONS
-    for kind, products in ("f2", "half"), ("f4", "tf32x3"):
+    for kind, products in ("f2", "half"), ("f4", "tf32x3"), ("f4", "halves"):
         x, own = (jet((n, 2, attention.WIDEST_HEAD), count, kind) for count in (3 * n, 3))
         bias = Shape((2,), "f4"), Shape((1024, n, 4), "f4")
         for q, gate, (slopes, sites) in (x, None, [None] * 2), (own, x, bias), (x, x, bias):
             code_of(attention, slopes, q, q, x, gate, sites, products=("tf32x3", products))
+    code_of(attention_gradient, *[x[0]] * 4)
     for walkers in 8, 1024:
         for width, kind in (dense.WIDEST_INPUTS // 2, "f2"), (128, "f4"):
             x, y = jet((16, width), 48, kind, walkers), jet((16, 256), 48, "f2", walkers)
-            weights = Shape((2 * width, 256), "f2"), Shape((256,), "f4")
-            code_of(dense, *weights, x, x, jet((256,), 48, "f2", walkers), y, tanh=True)
+            weights = (Shape((2 * width, 256), "f2"),), Shape((256,), "f4")
+            code_of(dense_jets, *weights, x, x, jet((256,), 48, "f2", walkers), y, tanh=True)
         x, pooled = Shape((walkers, 16, 256), "f4"), Shape((walkers, 256), "f4")
         halves = *[Shape((512, 256), "f2")] * 2, Shape((256,), "f4")
-        code_of(split_dense, halves, halves[2], x, x, pooled, x, tanh=True)
+        code_of(dense, halves, halves[2], x, x, pooled, x, tanh=True)
+        x, pooled = jet((16, 256), 48, walkers=walkers), jet((256,), 48, walkers=walkers)
+        code_of(dense_jets, halves, halves[2], x, x, pooled, x, tanh=True)
+    n, layers = pair_stream.WIDEST, pair_stream.MOST_LAYERS
+    halves = *[Shape((n, n), "f2")] * 2, Shape((n,), "f4")
+    weights, pairs = ((halves,) * layers, halves[2:] * layers), Shape((1024, 16, 16, n), "f4")
+    code_of(pair_stream, *weights, pairs, boundary=8, scale=0.7)
+    code_of(pair_stream_jets, *weights, jet((16, 16, n), 3), boundary=8, scale=0.7)
     for n in 32, messages.MOST_ELECTRONS:
         code_of(messages, jet((n, n, 32), 3), jet((n, 32), 3 * n))
     n = convolution.WIDEST
@@ -122,6 +135,7 @@ def largest_kernels():
     code_of(traces, (jet((n, 2 * n), 3 * n),), (jet((n, 2 * n), 3),), matrices)
     scale = Shape((norm.WIDEST,), "f4")
     code_of(norm, scale, scale, jet((4, norm.WIDEST), 12), epsilon=0.1, multiplicity=1)
+    code_of(norm_gradient, scale, *[Shape((1024, 4, norm.WIDEST), "f4")] * 2, epsilon=0.1)
 
 
 def attention_on_blackwell():
@@ -151,8 +165,8 @@ def vectors_of_indices():
 
 
 def dense_with_a_residual():
-    x = jet((4, 64), 12, "f2")
-    return code_of(dense, Shape((64, 64), "f2"), None, x, None, None, x)[1]
+    x = jet((4, 128), 12, "f2")
+    return code_of(dense_jets, (Shape((128, 128), "f2"),), None, x, None, None, x)[1]
 
 
 def convolution_of_values():

@@ -1,6 +1,7 @@
 """Runs the kernels on a CPU, in Triton's interpreter, in the place of their PTX launch."""
 
 import dataclasses
+import functools
 import os
 import threading
 from types import SimpleNamespace
@@ -33,9 +34,19 @@ def install():
         return _patched[function.__module__]
 
     interpreter._patch_lang = patch_once
+    builder.create_dot = functools.partial(_dot, builder.create_dot)
     # Constants stay plain numbers here, while the sizes of a tile are `constexpr`.
     tl.constexpr.__rmod__ = lambda self, other: other % self.value
     mlir.register_lowering(kernel_p, mlir.lower_fun(_interpret), platform="cpu")
+
+
+def _dot(dot, a, b, *others):
+    """The interpreter would multiply the bits of bfloat16 numbers as integers."""
+    import triton.language as tl
+
+    if a.dtype == tl.bfloat16:
+        a, b = (type(x)((x.data.astype("u4") << 16).view("f4"), tl.float32) for x in (a, b))
+    return dot(a, b, *others)
 
 
 def _interpret(*arrays, plan):

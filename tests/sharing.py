@@ -57,7 +57,11 @@ def _shared_step(step, *shardings, **named):
             _known[repr(key)] = _jit_step(step, *shardings, **named).lower(*arguments)
         return _known[repr(key)]
 
-    return types.SimpleNamespace(lower=lower)
+    def trace(*arguments):
+        lowered = lower(*arguments)
+        return types.SimpleNamespace(lower=lambda: lowered)
+
+    return types.SimpleNamespace(lower=lower, trace=trace)
 
 
 def _signature(tree):

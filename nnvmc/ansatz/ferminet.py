@@ -1,16 +1,20 @@
 """FermiNet (Pfau et al., arXiv:1909.02487), with full determinants and isotropic envelopes."""
 
-import math
+import functools
 
 import flax.linen as nn
 
 from nnvmc import ops
 from nnvmc.ansatz import realignment
 from nnvmc.layers import Dense, OrbitalHead
+from nnvmc.layers.pair_stream import pair_means, with_residual
 from nnvmc.ops import Value
+from nnvmc.ops.means import spin_means
 from nnvmc.runtime.labels import Part
 from nnvmc.systems.alignment import Alignment
 from nnvmc.types import Count, Params, Psi, System
+
+_tanh_layer = functools.partial(Dense, activation=ops.tanh)
 
 
 class FermiNet(nn.Module):
@@ -31,14 +35,14 @@ class FermiNet(nn.Module):
         displacements, distances = ops.electron_nucleus(r, system.coords, system.softening)
         h = _features(displacements, distances).reshape(system.n_electrons, -1)
         pairs = _features(*ops.electron_electron(r))
-        channels = system.spin_channels.values()
+        channels = list(system.spin_channels.values())
+        pair_layers = [
+            _tanh_layer(self.pair_width, name=f"pair_{k}") for k in range(self.layers - 1)
+        ]
 
-        for layer in range(self.layers):
-            pair_means = ops.concatenate([ops.mean(pairs[:, rows], 1) for rows in channels], -1)
-            spin_means = ops.concatenate([ops.mean(h[rows], 0) for rows in channels], -1)
-            h = _layer(f"electron_{layer}", self.width, h, pair_means, shared=spin_means)
-            if layer < self.layers - 1:
-                pairs = _layer(f"pair_{layer}", self.pair_width, pairs)
+        for k, means in enumerate(pair_means(pair_layers, pairs, channels)):
+            layer = _tanh_layer(self.width, name=f"electron_{k}")
+            h = with_residual(layer, h, means, shared=spin_means(h, channels))
 
         return OrbitalHead(self.determinants, name="head")(system, h, distances)
 
@@ -57,11 +61,3 @@ class FermiNet(nn.Module):
 @Part.FEATURES.scope()
 def _features(displacements: Value, distances: Value) -> Value:
     return ops.concatenate([distances[..., None], displacements], -1)
-
-
-def _layer(name: str, width: int, x: Value, *others: Value, shared: Value | None = None) -> Value:
-    """A tanh layer, with `x` as its residual if the widths agree."""
-    dense = Dense(width, activation=ops.tanh, name=name)
-    if x.shape[-1] != width:
-        return dense(x, *others, shared=shared)
-    return dense(x, *others, shared=shared, residual=x, scale=math.sqrt(0.5))

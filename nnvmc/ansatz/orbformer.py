@@ -13,7 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from nnvmc import ops
 from nnvmc.errors import InputError
-from nnvmc.layers.dense import GENERATED, Dense
+from nnvmc.layers.dense import GENERATED, Dense, side_by_side
 from nnvmc.layers.generator import (
     EXPONENTIALS,
     TABLE,
@@ -230,10 +230,9 @@ class _Block(nn.Module):
     def __call__(self, system: System, r: Value, h: Value) -> Value:
         n, width = h.shape
         x, normal = _norm(h), nn.initializers.normal(width**-0.5)
-        query, key, value, gate = (
-            dense(name, width, name == "gate", kernel_init=normal)(x).reshape(n, self.heads, -1)
-            for name in ("query", "key", "value", "gate")
-        )
+        names = "query", "key", "value", "gate"
+        layers = [dense(name, width, name == "gate", kernel_init=normal) for name in names]
+        query, key, value, gate = (y.reshape(n, self.heads, -1) for y in side_by_side(layers, x))
         first_slopes = nn.initializers.constant(np.logspace(-2, 3, self.heads, base=2))
         slopes = self.param("slopes", first_slopes, (self.heads,), r.dtype)
         bias = DistanceBias(r, jnp.abs(slopes), system.present)

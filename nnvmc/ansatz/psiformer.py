@@ -5,6 +5,7 @@ import flax.linen as nn
 from nnvmc import ops
 from nnvmc.ansatz.attention_network import AttentionNetwork, log_scaled_features
 from nnvmc.layers import Dense, LayerNorm, OrbitalHead
+from nnvmc.layers.dense import side_by_side
 from nnvmc.ops import Value
 from nnvmc.types import Count, System
 
@@ -41,10 +42,8 @@ class _Block(nn.Module):
     def __call__(self, h: Value) -> Value:
         n, width = h.shape
         x = LayerNorm(name="attention_norm")(h) if self.layer_norm else h
-        query, key, value = (
-            Dense(width, use_bias=False, name=name)(x).reshape(n, self.heads, -1)
-            for name in ("query", "key", "value")
-        )
+        layers = [Dense(width, use_bias=False, name=name) for name in ("query", "key", "value")]
+        query, key, value = (y.reshape(n, self.heads, -1) for y in side_by_side(layers, x))
         attended = ops.attention(query, key, value).reshape(n, width)
         h = Dense(width, use_bias=False, name="output")(attended, residual=h)
 

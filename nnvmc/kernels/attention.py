@@ -31,12 +31,17 @@ class _Tile(NamedTuple):
 def _dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PRODUCTS: tl.constexpr) -> tl.tensor:
     if PRODUCTS == "half":
         return tl.dot(a.to(tl.float16), b.to(tl.float16), total)
+    elif PRODUCTS == "halves":
+        a_high, b_high = a.to(tl.float16), b.to(tl.float16)
+        total = tl.dot(a_high, (b - b_high).to(tl.float16), total)
+        total = tl.dot((a - a_high).to(tl.float16), b_high, total)
+        return tl.dot(a_high, b_high, total)
     else:
         return tl.dot(a.to(tl.float32), b.to(tl.float32), total, input_precision=PRODUCTS)
 
 
 @triton.jit
-def _own_tile(C: tl.constexpr) -> _Tile:
+def own_tile(C: tl.constexpr) -> _Tile:
     rows, columns = tl.arange(0, C.ROW_TILE), tl.arange(0, C.COLUMN_TILE)[None, :]
     members, electrons = rows // C.ELECTRONS, (rows % C.ELECTRONS)[:, None]
     first_walker = (tl.program_id(0) // C.HEADS * C.GROUP).to(tl.int64)
@@ -48,15 +53,22 @@ def _own_tile(C: tl.constexpr) -> _Tile:
 
 
 @triton.jit
-def _places(tile: _Tile, t: tl.tensor, COUNT: tl.constexpr, C: tl.constexpr) -> tl.tensor:
+def places_of(
+    array: tl.tensor, tile: _Tile, t: tl.tensor, COUNT: tl.constexpr, C: tl.constexpr
+) -> tl.tensor:
     """Those of slice `t`, in an array that has COUNT slices for each walker."""
     start, members = (tile.first_walker * COUNT + t) * C.STRIDE, tile.rows // C.ELECTRONS
-    return start + (members[:, None] * (COUNT * C.STRIDE) + tile.within)
+    return array + start + (members[:, None] * (COUNT * C.STRIDE) + tile.within).to(tl.uint32)
 
 
 @triton.jit
-def _load(array: tl.tensor, tile: _Tile, C: tl.constexpr) -> tl.tensor:
-    return tl.load(array + _places(tile, 0, 1, C), tile.live, 0.0)
+def load_values(array: tl.tensor, tile: _Tile, C: tl.constexpr) -> tl.tensor:
+    return tl.load(places_of(array, tile, 0, 1, C), tile.live, 0.0)
+
+
+@triton.jit
+def store_values(array: tl.tensor, x: tl.tensor, tile: _Tile, C: tl.constexpr) -> None:
+    tl.store(places_of(array, tile, 0, 1, C), x, tile.live)
 
 
 @triton.jit
@@ -65,9 +77,18 @@ def _tangent(
 ) -> tl.tensor:
     if SPARSE:
         own = tile.live & ((tile.rows % C.ELECTRONS)[:, None] == t // 3)
-        return tl.load(jet[1] + _places(tile, t % 3, 3, C), own, 0.0)
+        return tl.load(places_of(jet[1], tile, t % 3, 3, C), own, 0.0)
     else:
-        return tl.load(jet[1] + _places(tile, t, C.TANGENTS, C), tile.live, 0.0)
+        return tl.load(places_of(jet[1], tile, t, C.TANGENTS, C), tile.live, 0.0)
+
+
+@triton.jit
+def softmax(s: tl.tensor, tile: _Tile, C: tl.constexpr) -> tl.tensor:
+    """Over the electrons of each row's own walker."""
+    members = tile.rows // C.ELECTRONS
+    s = tl.where(members[:, None] == members[None, :], s, -float("inf"))
+    p = tl.exp(s - tl.max(s, 1, keep_dims=True))
+    return p / tl.sum(p, 1, keep_dims=True)
 
 
 @triton.jit
@@ -103,9 +124,9 @@ def _own_logits(
     """
     query, key, _, _ = jets
     is_diagonal, zeros = tile.rows[:, None] == tile.rows[None, :], tl.zeros_like(p)
-    places = _places(tile, axis, 3, C)
-    dq, dk = tl.load(query[1] + places, tile.live, 0.0), tl.load(key[1] + places, tile.live, 0.0)
-    q, k = _load(query[0], tile, C), _load(key[0], tile, C)
+    dq = tl.load(places_of(query[1], tile, axis, 3, C), tile.live, 0.0)
+    dk = tl.load(places_of(key[1], tile, axis, 3, C), tile.live, 0.0)
+    q, k = load_values(query[0], tile, C), load_values(key[0], tile, C)
     if bias is not None:
         d_bias = _bias(bias, C.REACH)[1] * _separations(bias, axis)
     a = C.SCALE * _dot(dq, k.T, zeros, C.TANGENT_PRODUCTS)
@@ -160,7 +181,7 @@ def _one_electron_tangents(
             dp = pull - tl.sum(pull, 1, keep_dims=True) * p.to(pull.dtype)
             dp += is_mover[:, None] * by_query
             tangent, crossed = _mix_tangent((p, dp, v, dv), gating, crossed, t, tile, C)
-            tl.store(out[1] + _places(tile, t, C.TANGENTS, C), tangent, tile.live)
+            tl.store(places_of(out[1], tile, t, C.TANGENTS, C), tangent, tile.live)
     return curvature, crossed
 
 
@@ -188,10 +209,10 @@ def _dense_tangents(
                 ds = tl.fma(d_bias, is_mover[:, None] - is_mover[None, :], ds)
             d_log_p = C.SCALE * (ds - tl.sum(p * ds, 1, keep_dims=True))
             dp = p * d_log_p
-            curvature += d_log_p * d_log_p * (0.5 / C.SCALE)
-            curvature = add(_dot(dq, dk.T, zeros, C.TANGENT_PRODUCTS), curvature)
+            squares = d_log_p * d_log_p * (0.5 / C.SCALE)
+            curvature = add(_dot(dq, dk.T, squares, C.TANGENT_PRODUCTS), curvature)
             tangent, crossed = _mix_tangent((p, dp, v, dv), gating, crossed, t, tile, C)
-            tl.store(out[1] + _places(tile, t, C.TANGENTS, C), tangent, tile.live)
+            tl.store(places_of(out[1], tile, t, C.TANGENTS, C), tangent, tile.live)
     return curvature, crossed
 
 
@@ -202,15 +223,15 @@ def _laplacian(
     """That of p v. The values are loaded afresh: held through the loop, they would spill."""
     query, key, value, _ = jets
     curvature, crossed = sums
-    lq, k = _load(query[2], tile, C), _load(key[0], tile, C)
+    lq, k = load_values(query[2], tile, C), load_values(key[0], tile, C)
     curvature = add(_dot(lq, k.T, tl.zeros_like(p), C.VALUE_PRODUCTS), 2 * curvature)
-    q, lk = _load(query[0], tile, C), _load(key[2], tile, C)
+    q, lk = load_values(query[0], tile, C), load_values(key[2], tile, C)
     curvature = C.SCALE * add(_dot(q, lk.T, tl.zeros_like(p), C.VALUE_PRODUCTS), curvature)
     if bias is not None:
         curvature += _bias(bias, C.REACH)[2]
     lp = p * (curvature - tl.sum(p * curvature, 1, keep_dims=True))
-    laplacian = _dot(lp, _load(value[0], tile, C), 2 * crossed, C.VALUE_PRODUCTS)
-    return _dot(p, _load(value[2], tile, C), laplacian, C.VALUE_PRODUCTS)
+    laplacian = _dot(lp, load_values(value[0], tile, C), 2 * crossed, C.VALUE_PRODUCTS)
+    return _dot(p, load_values(value[2], tile, C), laplacian, C.VALUE_PRODUCTS)
 
 
 @triton.jit
@@ -224,27 +245,29 @@ def attention_kernel(
     out: tl.tuple,
     C: tl.constexpr,
 ) -> None:
-    tile = _own_tile(C)
+    tile = own_tile(C)
     bias = None
     gating = None
-    members, places = tile.rows // C.ELECTRONS, _places(tile, 0, 1, C)
-    q, k, v = _load(query[0], tile, C), _load(key[0], tile, C), _load(value[0], tile, C)
+    members = tile.rows // C.ELECTRONS
+    q, k, v = (
+        load_values(query[0], tile, C),
+        load_values(key[0], tile, C),
+        load_values(value[0], tile, C),
+    )
     s = C.SCALE * _dot(q, k.T, tl.zeros((C.ROW_TILE, C.ROW_TILE), tl.float32), C.VALUE_PRODUCTS)
     if sites is not None:
         is_row = (members < C.GROUP) & (tile.first_walker + members < C.WALKERS)
         own_sites = sites + 4 * (tile.first_walker * C.ELECTRONS + tile.rows)
         bias = own_sites, is_row, tl.load(slopes + tl.program_id(0) % C.HEADS)
         s += _bias(bias, C.REACH)[0]
-    s = tl.where(members[:, None] == members[None, :], s, -float("inf"))
-    p = tl.exp(s - tl.max(s, 1, keep_dims=True))
-    p /= tl.sum(p, 1, keep_dims=True)
+    p = softmax(s, tile, C)
     zeros = tl.zeros(v.shape, tl.float32)
     if gate is None:
-        tl.store(out[0] + places, _dot(p, v, zeros, C.VALUE_PRODUCTS), tile.live)
+        store_values(out[0], _dot(p, v, zeros, C.VALUE_PRODUCTS), tile, C)
     else:
         attended = _dot(p, v, zeros, C.VALUE_PRODUCTS)
-        opening = tl.sigmoid(_load(gate[0], tile, C).to(tl.float32))
-        tl.store(out[0] + places, opening * attended, tile.live)
+        opening = tl.sigmoid(load_values(gate[0], tile, C).to(tl.float32))
+        store_values(out[0], opening * attended, tile, C)
         gating = gate, attended, opening
 
     if C.TANGENTS:
@@ -255,9 +278,9 @@ def attention_kernel(
             sums = _dense_tangents(jets, (q, k, v, p), bias, gating, tile, C)
         laplacian = _laplacian(jets, p, bias, sums, tile, C)
         if gate is not None:
-            lg = _load(gate[2], tile, C)
+            lg = load_values(gate[2], tile, C)
             laplacian = opening * (laplacian + attended * (1 - opening) * lg)
-        tl.store(out[2] + places, laplacian, tile.live)
+        store_values(out[2], laplacian, tile, C)
 
 
 def launch(
@@ -279,8 +302,7 @@ def launch(
     walkers, n, heads, width = query[0].shape
     tangents = 3 * n if len(query) > 1 else 0
     sparse_logits = tangents > 0 and query[1].shape[1] < tangents
-    # A bias takes more registers for each pair, so walkers that shared a tile would spill them.
-    tiling = _tiling(n, width, tangents > 0 and not sparse_logits and sites is None, products[1])
+    tiling = _tiling(n, width, tangents > 0 and not sparse_logits, products[1])
     constants = {
         "WALKERS": walkers,
         "ELECTRONS": n,
@@ -312,9 +334,11 @@ def launch(
     )
 
 
-def _tiling(n: int, width: int, may_grow: bool, products: str) -> Tiling:
+def _tiling(n: int, width: int, is_dense_jet: bool, products: str) -> Tiling:
     rows, is_hopper = tile_size(n), device.capability() == 90
-    if may_grow and n > 16 and products == "half" and is_hopper:
-        rows = 64  # from which it multiplies straight out of shared memory
-    warps = rows // (4 if products == "ieee" else 16)
-    return Tiling(rows, tile_size(width), warps, 3 if is_hopper and products == "half" else 2)
+    warps, stages = rows // (4 if products == "ieee" else 16), 2
+    if is_dense_jet and rows == 32 and products != "ieee":
+        warps = 4  # with two, the sums and the held factors would not fit in the registers
+    if is_hopper and (products == "half" or (is_dense_jet and rows <= 32)):
+        stages = 4 if is_dense_jet and rows == 32 and products == "half" else 3
+    return Tiling(rows, tile_size(width), warps, stages)

@@ -50,24 +50,22 @@ def call(
     weights: tuple,
     operands: tuple,
     can_stack: bool = False,
-    is_batch: bool = False,
     **options: Hashable,
 ) -> Any:
     """Run a kernel on one walker's `operands`, and on `weights` that all walkers share.
 
     `launch(*weights, *operands, **options)` gets their shapes, with a leading walker axis on each
     operand. Each argument is an array, a tuple of arrays, or None. The result is as `outputs` says.
-    If `is_batch`, the operands and results have that axis already.
 
     Raises `ptx.DoesNotFit` now, while the caller can still trace something else.
     """
-    batch = operands if is_batch else jax.tree.map(lambda x: x[None], operands)
+    batch = jax.tree.map(lambda x: x[None], operands)
     arrays, structure = jax.tree.flatten((*weights, *batch))
     plan = Plan(launch, tuple(options.items()), structure, len(jax.tree.leaves(weights)), can_stack)
     if device.needs_trials():
         many = [Shape((_TRIAL_WALKERS, *x.shape[1:]), x.dtype) for x in arrays]
         ptx.check_fit(plan(arrays[: plan.n_weights] + many[plan.n_weights :]))
-    results = [x if is_batch else x.reshape(x.shape[1:]) for x in kernel_p.bind(*arrays, plan=plan)]
+    results = [x.reshape(x.shape[1:]) for x in kernel_p.bind(*arrays, plan=plan)]
     return jax.tree.unflatten(jax.tree.structure(plan(arrays).outputs), results)
 
 

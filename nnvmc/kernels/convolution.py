@@ -19,6 +19,7 @@ import triton.language as tl
 from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size, tiles
 
 WIDEST = 64
+_LOAD_BYTES = 16  # the most that a thread can load at once
 
 _LOG2_E = tl.constexpr(math.log2(math.e))
 # ln((1 + x) / 2) from 0 to 1, to float32's rounding, in a third of a logarithm's instructions.
@@ -168,24 +169,32 @@ def _crossed(r: tl.tensor, dh: tl.tensor, edges: _Edges, C: tl.constexpr) -> tl.
 
 @triton.jit
 def _carry(
-    w: tl.tensor, dh: tl.tensor, dz: tl.tensor, how: tl.tuple, COUNT: tl.constexpr, C: tl.constexpr
+    w: tl.tensor, dh: tl.tensor, dz: tl.tensor, segment: tl.tuple, adds: tl.tensor, C: tl.constexpr
 ) -> None:
-    """dz_i = sum_j w_ij dh_j for COUNT tangents, whose loads are all waited for together."""
-    group = ()  # type: tl.tuple
-    for t in tl.static_range(COUNT):
-        group += (tl.load(dh + t * C.STEP),)
-    for t in tl.static_range(COUNT):
-        _write(dz + t * C.STRIDE, _over_slots(w * group[t]), how[0], how[1])
+    """dz_i = sum_j w_ij dh_j, on a tile of (receivers, tangents, slots, channels).
 
-
-@triton.jit
-def _carry_all(w: tl.tensor, dh: tl.tensor, dz: tl.tensor, how: tl.tuple, C: tl.constexpr) -> None:
-    """`how` holds the last arguments of `_write`."""
-    w = w.to(dh.dtype.element_ty)  # in float16, one instruction serves two channels
-    for t in range(0, C.TANGENTS - 3, 6):
-        _carry(w, dh + t * C.STEP, dz + t * C.STRIDE, how, 6, C)
-    if C.N % 2:
-        _carry(w, dh + (C.TANGENTS - 3) * C.STEP, dz + (C.TANGENTS - 3) * C.STRIDE, how, 3, C)
+    The warps share out the tangents, so that each load can take 16 bytes of channels.
+    """
+    lists, first_row, kind, start = segment
+    wanted = first_row + tl.arange(0, C.ROW_TILE)[:, None, None, None]
+    group = tl.arange(0, C.GROUP)[None, :, None, None]
+    slots = start + tl.arange(0, C.SLOT_TILE)[None, None, :, None]
+    channels = tl.arange(0, C.TILES[2])[None, None, None, :]
+    rows, inside = tl.minimum(wanted, C.ROWS - 1), channels < C.WIDTH
+    j = tl.maximum(_senders(lists, rows * C.KINDS + kind, slots, C.SLOTS), 0)
+    walkers = (rows // C.N).to(tl.int64)
+    dh += walkers * (C.TANGENTS * C.STEP) + (j * C.WIDTH + channels)
+    dz += walkers * (C.TANGENTS * C.STRIDE) + ((rows % C.N * C.KINDS + kind) * C.WIDTH + channels)
+    w = w.to(dh.dtype.element_ty)[:, None]  # in float16, one instruction serves two channels
+    for first in range(0, C.TANGENTS, C.AT_ONCE * C.GROUP):
+        loaded = ()  # type: tl.tuple
+        for k in tl.static_range(C.AT_ONCE):
+            t = tl.minimum(first + k * C.GROUP + group, C.TANGENTS - 1)
+            loaded += (tl.load(dh + t * C.STEP, inside, 0.0),)
+        for k in tl.static_range(C.AT_ONCE):
+            t = first + k * C.GROUP + group
+            stored = inside & (wanted < C.ROWS) & (t < C.TANGENTS)
+            _write(dz + t * C.STRIDE, tl.sum(w * loaded[k], 2, keep_dims=True), stored, adds)
 
 
 @triton.jit
@@ -233,7 +242,7 @@ def _derivatives(
 
     pull = dw * h
     if C.CARRIES:
-        _carry_all(w, dh, dz, (edges.stored, adds), C)
+        _carry(w, features[1], out[1], places[2], adds, C)
     elif C.OF_ELECTRONS and not adds:
         for t in range(C.TANGENTS):
             tl.store(dz + t * C.STRIDE, 0.0, edges.stored)
@@ -283,7 +292,7 @@ def convolution_kernel(
         _write(out[0] + walkers * C.STRIDE + result, _over_slots(w * h), stored, adds)
         if C.TANGENTS:
             edges = _Edges(rows, walkers, electrons, j, stored, live)
-            sites, places = (r, origins), (sent, result)
+            sites, places = (r, origins), (sent, result, (lists, first_row, kind, start))
             _derivatives((w, dw, lw, h), sites, features, out, places, adds, edges, C)
         tl.debug_barrier()
 
@@ -307,6 +316,7 @@ def launch(
     sizes = (*filters[0][0].shape, features[0].shape[-1])
     tangents = 0 if tangent_type is None else 3 * n if nuclei is None else 3
     tiling = _tiling(slots)
+    tangent_bytes = tiling.rows * tile_size(sizes[2]) * jnp.dtype(tangent_type).itemsize
     constants = {
         "ROWS": walkers * n,
         "N": n,
@@ -315,6 +325,8 @@ def launch(
         "TANGENTS": tangents,
         "OF_ELECTRONS": nuclei is None,
         "CARRIES": len(features) > 1,  # whether the features have tangents
+        "AT_ONCE": 3,
+        "GROUP": max(1, 32 * tiling.warps * _LOAD_BYTES // tangent_bytes),
         "KINDS": kinds,
         "WIDTH": sizes[2],
         "STEP": n * sizes[2],  # from one tangent to the next, in the features

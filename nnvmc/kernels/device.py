@@ -22,6 +22,11 @@ def capability() -> int | None:
     return int(digits) if "." in version and digits.isdigit() else None
 
 
+def is_present() -> bool:
+    """Otherwise kernels are only compiled, for a GPU elsewhere."""
+    return jax.local_devices()[0].platform == "gpu"
+
+
 def shared_bytes() -> int:
     return 1024 * _SHARED_KIB.get(capability() or 0, _LEAST_SHARED_KIB)
 
@@ -36,8 +41,9 @@ def warm_up(ptx: str) -> None:
 
     A failure only costs that time later.
     """
-    if (gpu := jax.local_devices()[0]).platform != "gpu":
+    if not is_present():
         return
+    gpu = jax.local_devices()[0]
     with contextlib.suppress(OSError):
         driver, context, module = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
         if driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu.local_hardware_id):

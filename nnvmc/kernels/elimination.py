@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from nnvmc.kernels.launch import Launch, Shape, tile_size, tiles
+from nnvmc.kernels.tiles import picked
 
 LARGEST = 64
 
@@ -25,8 +26,9 @@ def elimination_kernel(matrices: tl.tensor, out: tl.tuple, C: tl.constexpr) -> N
     row_of = tl.where(j < C.SIZE, -1, j) + tl.zeros((C.GROUP, 1, C.TILE), tl.int32)
     pivots = tl.full((C.GROUP, 1, C.TILE), 1.0, tl.float32)
 
-    for k in range(C.SIZE):
-        row = tl.sum(tl.where(i == k, a, 0.0), 1, keep_dims=True)
+    # Unrolled, each row is a known register, and those that are not needed again fall away.
+    for k in tl.range(C.SIZE, loop_unroll_factor=C.UNROLLED):
+        row = picked(a, i == k, 1)
         # Positive floats are ordered as their bits are, so the last bits can name the column.
         ranks = tl.abs(row).to(tl.int32, bitcast=True) & -C.TILE | j
         best = tl.max(tl.where(row_of < 0, ranks, -1), 2, keep_dims=True) & (C.TILE - 1)
@@ -63,5 +65,11 @@ def launch(matrices: Shape, *, inverse: bool) -> Launch:
         tiles(count, group),
         1,
         count * n**3 * (2 if inverse else 2 / 3),
-        {"COUNT": count, "SIZE": n, "GROUP": group, "TILE": size},
+        {
+            "COUNT": count,
+            "SIZE": n,
+            "GROUP": group,
+            "TILE": size,
+            "UNROLLED": n if n <= 32 else 1,
+        },
     )

@@ -20,6 +20,7 @@ class Tiling(NamedTuple):
     columns: int
     warps: int
     stages: int = 1  # of the software pipeline in the kernel's loop
+    registers: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Launch:
     """
 
     kernel: "JITFunction"
-    outputs: Shape | Shapes
+    outputs: Shape | Shapes | tuple[Shapes, ...]
     programs: int
     warps: int
     flops: float  # of the mathematics, without padding or split products
@@ -38,6 +39,7 @@ class Launch:
     inputs: Sequence[Shape | Shapes | tuple[Shapes, ...] | None] = ()
     # What it runs outside the tensor cores, padding included, where that sets its pace.
     vector_flops: float = 0
+    registers: int | None = None  # for a thread at most, so that more programs run at once
 
 
 def tile_size(n: int, least: int = 16) -> int:

@@ -12,14 +12,14 @@ WIDEST = 2048
 
 
 @triton.jit
-def _mean(x: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+def mean(x: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
     return tl.sum(x, 1, keep_dims=True) * (1.0 / WIDTH)
 
 
 @triton.jit
-def _centred(x: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+def centred(x: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
     x = x.to(tl.float32)
-    x -= _mean(x, WIDTH)
+    x -= mean(x, WIDTH)
     if WIDTH % columns.shape[0]:
         x = tl.where(columns[None, :] < WIDTH, x, 0.0)
     return x
@@ -38,8 +38,8 @@ def norm_kernel(
     columns = tl.arange(0, C.COLUMN_TILE)
     gain = tl.load(scale + columns, columns < C.WIDTH, 0.0)[None, :]
     shift = tl.load(offset + columns, columns < C.WIDTH, 0.0)[None, :]
-    c = _centred(load(x[0], rows, columns, C.WIDTH), columns, C.WIDTH)
-    r = 1 / tl.sqrt_rn(_mean(c * c, C.WIDTH) + C.EPSILON)
+    c = centred(load(x[0], rows, columns, C.WIDTH), columns, C.WIDTH)
+    r = 1 / tl.sqrt_rn(mean(c * c, C.WIDTH) + C.EPSILON)
     u = r * c
     store(out[0], rows, columns, C.WIDTH, gain * u + shift)
 
@@ -49,14 +49,14 @@ def norm_kernel(
         for t in tl.range(C.TANGENTS, num_stages=C.STAGES):
             places = tangent_rows(rows, t, C.POSITIONS, C.TANGENTS)
             dx = load(x[1], places, columns, C.WIDTH).to(tl.float32)
-            dc, m = _centred(dx, columns, C.WIDTH), _mean(u * dx, C.WIDTH)
+            dc, m = centred(dx, columns, C.WIDTH), mean(u * dx, C.WIDTH)
             store(out[1], places, columns, C.WIDTH, gain * (dc - m * u))
             weighted += m * dc
             squares += dc * dc
             m_squares += m * m
-        lc = _centred(load(x[2], rows, columns, C.WIDTH), columns, C.WIDTH)
-        second_order = 2 * weighted + (_mean(squares, C.WIDTH) - 3 * m_squares) * u
-        laplacian = lc - _mean(u * lc, C.WIDTH) * u - C.MULTIPLICITY * r * second_order
+        lc = centred(load(x[2], rows, columns, C.WIDTH), columns, C.WIDTH)
+        second_order = 2 * weighted + (mean(squares, C.WIDTH) - 3 * m_squares) * u
+        laplacian = lc - mean(u * lc, C.WIDTH) * u - C.MULTIPLICITY * r * second_order
         store(out[2], rows, columns, C.WIDTH, gain * laplacian)
 
 

@@ -1,10 +1,13 @@
 """A trial of the whole route from Triton through XLA to the driver."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import triton
 import triton.language as tl
 
+from nnvmc.kernels import ptx, sweep
 from nnvmc.kernels.call import call
 from nnvmc.kernels.launch import Launch, Shape
 
@@ -24,5 +27,10 @@ def _launch(x: Shape) -> Launch:
 
 def gives_right_answer() -> bool:
     x = np.arange(_SIZE, dtype=np.float32)
+    step, matrices = Shape((2,), np.int32), Shape((1, sweep.BLOCK, sweep.BLOCK), x.dtype)
+    # The slowest kernel to compile is the same for all molecules, and both optimisers need it.
+    for launch, inputs in (_launch, [Shape((1, _SIZE), x.dtype)]), (sweep.panel, [step, matrices]):
+        ptx.start_compiling(dataclasses.replace(launch(*inputs), inputs=inputs))
     with jax.core.eval_context():  # the first question may come in the middle of a trace
-        return np.array_equal(jax.jit(lambda x: call(_launch, (), (x,)))(x), x * x)
+        squares = jax.jit(lambda x: call(_launch, (), (x,)))(jax.device_put(x))
+    return np.array_equal(squares, x * x)

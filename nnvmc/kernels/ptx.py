@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 import jax
 
 from nnvmc.errors import RunError
-from nnvmc.kernels import device, lanes
+from nnvmc.kernels import device, repairs
 from nnvmc.kernels.launch import Launch
 
 if TYPE_CHECKING:
@@ -64,7 +64,8 @@ def start_compiling(launch: Launch) -> None:
 
 def _job(launch: Launch) -> concurrent.futures.Future[Code]:
     types = jax.tree.map(lambda x: _POINTER_TYPES[x.dtype.name], (*launch.inputs, launch.outputs))
-    key = launch.kernel, types, tuple(launch.constants.items()), launch.warps, device.capability()
+    threads = launch.warps, launch.registers
+    key = launch.kernel, types, tuple(launch.constants.items()), threads, device.capability()
     if key not in _jobs:
         _jobs[key] = _pool("triton").submit(_compile, *key)
     return _jobs[key]
@@ -72,19 +73,18 @@ def _job(launch: Launch) -> concurrent.futures.Future[Code]:
 
 @functools.cache
 def _pool(name: str) -> concurrent.futures.Executor:
-    return concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1), name)
+    return concurrent.futures.ThreadPoolExecutor(min(16, os.cpu_count() or 1), name)
 
 
 def _compile(
-    kernel: "JITFunction", types: tuple, constants: tuple, warps: int, capability: int | None
+    kernel: "JITFunction", types: tuple, constants: tuple, threads: tuple, capability: int | None
 ) -> Code:
     import triton
     from triton.backends.compiler import GPUTarget
 
     pointers = dict(zip(kernel.arg_names, types, strict=False))
     bundle = SimpleNamespace(**{name: triton.language.constexpr(x) for name, x in constants})
-    bundle.REPAIR = lanes.MARKS.pattern  # so that Triton's cache serves no code made without it
-    lanes.install()
+    bundle.REPAIRS = repairs.install(assemble=device.needs_trials() or not device.is_present())
     fixed = {"C": bundle} | {name: None for name, kind in pointers.items() if kind is None}
     aligned = {
         tuple(key.idx for key in path): [["tt.divisibility", _XLA_ALIGNS_BUFFERS_TO]]
@@ -93,7 +93,8 @@ def _compile(
     signature = {name: pointers.get(name) or "constexpr" for name in kernel.arg_names}
     source = triton.compiler.ASTSource(kernel, signature, fixed, aligned)
     source.hash, source.make_ir = _one_at_a_time(source.hash), _one_at_a_time(source.make_ir)
-    options = {"num_warps": warps, "num_stages": 1}  # a loop that gains from stages asks for them
+    # A loop that gains from stages asks for them.
+    options = {"num_warps": threads[0], "maxnreg": threads[1], "num_stages": 1}
     try:
         result = triton.compile(source, GPUTarget("cuda", capability, 32), options)
     except triton.runtime.errors.PTXASError as error:

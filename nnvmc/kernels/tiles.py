@@ -19,6 +19,13 @@ def add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def picked(x: tl.tensor, is_chosen: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """The one chosen slice. Summed as integers, the zeros around a known one cost nothing."""
+    bits = tl.where(is_chosen, x.to(tl.int32, bitcast=True), 0)
+    return tl.sum(bits, AXIS, keep_dims=True).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def load(array: tl.tensor, rows: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
     """A tile of a matrix that is WIDTH wide, with zeros beyond its last column."""
     places = array + rows[:, None] * WIDTH + columns[None, :]

@@ -7,8 +7,8 @@ from jax import Array
 from jax.nn.initializers import Initializer
 from jax.typing import DTypeLike
 
-from nnvmc.ops import Value
-from nnvmc.ops.dense import DenseOp
+from nnvmc.ops import Value, arithmetic, projections
+from nnvmc.ops.dense import DenseOp, Weights
 
 ROUNDED = "rounded"
 """The Flax collection whose weight matrices, where it is given, stand in for the parameters."""
@@ -47,13 +47,19 @@ class Dense(nn.Module):
         rows: slice | None = None,
     ) -> Value:
         fan_in = sum(x.shape[-1] for x in (*inputs, shared) if x is not None)
-        kernel, bias = self.weights(fan_in, inputs[0].dtype)
+        matrix, bias, halves = self.prepared(fan_in, inputs[0].dtype)
 
         def tap(output: Value) -> Value:
             return self.affine(output, [x[rows] for x in inputs] if rows else inputs, shared)
 
-        layer = DenseOp(self.activation, scale, tap, rows, self.get_variable(ROUNDED, HALVES))
-        return layer(self.get_variable(ROUNDED, "kernel", kernel), bias, inputs, shared, residual)
+        layer = DenseOp(self.activation, scale, tap, rows, halves)
+        return layer(matrix, bias, inputs, shared, residual)
+
+    @nn.nowrap
+    def prepared(self, fan_in: int, dtype: DTypeLike) -> Weights:
+        kernel, bias = self.weights(fan_in, dtype)
+        matrix = self.get_variable(ROUNDED, "kernel", kernel)
+        return Weights(matrix, bias, self.get_variable(ROUNDED, HALVES))
 
     @nn.compact
     def weights(self, fan_in: int, dtype: DTypeLike) -> tuple[Array, Array | None]:
@@ -67,6 +73,15 @@ class Dense(nn.Module):
     def affine(self, output: Value, inputs: Sequence[Value], shared: Value | None) -> Value:
         """Does nothing; it is there for `nnvmc.optim.taps` to intercept."""
         return output
+
+
+def side_by_side(layers: Sequence[Dense], x: Value) -> list[Value]:
+    """Each layer applied to `x`, in one pass over its tangents where a kernel can."""
+    if arithmetic.current().fused and not any(layer.activation for layer in layers):
+        weights = [layer.prepared(x.shape[-1], x.dtype) for layer in layers]
+        if projections.has_kernel(weights, x):
+            return projections.fused_projections(weights, x)
+    return [layer(x) for layer in layers]
 
 
 def parameter(

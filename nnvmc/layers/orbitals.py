@@ -5,24 +5,22 @@ import jax.numpy as jnp
 from jax import Array
 
 from nnvmc import ops
-from nnvmc.layers.dense import Dense
+from nnvmc.layers.dense import Dense, parameter
 from nnvmc.ops import Value
-from nnvmc.ops.orbitals import orbital_matrices
+from nnvmc.ops.orbitals import Decay, enveloped, orbital_matrices
 from nnvmc.runtime.labels import Part
 from nnvmc.types import System
 
 
 class Envelope(nn.Module):
-    """sum_I pi_Ij exp(-|zeta_Ij| r_iI): (electrons, nuclei) distances to (electrons, features)."""
+    """Owns the parameters of a `Decay`."""
 
     features: int
 
     @nn.compact
-    def __call__(self, distances: Value) -> Value:
-        shape = (distances.shape[1], self.features)
-        pi = self.param("pi", nn.initializers.ones, shape, distances.dtype)
-        zeta = self.param("zeta", nn.initializers.ones, shape, distances.dtype)
-        return ops.sum(ops.exp(distances[:, :, None] * -jnp.abs(zeta)) * pi, 1)
+    def __call__(self, distances: Value) -> Decay:
+        like = nn.initializers.ones, (distances.shape[1], self.features), distances.dtype
+        return Decay(parameter(self, "pi", *like), parameter(self, "zeta", *like))
 
 
 def hole_exponents(system: System, distances: Value) -> Value:
@@ -49,15 +47,17 @@ class OrbitalHead(nn.Module):
     @Part.ORBITALS.scope()
     def __call__(self, system: System, h: Value, distances: Value) -> Value:
         features = self.determinants * system.n_electrons
-        blocks, envelopes = [], []
+        blocks, decays = [], []
         for spin, rows in system.spin_channels.items():
             blocks.append(Dense(features, use_bias=False, name=spin)(h, rows=rows))
-            envelope = Envelope(features, name=f"envelope_{spin}")(distances[rows])
-            if system.has_holes:
-                shape = distances.shape[1], features
-                shares = self.param(f"holes_{spin}", nn.initializers.ones, shape, distances.dtype)
-                shares = jnp.where(has_inner_shell(system)[:, None], shares, 1)
-                exponents = hole_exponents(system, distances[rows])[:, :, None] * shares
-                envelope = envelope * ops.exp(ops.sum(exponents, 1))
-            envelopes.append(envelope)
+            decays.append(Envelope(features, name=f"envelope_{spin}")(distances))
+        if not system.has_holes:
+            return enveloped(blocks, decays, distances)
+        envelopes = []
+        for (spin, rows), decay in zip(system.spin_channels.items(), decays, strict=True):
+            shape = distances.shape[1], features
+            shares = self.param(f"holes_{spin}", nn.initializers.ones, shape, distances.dtype)
+            shares = jnp.where(has_inner_shell(system)[:, None], shares, 1)
+            exponents = hole_exponents(system, distances[rows])[:, :, None] * shares
+            envelopes.append(decay.at(distances[rows]) * ops.exp(ops.sum(exponents, 1)))
         return orbital_matrices(blocks, envelopes)

@@ -45,7 +45,7 @@ class Precision:
     @property
     def differentiated(self) -> Arithmetic:
         """Outside `parallel.on_each_device`, each device would run a kernel on all walkers."""
-        return Arithmetic(fused_elimination=self.fused and jax.device_count() == 1)
+        return Arithmetic(fused_gradients=self.fused and jax.device_count() == 1)
 
     @property
     def has_coarse_scores(self) -> bool:

@@ -22,12 +22,20 @@ class Arithmetic:
     half_tangents: bool = False
     fused: bool = False
     list_slots: ListSlots = ALL_PAIRS
-    fused_elimination: bool = False  # that kernel alone, which derivatives can use
+    fused_gradients: bool = False  # only those kernels that serve back-propagation
+    half_records: bool = False  # with those, the way forward runs on the sampler's kernels
 
     @property
     def kernel_products(self) -> str:
         """Triton's cheapest products that are as accurate as `products`."""
         return _KERNEL_PRODUCTS.get(self.products, "tf32x3")
+
+    @property
+    def tangent_products(self) -> str:
+        """A kernel's products of tangents, which unlike Laplacians stay within float16's range."""
+        if self.half_tangents:
+            return "half"
+        return "halves" if self.products == "full" else self.kernel_products
 
     def scope(self) -> contextlib.AbstractContextManager:
         return _current(self)

@@ -1,5 +1,6 @@
 """Multi-head attention over electrons, with its forward-Laplacian rule."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -37,7 +38,23 @@ class DistanceBias(NamedTuple):
 
 def attention(query: Value, key: Value, value: Value) -> Value:
     """sum_j softmax_j(q_i . k_j / sqrt(width)) v_j; all shapes are (electrons, heads, width)."""
+    if arithmetic.current().fused_gradients and query.dtype == jnp.float32:
+        from nnvmc.kernels.attention import MOST_ELECTRONS, WIDEST_HEAD
+
+        n, _, width = query.shape
+        if query.shape == key.shape == value.shape and n <= MOST_ELECTRONS and width <= WIDEST_HEAD:
+            kernel, twin = (functools.partial(f, gate=None, bias=None) for f in (_kernel, _twin))
+            with Algorithm.ATTENTION.scope():
+                return fusion.fused_both_ways(kernel, _backward, twin, query, key, value)
     return gated_attention(query, key, value, None, None)
+
+
+def _backward(query: Array, key: Array, value: Array, cotangent: Array) -> tuple:
+    from nnvmc.kernels import attention_gradient
+    from nnvmc.kernels.call import call
+
+    operands = *map(fusion.narrow_array, (query, key, value)), cotangent
+    return call(attention_gradient.launch, (), operands)
 
 
 @Algorithm.ATTENTION.scope()
@@ -80,7 +97,7 @@ def _kernel(
         attention.launch,
         (bias and bias.slopes,),
         (*jax.tree.map(fusion.narrow_parts, (query, key, value, gate)), sites),
-        products=("tf32x3", "half") if mode.half_tangents else (products, products),
+        products=(products, mode.tangent_products),
         reach=BIAS_REACH,
     )
     return fusion.assemble(arrays, support and Support(support.n_electrons))

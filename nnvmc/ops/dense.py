@@ -3,16 +3,46 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nnvmc.kernels.ptx import DoesNotFit
 from nnvmc.ops import arithmetic, fusion, linear
+from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.jet import Jet, Support, Value
 from nnvmc.ops.pointwise import tanh
-from nnvmc.ops.products import Halves, is_input_layer, product
+from nnvmc.ops.products import Halves, fairly_to_half, is_input_layer, product
 from nnvmc.runtime.labels import Algorithm
+
+
+class Weights(NamedTuple):
+    """A layer's parameters, as the precision mode has prepared them."""
+
+    matrix: Array
+    bias: Array | None
+    halves: Halves | None
+
+    def suit_a_kernel(self, in_half: bool) -> bool:
+        return bool(self.halves) or (in_half and self.matrix.dtype == jnp.float16)
+
+
+class _Operands(NamedTuple):
+    weights: Array
+    bias: Array | None
+    inputs: Sequence[Value]
+    shared: Value | None
+    residual: Value | None
+
+    @property
+    def support(self) -> Support | None:
+        """That of the result, if it is a jet."""
+        if not isinstance(self.inputs[0], Jet):
+            return None
+        first, *others = {x.support for x in jax.tree.leaves((self.inputs, self.residual))}
+        return first if self.shared is None and not others else Support(first.n_electrons)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,38 +66,32 @@ class DenseOp:
         shared: Value | None,
         residual: Value | None,
     ) -> Value:
-        operands = weights, bias, inputs, shared, residual
-        mode = arithmetic.current()
+        x, mode = _Operands(weights, bias, inputs, shared, residual), arithmetic.current()
+        can_activate = self.activation in (None, tanh)
+        can_read = not self.rows or _can_read_rows(inputs, self.rows)
+        if mode.half_records and can_activate and can_read and not _obstacle(x, self.rows):
+            return self._recorded(x)
         is_half = mode.half_tangents if isinstance(inputs[0], Jet) else mode.products == "half"
-        if not (mode.fused and (self.halves or (is_half and weights.dtype == jnp.float16))):
-            return self._twin(*operands)
-        if self.rows and not _can_read_rows(inputs, self.rows):
-            sliced = [x[self.rows] for x in inputs]
-            return dataclasses.replace(self, rows=None)(weights, bias, sliced, shared, residual)
-        if reason := _obstacle(inputs, shared, residual, weights.shape[1], self.rows):
+        if not (mode.fused and Weights(weights, bias, self.halves).suit_a_kernel(is_half)):
+            return self._twin(x)
+        if not can_read:
+            whole = dataclasses.replace(self, rows=None)
+            return whole(*x._replace(inputs=self._picked(inputs)))
+        if reason := _obstacle(x, self.rows):
             fusion.note_fallback("a dense layer", reason)
-            return self._twin(*operands)
-        # The split kernel takes the tangents one by one, and an activation's Laplacian needs all.
-        has_tanh = not (self.halves and isinstance(inputs[0], Jet))
-        if self.activation is None or (self.activation is tanh and has_tanh):
-            twin = dataclasses.replace(self, tap=lambda y: y)._twin
-            if self.halves:
-                return fusion.fused(
-                    self._split_kernel, lambda _, *x: twin(*x), self.halves, *operands
-                )
-            return fusion.fused(self._kernel, twin, *operands)
+            return self._twin(x)
+        if can_activate:
+            untapped = dataclasses.replace(self, tap=lambda y: y)
+            return fusion.fused(self._kernel, lambda _, x: untapped._twin(x), self.halves, x)
         affine = dataclasses.replace(self, activation=None, scale=1.0)
-        return self._finish(affine(weights, bias, inputs, shared, None), residual)
+        return self._finish(affine(*x._replace(residual=None)), residual)
 
-    def _twin(
-        self,
-        weights: Array,
-        bias: Array | None,
-        inputs: Sequence[Value],
-        shared: Value | None,
-        residual: Value | None,
-    ) -> Value:
-        inputs = [x[self.rows] for x in inputs] if self.rows else inputs
+    def _picked(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        return [x[self.rows] for x in inputs] if self.rows else inputs
+
+    def _twin(self, operands: _Operands) -> Value:
+        weights, bias, inputs, shared, residual = operands
+        inputs = self._picked(inputs)
         # Jets stay apart: joining them would copy their tangents and lose their sparsity.
         if not any(isinstance(x, Jet) for x in inputs):
             inputs = (linear.concatenate(inputs, -1),)
@@ -80,100 +104,67 @@ class DenseOp:
 
     def _finish(self, y: Value, residual: Value | None) -> Value:
         y = self.activation(y) if self.activation else y
-        y = y if residual is None else residual + y
-        y = y if self.scale == 1 else y * self.scale
-        return y.narrowed() if isinstance(y, Jet) else y
+        total = y if residual is None else residual + y
+        total = total if self.scale == 1 else total * self.scale
+        if not isinstance(total, Jet):
+            return total
+        if arithmetic.current().half_tangents and total is not y and self.scale == 1:
+            return dataclasses.replace(total, tangents=fairly_to_half(total.widened().tangents))
+        return total.narrowed()
+
+    def _recorded(self, x: _Operands) -> Value:
+        """The kernel's values with the twin's first derivatives. `tap` must not change a value."""
+        fixed = jax.lax.stop_gradient(x._replace(weights=x.weights.astype(jnp.float16)))
+        try:
+            with Arithmetic("half").scope():
+                y, *slopes = self._arrays(None, fixed, slopes=bool(self.activation))
+        except DoesNotFit:
+            return self._twin(x)
+        linear = dataclasses.replace(self, activation=(lambda z: z * slopes[0]) if slopes else None)
+        twin = linear._twin(x)
+        return fusion.with_derivative_of(jnp.asarray(twin), y.astype(twin.dtype))
+
+    def _kernel(self, halves: Halves | None, x: _Operands) -> Value:
+        return fusion.assemble(self._arrays(halves, x), x.support)
 
     @Algorithm.GEMM.scope()
-    def _kernel(
-        self,
-        weights: Array,
-        bias: Array | None,
-        inputs: Sequence[Value],
-        shared: Value | None,
-        residual: Value | None,
-    ) -> Value:
-        from nnvmc.kernels import dense
+    def _arrays(self, halves: Halves | None, x: _Operands, slopes: bool = False) -> fusion.Parts:
+        from nnvmc.kernels import dense, dense_jets
         from nnvmc.kernels.call import call
 
-        support, parts = None, fusion.narrow_parts
-        if isinstance(inputs[0], Jet):
-            support = _support(inputs, shared, residual)
+        weights, bias, inputs, shared, residual = x
+        matrix, parts = tuple(halves or [weights]), fusion.narrow_parts
+        if support := x.support:
             inputs, residual = jax.tree.map(lambda x: _readable(x, support), (inputs, residual))
             shared = jax.tree.map(Jet.dense, shared)
             if is_input_layer(jax.tree.leaves((inputs, shared))):
                 parts = fusion.parts
-        pooled = None
-        if shared is not None:
-            operands = parts(shared), None, None, None
+
+        def pooled(x: Array) -> Array:
             below = sum(x.shape[-1] for x in inputs)
-            pooled = call(dense.launch, (weights, None), operands, first_weight=below)
+            return call(dense.launch, (matrix, None), (x, None, None, None), first_weight=below)[0]
+
         first, second = (*map(parts, inputs), None)[:2]
-        arrays = call(
-            dense.launch,
-            (weights, bias),
-            (first, second, pooled, jax.tree.map(fusion.narrow_parts, residual)),
-            can_stack=True,
+        common = None if shared is None else tuple(map(pooled, parts(shared)))
+        operands = first, second, common, jax.tree.map(fusion.narrow_parts, residual)
+        run = functools.partial(
+            call,
+            weights=(matrix, bias),
+            can_stack=not halves,
             positions=self.rows and range(inputs[0].shape[0])[self.rows],
             tanh=bool(self.activation),
             scale=self.scale,
-            multiplicity=support.multiplicity if support else 1,
         )
-        return fusion.assemble(arrays, support)
-
-    @Algorithm.GEMM.scope()
-    def _split_kernel(
-        self,
-        halves: Halves,
-        weights: Array,
-        bias: Array | None,
-        inputs: Sequence[Value],
-        shared: Value | None,
-        residual: Value | None,
-    ) -> Value:
-        from nnvmc.kernels import split_dense
-        from nnvmc.kernels.call import call
-
-        operands, support = (*(*inputs, None)[:2], shared, residual), None
-        if isinstance(inputs[0], Jet):
-            support = _support(inputs, shared, residual)
-            operands = jax.tree.map(lambda x: x if x.support == support else x.dense(), operands)
-
-        def part(i: int) -> Array:
-            launch = functools.partial(call, split_dense.launch, is_batch=i == 1)
-            first, second, pooled, added = jax.tree.map(lambda x: fusion.parts(x)[i], operands)
-            if pooled is not None:
-                below = sum(x.shape[-1] for x in inputs)
-                pooled = launch(
-                    (tuple(halves), None), (pooled, None, None, None), first_weight=below
-                )
-            return launch(
-                (tuple(halves), None if i else bias),
-                (first, second, pooled, added),
-                positions=self.rows and range(inputs[0].shape[0])[self.rows],
-                tanh=bool(self.activation),
-                scale=self.scale,
-            )
-
-        return fusion.assemble(tuple(map(part, range(3 if support else 1))), support)
+        if support:
+            return run(dense_jets.launch, operands=operands, multiplicity=support.multiplicity)[0]
+        return run(dense.launch, operands=tuple(x and x[0] for x in operands), slopes=slopes)
 
 
-def _support(inputs: Sequence[Value], shared: Value | None, residual: Value | None) -> Support:
-    """That of a layer's result, where all are jets."""
-    first, *others = {x.support for x in jax.tree.leaves((inputs, residual))}
-    return first if shared is None and not others else Support(first.n_electrons)
-
-
-def _obstacle(
-    inputs: Sequence[Value],
-    shared: Value | None,
-    residual: Value | None,
-    features: int,
-    rows: slice | None,
-) -> str | None:
+def _obstacle(layer: _Operands, rows: slice | None) -> str | None:
     from nnvmc.kernels.dense import WIDEST_INPUTS
     from nnvmc.kernels.launch import tile_size
 
+    weights, _, inputs, shared, residual = layer
     operands = [x for x in (*inputs, shared, residual) if x is not None]
     positions = inputs[0].shape[:-1]
     if len({isinstance(x, Jet) for x in operands}) > 1 or len(inputs) > 2:
@@ -183,7 +174,7 @@ def _obstacle(
         or any(isinstance(x, Jet) and x.ndim == x.support.rank for x in inputs)
         or any(x.shape[:-1] != positions for x in inputs)
         or (shared is not None and shared.ndim != 1)
-        or (residual is not None and (rows or residual.shape != (*positions, features)))
+        or (residual is not None and (rows or residual.shape != (*positions, weights.shape[1])))
     ):
         return "its operands are not float32 features at the same positions"
     widths = sum(tile_size(x.shape[-1]) for x in inputs), 0 if shared is None else shared.shape[0]

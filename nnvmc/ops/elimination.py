@@ -25,7 +25,7 @@ def slogdet_and_inverse(matrices: Array) -> tuple[Array, Array, Array]:
 
 def has_kernel(matrices: Array) -> bool:
     mode = arithmetic.current()
-    if not (mode.fused or mode.fused_elimination) or matrices.dtype != jnp.float32:
+    if not (mode.fused or mode.fused_gradients) or matrices.dtype != jnp.float32:
         return False
     from nnvmc.kernels.elimination import LARGEST
 

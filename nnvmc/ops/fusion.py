@@ -10,8 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nnvmc.kernels import device
 from nnvmc.kernels.ptx import DoesNotFit
 from nnvmc.ops import arithmetic
+from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.jet import Jet, Support, Value
 
 _log = logging.getLogger(__name__)
@@ -46,6 +48,46 @@ def fused(kernel: Callable[..., T], twin: Callable[..., T], *operands: object) -
         return twin(*operands)
 
 
+def fused_both_ways(
+    kernel: Callable[..., Value],
+    backward: Callable[..., tuple],
+    twin: Callable[..., Value],
+    *operands: Value,
+) -> Value:
+    """`kernel` on arrays, for back-propagation alone, or `twin` if either way does not fit.
+
+    `backward(*operands, cotangent)` gives the operands' cotangents.
+    """
+    mode = Arithmetic("half" if arithmetic.current().half_records else "full")
+
+    def forward(*arrays: Array) -> Value:
+        with mode.scope():
+            return kernel(*arrays)
+
+    def pull_back(arrays: tuple, cotangent: Array) -> tuple:
+        with mode.scope():
+            return backward(*arrays, cotangent)
+
+    run = jax.custom_vjp(forward)
+    run.defvjp(lambda *arrays: (forward(*arrays), arrays), pull_back)
+    try:
+        if device.needs_trials():  # the way back is traced later, when it is too late to choose
+            jax.eval_shape(lambda *x: jax.vjp(run, *x)[1](run(*x)), *operands)
+        return run(*operands)
+    except DoesNotFit as error:
+        note_fallback(error.operation, error.reason)
+        return twin(*operands)
+
+
+@jax.custom_jvp
+def with_derivative_of(twin: Array, value: Array) -> Array:
+    """`value`. The compiler drops whatever only the values of `twin` need."""
+    return value
+
+
+with_derivative_of.defjvp(lambda primals, tangents: (primals[1], tangents[0]))
+
+
 def parts(x: Value) -> Parts:
     return (x.value, x.tangents, x.laplacian) if isinstance(x, Jet) else (x,)
 
@@ -56,9 +98,11 @@ def narrow_parts(x: Value) -> Parts:
     A model only ever sees float32 values. Where one kernel feeds another, XLA cancels the
     conversions, and so the values of a pass with half products travel in 16 bits.
     """
-    if isinstance(x, Jet):
-        return parts(x.narrowed())
-    return (jnp.asarray(x, jnp.float16) if arithmetic.current().products == "half" else x,)
+    return parts(x.narrowed()) if isinstance(x, Jet) else (narrow_array(x),)
+
+
+def narrow_array(x: Any) -> Any:
+    return jnp.asarray(x, jnp.float16) if arithmetic.current().products == "half" else x
 
 
 def assemble(arrays: Parts, support: Support | None) -> Value:

@@ -13,12 +13,16 @@ from nnvmc.runtime.labels import Algorithm
 
 def layer_norm(x: Value, scale: Array, offset: Array, epsilon: float) -> Value:
     """scale * (x - mean x) / sqrt(var x + epsilon) + offset."""
-    if arithmetic.current().fused and x.dtype == jnp.float32:
+    mode = arithmetic.current()
+    if (mode.fused or mode.fused_gradients) and x.dtype == jnp.float32:
         from nnvmc.kernels.norm import WIDEST
 
-        if x.shape[-1] <= WIDEST:
-            kernel, twin = (functools.partial(f, epsilon) for f in (_kernel, _twin))
+        kernel, twin = (functools.partial(f, epsilon) for f in (_kernel, _twin))
+        if x.shape[-1] <= WIDEST and mode.fused:
             return fusion.fused(kernel, twin, x, scale, offset)
+        if x.shape[-1] <= WIDEST:
+            backward = functools.partial(_backward, epsilon)
+            return fusion.fused_both_ways(kernel, backward, twin, x, scale, offset)
         fusion.note_fallback("LayerNorm", f"it is wider than {WIDEST}")
     return _twin(epsilon, x, scale, offset)
 
@@ -46,3 +50,12 @@ def _kernel(epsilon: float, x: Value, scale: Array, offset: Array) -> Value:
         multiplicity=support.multiplicity if support else 1,
     )
     return fusion.assemble(arrays, support)
+
+
+@Algorithm.REDUCTION.scope()
+def _backward(epsilon: float, x: Array, scale: Array, offset: Array, cotangent: Array) -> tuple:
+    from nnvmc.kernels import norm_gradient
+    from nnvmc.kernels.call import call
+
+    operands = fusion.narrow_array(x), cotangent
+    return call(norm_gradient.launch, (scale,), operands, epsilon=epsilon)

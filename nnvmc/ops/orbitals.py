@@ -1,10 +1,16 @@
 """Orbital matrices from a network's outputs and their envelopes."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from nnvmc.ops import linear
+import jax.numpy as jnp
+from jax import Array
+
+from nnvmc.ops import arithmetic, fusion, linear
 from nnvmc.ops.jet import Jet, Value
+from nnvmc.ops.pointwise import exp
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -17,6 +23,39 @@ class Orbitals(Jet):
 
     blocks: Sequence[Value]
     envelopes: Sequence[Value]
+
+
+class Decay(NamedTuple):
+    """The envelopes sum_I pi_Ij exp(-|zeta_Ij| r_iI). Both arrays are (nuclei, features)."""
+
+    pi: Array
+    zeta: Array
+
+    def at(self, distances: Value) -> Value:
+        """(electrons, features), from (electrons, nuclei) distances in bohr."""
+        return linear.sum(exp(distances[:, :, None] * -jnp.abs(self.zeta)) * self.pi, 1)
+
+
+def enveloped(blocks: Sequence[Value], decays: Sequence[Decay], distances: Value) -> Value:
+    """`orbital_matrices` with each spin's `Decay`. `distances` are those of all electrons."""
+    are_arrays = not any(isinstance(x, Jet) for x in (*blocks, distances))
+    if arithmetic.current().fused and are_arrays and distances.dtype == jnp.float32:
+        return fusion.fused(_kernel, _twin, blocks, decays, distances)
+    return _twin(blocks, decays, distances)
+
+
+def _twin(blocks: Sequence[Value], decays: Sequence[Decay], distances: Value) -> Value:
+    bounds = itertools.pairwise(itertools.accumulate((y.shape[0] for y in blocks), initial=0))
+    envelopes = [x.at(distances[slice(*rows)]) for x, rows in zip(decays, bounds, strict=True)]
+    return orbital_matrices(blocks, envelopes)
+
+
+def _kernel(blocks: Sequence[Array], decays: Sequence[Decay], distances: Array) -> Array:
+    from nnvmc.kernels import envelopes
+    from nnvmc.kernels.call import call
+
+    operands = tuple(map(fusion.narrow_array, blocks)), distances
+    return call(envelopes.launch, tuple(zip(*decays, strict=True)), operands)
 
 
 def orbital_matrices(blocks: Sequence[Value], envelopes: Sequence[Value]) -> Value:

@@ -42,8 +42,19 @@ def to_half(x: Array) -> Array:
     return jax.lax.reduce_precision(x, exponent_bits=5, mantissa_bits=10).astype(jnp.float16)
 
 
+def fairly_to_half(x: Array) -> Array:
+    """Rounded up or down at random, without bias. A hash of each float32 entry is its dice.
+
+    Rounding to the nearest would undo every small addition to what was a float16 number.
+    """
+    bits = jax.lax.bitcast_convert_type(x, jnp.uint32)
+    rounded = (bits + (bits * jnp.uint32(0x9E3779B1) >> 19)) >> 13 << 13
+    rounded = jax.lax.bitcast_convert_type(rounded, jnp.float32)
+    return jnp.where(jnp.isnan(x), x, rounded).astype(jnp.float16)
+
+
 class Halves(NamedTuple):
-    """A matrix as (high + low) * units, to 22 bits: two float16 parts, and each column's unit."""
+    """A matrix as (high + low / 2048) * units, to 22 bits, with a unit for each column."""
 
     high: Array
     low: Array
@@ -52,11 +63,11 @@ class Halves(NamedTuple):
     @classmethod
     def of(cls, matrix: Array) -> Self:
         matrix = jax.lax.stop_gradient(matrix)
-        # Powers of two scale exactly. With entries up to 1024, the low parts do not vanish.
+        # Powers of two scale exactly.
         _, exponents = jnp.frexp(jnp.maximum(jnp.max(jnp.abs(matrix), 0), 1e-30))
         units = jnp.ldexp(jnp.ones((), matrix.dtype), exponents - 10)
         high = to_half(matrix / units)
-        return cls(high, to_half(matrix / units - high), units)
+        return cls(high, to_half(2048 * (matrix / units - high)), units)
 
 
 def product(x: Value, matrix: Array) -> Value:

@@ -52,7 +52,7 @@ class Pretraining:
         sampler = self.vmc.sampler
 
         def target_log_abs(r: Array) -> Array:
-            with Arithmetic(fused_elimination=self.vmc.precision.fused).scope():
+            with Arithmetic(fused_gradients=self.vmc.precision.fused).scope():
                 return ops.determinant_sum(target.matrices(system, r)).log_abs
 
         key = step_key(state, Stream.PRETRAIN)

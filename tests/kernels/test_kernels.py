@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib.util
+import itertools
 import json
 import logging
 import re
@@ -14,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from support import (
     KEY,
     ORBFORMER,
@@ -38,18 +40,22 @@ from nnvmc.kernels import device, ptx
 from nnvmc.kernels.launch import Tiling
 from nnvmc.laplacian.forward import Forward
 from nnvmc.layers.precision import Precision
-from nnvmc.ops import elimination, fusion
+from nnvmc.ops import elimination, fusion, pair_stream, projections
 from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.attention import DistanceBias, gated_attention
 from nnvmc.ops.convolution import Convolution
-from nnvmc.ops.dense import DenseOp
+from nnvmc.ops.dense import DenseOp, Weights
 from nnvmc.ops.filters import Filter, Matrix
 from nnvmc.ops.jet import Jet, Positions, Support
+from nnvmc.ops.means import spin_means
 from nnvmc.ops.neighbours import electron_neighbours, nuclear_neighbours
 from nnvmc.ops.norm import layer_norm
-from nnvmc.ops.orbitals import orbital_matrices
+from nnvmc.ops.orbitals import Decay, enveloped, orbital_matrices
 from nnvmc.ops.products import Halves
-from nnvmc.optim.inverses import invert_all
+from nnvmc.optim.inverses import invert_all, solve
+from nnvmc.optim.score_matrix import ScoreMatrix, can_form
+from nnvmc.optim.scores import Scores
+from nnvmc.optim.spring import Spring
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.systems.padding import Shape
@@ -150,8 +156,8 @@ def test_dense_layers(case):
 def test_dense_layers_in_float32(case):
     layer = dense_layer(sum(x[0][-1] for x in case[:3] if x), 70, kind="f4")
     jets = [x and Random(*x, "float32") for x in case]
-    compare(layer, FLOAT32.forward_laplacian, jets, [FINE] * 3, "split_dense")
-    compare(layer, FLOAT32.sampling, [x and Random(x[0]) for x in case], [FINE], "split_dense")
+    compare(layer, FLOAT32.forward_laplacian, jets, [FINE] * 3, "dense_jets")
+    compare(layer, FLOAT32.sampling, [x and Random(x[0]) for x in case], [FINE], "dense")
 
 
 @pytest.mark.parametrize("size", [1e-9, 1e9])
@@ -161,12 +167,191 @@ def test_float32_products_keep_their_digits_far_outside_float16s_range(size):
     op = DenseOp(None, 1.0, lambda y: y, halves=Halves.of(weights))
 
     def layer(x):
-        return op(weights, None, [x * size], None, None) / np.float32([1e-12, 1e-4, 1, 1e8])
+        # Tangents have no unit of their own, and are trusted over eight orders of magnitude.
+        tangents = isinstance(x, Jet) and x.tangents * size ** (4 / 9)
+        x = (
+            Jet(x.value * size, tangents, x.laplacian * size, ONE)
+            if isinstance(x, Jet)
+            else x * size
+        )
+        return op(weights, None, [x], None, None) / np.float32([1e-12, 1e-4, 1, 1e8])
 
-    compare(
-        layer, FLOAT32.forward_laplacian, [Random((N, 70), ONE, "f4")], [FINE] * 3, "split_dense"
+    jets = [Random((N, 70), ONE, "f4")]
+    compare(layer, FLOAT32.forward_laplacian, jets, [FINE] * 3, "dense_jets")
+    compare(layer, FLOAT32.sampling, [Random((N, 70))], [FINE], "dense")
+
+
+def prepared(precision, *widths):
+    """Random `Weights` from each of `widths` to the next."""
+    rng, layers = np.random.default_rng(1), []
+    for shape in itertools.pairwise(widths):
+        matrix, bias = rng.normal(size=shape) / shape[0] ** 0.5, rng.normal(size=shape[1])
+        matrix = jnp.asarray(matrix, "f2" if precision == MIXED else "f4")
+        halves = None if precision == MIXED else Halves.of(matrix)
+        layers.append(Weights(matrix, np.float32(bias), halves))
+    return layers
+
+
+@pytest.mark.parametrize("precision", [MIXED, Precision("mixed")], ids=["fused", "plain"])
+def test_a_residuals_float16_tangents_keep_small_additions_on_average(precision):
+    """Saturated units make many, and their Laplacians keep them, so losing them is a bias."""
+    rng, op = np.random.default_rng(0), DenseOp(None, 1.0, lambda y: y)
+    x, passed_on = np.float16(rng.uniform(1, 2, size=(2, 3 * N, N, 64)))
+    weights, zeros = np.float16(np.eye(64) / 8192), jnp.zeros((N, 64))
+
+    def tangents(*operands):
+        x, residual = (Jet(zeros, dx, zeros, DENSE) for dx in operands)
+        with precision.forward_laplacian.scope():
+            return op(jnp.asarray(weights), None, [x], None, residual).tangents
+
+    added = np.float64(jax.jit(tangents)(x, passed_on)) - passed_on
+    assert added.mean() == pytest.approx(1.5 / 8192, rel=0.1)
+
+
+def test_a_saturated_units_slope_keeps_its_digits():
+    """An absolute error in it, times a core electron's large tangents, biases the energy."""
+    op = DenseOp(ops.tanh, 1.0, lambda y: y, halves=Halves.of(np.eye(16, dtype="f4")))
+    x = np.linspace(-9, 9, 16, dtype="f4")[None]
+
+    def slopes(x):
+        with FLOAT32.forward_laplacian.scope():
+            jet = Jet(x, jnp.ones((3, 1, 16)), 0 * x, Support(1))
+            return op(jnp.eye(16), None, [jet], None, None).tangents[0]
+
+    np.testing.assert_allclose(jax.jit(slopes)(x), np.cosh(np.float64(x)) ** -2, rtol=3e-6)
+
+
+@pytest.mark.parametrize(
+    ("precision", "support", "tolerances"),
+    [(MIXED, DENSE, (SINGLE, HALF, SINGLE)), (FLOAT32, ONE, [FINE] * 3)],
+)
+def test_projections_side_by_side(precision, support, tolerances):
+    (first,) = prepared(precision, 20, 128)
+    layers = [first, jax.tree.map(lambda x: x[..., ::-1], first)._replace(bias=None), first]
+
+    def project(x):
+        is_fused = projections.has_kernel(layers, x)
+        results = (projections.fused_projections if is_fused else projections._twin)(layers, x)
+        return ops.concatenate(results, -1)
+
+    x = Random((N, 20), support, precision.forward_laplacian.tangent_type("float32"))
+    compare(project, precision.forward_laplacian, [x], tolerances, "dense_jets")
+
+
+@pytest.mark.parametrize(
+    ("precision", "widths", "n_up", "support", "tolerances"),
+    [
+        (MIXED, (4, 20, 20, 20), 3, None, [HALF]),
+        (FLOAT32, (4, 4, 32), N, None, [FINE]),
+        (MIXED, (4, 20, 20, 20), 3, PAIR, (SINGLE, HALF, HALF)),
+        (FLOAT32, (4, 6, 6), 2, PAIR, [FINE] * 3),
+        (FLOAT32, (4, 6), N, PAIR, [FINE] * 3),
+    ],
+)
+def test_the_pair_stream(precision, widths, n_up, support, tolerances):
+    layers = prepared(precision, *widths)
+    channels = [rows for rows in (slice(0, n_up), slice(n_up, N)) if rows.start < N]
+
+    def means(pairs):
+        if pair_stream.has_kernel(layers, pairs):
+            return ops.concatenate(pair_stream.fused_means(layers, pairs, channels), -1)
+        return ops.concatenate(pair_stream._twin(channels, layers, pairs), -1)
+
+    arithmetic = precision.forward_laplacian if support else precision.sampling
+    compare(means, arithmetic, [Random((N, N, 4), support, "f4")], tolerances, "pair_stream")
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "x", "n_up", "tolerances"),
+    [
+        (MIXED.forward_laplacian, Random((N, 300), DENSE), 3, (FINE, HALF, FINE)),
+        (MIXED.sampling, Random((N, 6)), N, [HALF]),
+    ],
+)
+def test_spin_means(arithmetic, x, n_up, tolerances):
+    channels = [rows for rows in (slice(0, n_up), slice(n_up, N)) if rows.start < N]
+    compare(functools.partial(spin_means, channels=channels), arithmetic, [x], tolerances, "means")
+
+
+@pytest.mark.parametrize(
+    ("precision", "sizes", "tolerance"), [(MIXED, [3, 2], HALF), (FLOAT32, [N], FINE)]
+)
+def test_envelopes(precision, sizes, tolerance):
+    rng = np.random.default_rng(1)
+    decays = [Decay(*np.float32(rng.normal(size=(2, 3, 7 * N)))) for _ in sizes]
+
+    def matrices(distances, *blocks):
+        return enveloped(blocks, decays, jnp.abs(distances))
+
+    operands = [Random((N, 3)), *(Random((size, 7 * N)) for size in sizes)]
+    compare(matrices, precision.sampling, operands, [tolerance], "envelopes")
+
+
+@pytest.mark.parametrize("width", [6, 300])
+def test_the_way_back_through_layer_norm(width):
+    scale, offset = np.random.default_rng(1).normal(size=(2, width))
+
+    def gradients(x, weights):
+        loss = jax.grad(lambda *x: jnp.sum(weights * layer_norm(*x, 1e-2)), (0, 1, 2))
+        return jnp.vstack(loss(x, scale.astype(x.dtype), offset.astype(x.dtype)))
+
+    compare(gradients, MIXED.differentiated, [Random((N, width))] * 2, [SINGLE], "norm_gradient")
+
+
+@pytest.mark.parametrize("shape", [(N, 2, 6), (18, 1, 20)])
+def test_the_way_back_through_attention(shape):
+    def gradients(q, k, v, weights):
+        loss = jax.grad(lambda x: jnp.sum(weights * ops.attention(*x)))
+        return jnp.stack(loss((q, k, v)))
+
+    compare(gradients, MIXED.differentiated, [Random(shape)] * 4, [SINGLE], "attention_gradient")
+
+
+@pytest.mark.parametrize("name", ["ferminet", "psiformer", "pairnet"])
+def test_records_from_the_samplers_kernels_give_the_gradient_of_float64(name):
+    system, weights = system_of("Li"), np.float32([1, -2, 3])
+    arguments = random_params(TINY[name], system), system, positions(system, 3)
+
+    def gradient(precision, *arguments):
+        scores = Scores(TINY[name], *arguments, precision)
+        formed = ScoreMatrix(scores).transposed_times if precision.fused else scores.gradient
+        return ravel_pytree(formed(weights - weights.mean()))[0]
+
+    traced = jax.jit(gradient, static_argnums=0).trace(MIXED, *in_type(np.float32, arguments))
+    assert "nnvmc.kernels.dense" in str(traced.jaxpr)
+    ours = traced.lower().compile()(*in_type(np.float32, arguments))
+    with jax.enable_x64(True):
+        exact = np.asarray(jax.jit(gradient, static_argnums=0)(Precision("float64"), *arguments))
+    assert np.linalg.norm(ours - exact) < 0.03 * np.linalg.norm(exact)
+
+
+def test_spring_on_formed_scores_takes_the_step_of_float64(name="ferminet"):
+    system, weights = system_of("Li"), np.float32([1, -2, 3, -1, -1]) / 5
+    params = random_params(TINY[name], system)
+    arguments = params, system, positions(system, 5)
+
+    def phi(precision, params, system, r):
+        scores = Scores(TINY[name], params, system, r, precision)
+        assert can_form(scores) == precision.fused
+        return ravel_pytree(Spring().update(params, scores, weights, 0)[1])[0]
+
+    ours = jax.jit(phi, static_argnums=0)(Precision("tf32", True), *in_type(np.float32, arguments))
+    with jax.enable_x64(True):
+        exact = np.asarray(jax.jit(phi, static_argnums=0)(Precision("float64"), *arguments))
+    projected = exact - 0.99 * ravel_pytree(params)[0]
+    assert np.linalg.norm(ours - exact) < 5e-3 * np.linalg.norm(projected)
+
+
+def test_a_solve_by_sweeps_leaves_as_small_a_residual_as_choleskys():
+    rng = np.random.default_rng(0)
+    rotation = np.linalg.qr(rng.normal(size=(100, 100))).Q
+    matrix = np.float32(rotation * np.logspace(-6, 0, 100) @ rotation.T)
+    vector = np.float32(matrix @ rng.normal(size=100))
+    ours, twin = (
+        jax.jit(solve, static_argnums=2)(matrix, vector, fused) for fused in (True, False)
     )
-    compare(layer, FLOAT32.sampling, [Random((N, 70))], [FINE], "split_dense")
+    residuals = [np.linalg.norm(np.float64(matrix) @ x - vector) for x in (ours, twin)]
+    assert residuals[0] < 4 * residuals[1]
 
 
 @pytest.mark.parametrize(
@@ -260,7 +445,7 @@ def test_layer_norm(precision, x, tolerances):
     [
         (MIXED.forward_laplacian, Random((N, 2, 6), DENSE), (SINGLE, HALF, HALF)),
         (SPLIT.forward_laplacian, Random((N, 2, 16), ONE, "float32"), [SINGLE] * 3),
-        (SPLIT.forward_laplacian, Random((7, 1, 6), Support(7), "float32"), [SINGLE] * 3),
+        (FLOAT32.forward_laplacian, Random((7, 1, 6), Support(7), "float32"), [SINGLE] * 3),
         (
             FLOAT32.forward_laplacian,
             Random((4, 4, 64), Support(4, (range(4),)), "float32"),
@@ -496,7 +681,8 @@ def test_a_layer_too_wide_for_its_kernel_says_so_once(caplog):
 
 
 KERNELS = "dense", "norm", "attention", "convolution", "elimination", "traces", "panel", "update"
-KERNELS += "messages", "split_dense"
+KERNELS += "messages", "dense_jets", "envelopes", "pair_stream", "score_rows"
+KERNELS += "attention_gradient", "norm_gradient", "means", "pair_stream_jets"
 shares_compilation = pytest.mark.xdist_group("cross compiling")
 
 
@@ -586,9 +772,9 @@ def test_a_kernel_beyond_any_resource_gives_way_to_its_twin(
 @shares_compilation
 def test_a_residuals_tangents_stay_out_of_the_tensor_cores(compiled):
     """There they would be rounded towards zero, and their values not, which biases the energy."""
-    # The tangents' products alone take both operands from shared memory. A 0 clears the sum.
-    product = r"wgmma\.mma_async.*}, %rd\d+, %rd\d+, (\S+),"
-    assert re.findall(product, compiled["dense_with_a_residual"])[:1] == ["0"]
+    # A 0 clears the sum.
+    loop = re.split(r"\$L__BB\w+:", compiled["dense_with_a_residual"])[1]
+    assert re.findall(r"wgmma\.mma_async.*, %rd\d+, (\S+),", loop)[:1] == ["0"]
 
 
 @shares_compilation
