@@ -1,5 +1,6 @@
 """Inverses of many positive-definite matrices in a few batches."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -13,6 +14,9 @@ from nnvmc.runtime.labels import Algorithm
 # matrix. Matrices join a batch that is at most this much wider than they are.
 _MAX_PADDING = 2.0
 _ALWAYS_PAD_TO = 64
+# An inverse takes thrice the work of a Cholesky factor, which matters once it fills the GPU.
+_LARGEST_TO_SWEEP = 1024
+_REFINEMENTS = 2  # a product with an inverse leaves a larger residual than a solve does
 
 
 def invert_all(stacks: Sequence[Array], fused: bool = False) -> list[Array]:
@@ -40,6 +44,17 @@ def invert_all(stacks: Sequence[Array], fused: bool = False) -> list[Array]:
     return [inverses[i] for i in range(len(stacks))]
 
 
+def solve(matrix: Array, vector: Array, fused: bool = False) -> Array:
+    """matrix^-1 vector, for a symmetric positive-definite matrix."""
+    if not fused or len(matrix) > _LARGEST_TO_SWEEP:
+        return jax.scipy.linalg.cho_solve((jax.lax.linalg.cholesky(matrix), True), vector)
+    inverse = _invert_by_sweeps(matrix[None])[0]
+    solution = jnp.sum(inverse * vector, 1)
+    for _ in range(_REFINEMENTS):
+        solution += jnp.sum(inverse * (vector - jnp.sum(matrix * solution, 1)), 1)
+    return solution
+
+
 def _pad_with_identity(stack: Array, width: int) -> Array:
     size = stack.shape[-1]
     padded = jnp.pad(stack, [(0, 0), (0, width - size), (0, width - size)])
@@ -54,13 +69,16 @@ def _invert_by_sweeps(stack: Array) -> Array:
     size = stack.shape[-1]
     n_blocks = -(-size // sweep.BLOCK)
 
-    def invert(matrix: Array) -> Array:
-        for block in range(n_blocks):
-            step = (np.array([block], np.int32),)
-            matrix = call(sweep.update, step, (matrix, call(sweep.panel, step, (matrix,))))
-        return -matrix[:size, :size]
+    @jax.jit  # so that it is traced once
+    @functools.partial(jax.vmap, in_axes=(None, 0))
+    def sweep_block(step: Array, matrix: Array) -> Array:
+        return call(sweep.update, (step,), (matrix, call(sweep.panel, (step,), (matrix,))))
 
-    return jax.vmap(invert)(_pad_with_identity(stack, n_blocks * sweep.BLOCK))
+    swept = _pad_with_identity(stack, n_blocks * sweep.BLOCK)
+    for block in range(n_blocks):
+        swept = sweep_block(np.array([block, n_blocks], np.int32), swept)
+    lower = swept[:, :size, :size]
+    return -jnp.where(jnp.tri(size, dtype=bool), lower, lower.mT)
 
 
 def _invert(stack: Array) -> Array:

@@ -6,7 +6,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
 from nnvmc.optim.gram import dense_gram, plain_gram
-from nnvmc.optim.scores import Scores, join_bias, split_bias
+from nnvmc.optim.scores import DenseRecord, Scores, join_bias, split_bias
 from nnvmc.optim.taps import Path
 from nnvmc.optim.ties import untied_layers
 from nnvmc.runtime.labels import Phase
@@ -20,11 +20,7 @@ class Jacobian:
         self._params = flatten_dict(scores.params)
         self._zeros = jnp.zeros(scores.n_walkers, scores.r.dtype)
         self._split = scores.precision.has_coarse_scores
-        records, self._plain = scores.factored()
-        self._records = {layer: records[layer] for layer in sorted(untied_layers(scores))}
-        covered = self._plain.keys() | {p for p in self._params if p[:-1] in self._records}
-        if tied := {path: x for path, x in self._params.items() if path not in covered}:
-            self._plain |= _plain_scores(scores, tied)
+        self._records, self._plain = records_and_rest(scores)
 
     def times(self, vector: Params) -> Array:
         """O v (walkers,): the change of each walker's ln|psi| along `vector`."""
@@ -55,6 +51,16 @@ class Jacobian:
             if shared.size:
                 total += dense_gram(shared[:, None], deltas.sum(1, keepdims=True), self._split)
         return total
+
+
+def records_and_rest(scores: Scores) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
+    """The records that tell the whole of their layers' scores, and all other scores."""
+    records, rest = scores.factored()
+    records = {layer: records[layer] for layer in sorted(untied_layers(scores))}
+    params = flatten_dict(scores.params)
+    if tied := {p: x for p, x in params.items() if p not in rest and p[:-1] not in records}:
+        rest |= _plain_scores(scores, tied)
+    return records, rest
 
 
 @Phase.GRADIENT.scope()

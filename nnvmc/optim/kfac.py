@@ -12,6 +12,7 @@ changes nothing else, and A is a mean over the positions that psi depends on.
 import dataclasses
 import functools
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -30,9 +31,9 @@ from nnvmc.optim.ties import untied_layers
 from nnvmc.runtime import parallel
 from nnvmc.types import BelowOne, Params, Positive
 
-# Tensor cores round each partial sum towards zero. Over 10,000 rows, that moves a factor's
-# smallest eigenvalue down by up to 4 epsilons of its trace.
-_TENSOR_CORE_EPSILONS = 16
+# Tensor cores round each partial sum towards zero, so the blocks of a factor shrink unequally: by
+# up to 64 epsilons in `summed_outer`. An eigenvalue falls by up to half that share of the trace.
+_TENSOR_CORE_EPSILONS = 32
 
 
 class Factors(NamedTuple):
@@ -67,6 +68,9 @@ class _Stack(NamedTuple):
         """T, unless G holds it."""
         return 1 if self.is_padded else self.record.inputs.shape[2]
 
+    def gradient(self, weights: Array) -> Array:
+        return jax.vmap(lambda record: record.gradient(weights, len(self.paths)))(self.record)
+
 
 @dataclasses.dataclass(frozen=True)
 class Kfac(NaturalGradient):
@@ -80,7 +84,7 @@ class Kfac(NaturalGradient):
 
     def init(self, scores: Scores) -> KfacState:
         def estimate() -> Curvature:
-            records, others = scores.factored()
+            records, others = scores.factored_shapes()
             return _batch_curvature(_stacks(records, scores.system.is_batch), others)
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(estimate))
@@ -158,34 +162,36 @@ def _stacks(records: dict[Path, DenseRecord], is_padded: bool) -> dict[str, _Sta
 
 
 def _batch_curvature(stacks: dict[str, _Stack], others: dict[Path, Array]) -> Curvature:
+    def factors(stack: _Stack) -> Factors:
+        of_one = _padded_factors if stack.is_padded else _batch_factors
+        outer = functools.partial(summed_outer, alike=len(stack.paths))
+        return jax.vmap(functools.partial(of_one, outer))(stack.record)
+
     return Curvature(
-        {
-            name: jax.vmap(_padded_factors if stack.is_padded else _batch_factors)(stack.record)
-            for name, stack in stacks.items()
-        },
+        {name: factors(stack) for name, stack in stacks.items()},
         {_name(path): 2 * jnp.mean(o**2, 0) for path, o in others.items()},
     )
 
 
-def _batch_factors(record: DenseRecord) -> Factors:
+def _batch_factors(outer: Callable[[Array, Array], Array], record: DenseRecord) -> Factors:
     """A and G of one layer. Blocks of A that involve shared inputs need no sum over positions."""
     inputs, shared, deltas = record
     n_walkers, n_positions, _ = inputs.shape
-    local = summed_outer(inputs, inputs) / n_positions
-    cross = summed_outer(inputs.mean(1, dtype=local.dtype), shared)
-    a = jnp.block([[local, cross], [cross.T, summed_outer(shared, shared)]]) / n_walkers
-    g = summed_outer(deltas, deltas) * (2 / (n_walkers * n_positions))
+    local = outer(inputs, inputs) / n_positions
+    cross = outer(inputs.mean(1, dtype=local.dtype), shared)
+    a = jnp.block([[local, cross], [cross.T, outer(shared, shared)]]) / n_walkers
+    g = outer(deltas, deltas) * (2 / (n_walkers * n_positions))
     return Factors(a, g)
 
 
-def _padded_factors(record: DenseRecord) -> Factors:
+def _padded_factors(outer: Callable[[Array, Array], Array], record: DenseRecord) -> Factors:
     """A and T G of one layer, over the positions that have an output gradient."""
     inputs, shared, deltas = record
     is_real = jnp.any(deltas != 0, -1, keepdims=True)
     shared = jnp.broadcast_to(shared[:, None], (*inputs.shape[:2], shared.shape[1]))
     joined = jnp.where(is_real, jnp.concatenate([inputs, shared], -1), 0)
-    a = summed_outer(joined, joined) / jnp.maximum(jnp.sum(is_real), 1)
-    return Factors(a, summed_outer(deltas, deltas) * (2 / len(deltas)))
+    a = outer(joined, joined) / jnp.maximum(jnp.sum(is_real), 1)
+    return Factors(a, outer(deltas, deltas) * (2 / len(deltas)))
 
 
 def _damp(factors: Factors, damping: float, epsilons: int) -> Factors:
@@ -214,8 +220,7 @@ def _gradients(
     scores: Scores, stacks: dict[str, _Stack], others: dict[Path, Array], weights: Array
 ) -> _Stacked:
     if scores.penalty_weights is None and untied_layers(scores) == scores.sites.keys():
-        batched = jax.vmap(DenseRecord.gradient, (0, None))
-        matrices = {name: batched(stack.record, weights) for name, stack in stacks.items()}
+        matrices = {name: stack.gradient(weights) for name, stack in stacks.items()}
         return matrices, {path: jnp.tensordot(weights, o, 1) for path, o in others.items()}
     # No record shows a penalty, or a use of a layer's weights outside the layer.
     return _stacked(scores.gradient(weights), stacks, others)

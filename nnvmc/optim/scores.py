@@ -21,25 +21,26 @@ from nnvmc.layers.precision import Precision
 from nnvmc.optim.schedule import Tree
 from nnvmc.optim.taps import ByCall, DenseCall, Path, Sites, find_sites, perturbed_layers
 from nnvmc.runtime.labels import Part, Phase
-from nnvmc.types import Params, System
+from nnvmc.types import Params, Prepared, System
 
 # Partial sums are added until they hold this many entries: enough to occupy every core of a GPU.
 _ENTRIES_TO_FILL_A_GPU = 2**20
 _SHORTEST_SLICE_TO_HALVE = 256
-_LONGEST_TENSOR_CORE_SUM = 8192  # their rounding errors all point one way, and so add up
+_LONGEST_TENSOR_CORE_SUM = 2048  # their rounding errors all point one way, and so add up
 
 
-def summed_outer(x: Array, y: Array) -> Array:
+def summed_outer(x: Array, y: Array, alike: int = 1) -> Array:
     """The sum of outer products x^T y over all leading axes, the first of which is the walkers'.
 
     cuBLAS gives a batched product one thread block for each tile of the result, however long
-    the sum. Summing slices of the walkers separately is up to a hundred times faster.
+    the sum. Summing slices of the walkers separately is up to a hundred times faster. With `alike`
+    such sums in one batch, each needs fewer slices.
     """
     slices = 1
     if jax.default_backend() != "cpu":
         # No slice may span devices, or its sum would have to cross the network twice.
         slices = n_devices = math.gcd(len(x), jax.device_count())
-        entries, wanted = x.shape[-1] * y.shape[-1], n_devices * _ENTRIES_TO_FILL_A_GPU
+        entries, wanted = alike * x.shape[-1] * y.shape[-1], n_devices * _ENTRIES_TO_FILL_A_GPU
         while len(x) % (2 * slices) == 0 and entries:
             length = math.prod(x.shape[:-1]) // slices
             gains = slices * entries < wanted and length >= _SHORTEST_SLICE_TO_HALVE
@@ -62,12 +63,12 @@ class DenseRecord(NamedTuple):
     output_gradients: Array  # (walkers, positions, features)
 
     @Phase.GRADIENT.scope()
-    def gradient(self, weights: Array) -> Array:
+    def gradient(self, weights: Array, alike: int = 1) -> Array:
         """sum_b weights_b O_b as a matrix, with the bias as its last row."""
         weighted = self.output_gradients * weights[:, None, None]
-        local = summed_outer(self.inputs, weighted.astype(self.inputs.dtype))
+        local = summed_outer(self.inputs, weighted.astype(self.inputs.dtype), alike)
         pooled = weighted.sum(1).astype(self.shared.dtype)
-        return jnp.concatenate([local, summed_outer(self.shared, pooled)])
+        return jnp.concatenate([local, summed_outer(self.shared, pooled, alike)])
 
     def times(self, matrix: Array) -> Array:
         """O_b . matrix (walkers,), for a matrix laid out as the `gradient` is."""
@@ -115,6 +116,7 @@ class Scores:
     r: Array
     precision: Precision = dataclasses.field(default_factory=Precision)
     penalty_weights: Array | None = None  # (walkers,), for an ansatz with a `penalised` method
+    half_records: bool = False  # only for `factored`, whose taps change no value
 
     @property
     def n_walkers(self) -> int:
@@ -179,7 +181,8 @@ class Scores:
 
     @Part.INTERACTION.scope()
     def _apply(self, params: Params, system: System, method: str, *r: Array) -> Any:
-        with self._products(), self.precision.differentiated.scope():
+        mode = dataclasses.replace(self.precision.differentiated, half_records=self.half_records)
+        with self._products(), mode.scope():
             return self.ansatz.apply({"params": params}, system, *r, method=method)
 
     def _products(self) -> contextlib.AbstractContextManager:
@@ -192,18 +195,38 @@ class Scores:
         """The model's dense layers, found by tracing it, with the output of each of their calls."""
         return find_sites(functools.partial(self.log_abs, self.params), *self.one_walker)
 
+    def factored_shapes(self) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
+        """Arrays like those of `factored`, at a fraction of the tracing."""
+        flat = flatten_dict(self.params)
+
+        def one_walker(system: System, r: Array) -> dict[Path, DenseRecord]:
+            with perturbed_layers(jax.tree.map(jnp.zeros_like, self.sites)) as calls:
+                self.log_abs(self.params, system, r)
+            return {
+                path: _record(_inputs(own, (*path, "bias") in flat), [x.output for x in own])
+                for path, own in calls.items()
+            }
+
+        others = {path: x for path, x in flat.items() if path[:-1] not in self.sites}
+        shapes = jax.eval_shape(one_walker, *self.one_walker), others
+        return jax.tree.map(lambda x: jnp.zeros((self.n_walkers, *x.shape), x.dtype), shapes)
+
     @Phase.GRADIENT.scope()
     def factored(self) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
         """Each dense layer's record, and the scores (walkers, *shape) of all other parameters."""
         flat = flatten_dict(self.params)
         others = {path: x for path, x in flat.items() if path[:-1] not in self.sites}
         zeros = jax.tree.map(jnp.zeros_like, self.sites)
+        # The layers that prepare a molecule are not made for float16.
+        may_halve = self.precision.mode == "mixed" and not isinstance(self.ansatz, Prepared)
+        in_half = may_halve and self.precision.differentiated.fused_gradients
+        log_abs = dataclasses.replace(self, half_records=in_half).log_abs
 
         def perturbed(
             zeros: ByCall, others: dict[Path, Array], system: System, r: Array
         ) -> tuple[Array, dict[Path, tuple[Array, Array]]]:
             with perturbed_layers(zeros) as calls:
-                value = self.log_abs(unflatten_dict(flat | others), system, r)
+                value = log_abs(unflatten_dict(flat | others), system, r)
             return value, {path: _inputs(c, (*path, "bias") in flat) for path, c in calls.items()}
 
         def one_walker(
@@ -211,13 +234,14 @@ class Scores:
         ) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:
             backward = jax.grad(perturbed, (0, 1), has_aux=True)
             (deltas, scores), seen = backward(zeros, others, system, r)
-            records = {}
-            for path, (inputs, shared) in seen.items():
-                delta = jnp.concatenate([d.ravel() for d in deltas[path]])
-                records[path] = DenseRecord(inputs, shared, delta.reshape(len(inputs), -1))
-            return records, scores
+            return {path: _record(x, deltas[path]) for path, x in seen.items()}, scores
 
         return self.each(one_walker)
+
+
+def _record(seen: tuple[Array, Array], deltas: list[Array]) -> DenseRecord:
+    joined = jnp.concatenate([delta.ravel() for delta in deltas])
+    return DenseRecord(*seen, joined.reshape(len(seen[0]), -1))
 
 
 def _inputs(calls: list[DenseCall], has_bias: bool) -> tuple[Array, Array]:

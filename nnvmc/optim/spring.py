@@ -15,8 +15,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from nnvmc.optim.inverses import solve
 from nnvmc.optim.jacobian import Jacobian
 from nnvmc.optim.schedule import DecayingRate
+from nnvmc.optim.score_matrix import ScoreMatrix, can_form
 from nnvmc.optim.scores import Scores
 from nnvmc.types import BelowOne, Params, Positive
 
@@ -40,7 +42,7 @@ class Spring(DecayingRate):
     def update(
         self, opt_state: Params, scores: Scores, weights: Array, step: Array
     ) -> tuple[Params, Params]:
-        jacobian = Jacobian(scores)
+        jacobian = ScoreMatrix(scores) if can_form(scores) else Jacobian(scores)
         guess = optax.tree.scale(self.momentum, opt_state)
         if scores.penalty_weights is not None:
             guess = optax.tree.add_scale(guess, 1 / self.damping, scores.gradient(0 * weights))
@@ -49,13 +51,14 @@ class Spring(DecayingRate):
             # `weights` is e / sqrt(B), and the solution is scaled alike.
             residual = weights - jacobian.times(guess) / len(weights)
             gram = jacobian.shifted_gram() / len(weights)
-            solution = _solve_centred(gram, residual.reshape(len(scores.r), -1), self.damping)
+            residual = residual.reshape(len(scores.r), -1)
+            solution = _solve_centred(gram, residual, self.damping, scores.precision.fused)
             phi = optax.tree.add(guess, jacobian.transposed_times(solution))
         length = jnp.minimum(self.rate(step), self.norm_constraint**0.5 / optax.tree.norm(phi))
         return optax.tree.scale(-length.astype(weights.dtype), phi), phi
 
 
-def _solve_centred(gram: Array, vector: Array, damping: float) -> Array:
+def _solve_centred(gram: Array, vector: Array, damping: float, fused: bool = False) -> Array:
     """C (C gram C + damping)^-1 C vector, where C subtracts the mean over a molecule's walkers.
 
     `vector` is (walkers, molecules), and the others count both axes as one.
@@ -73,6 +76,6 @@ def _solve_centred(gram: Array, vector: Array, damping: float) -> Array:
     # the errors of its own row, so that one walker near a node does not damp all the others.
     sizes = jnp.diag(gram) + jnp.abs(jnp.diag(by_column)) + jnp.abs(jnp.diag(overall))
     floor = _RIDGE_EPSILONS * len(gram) ** 0.5 * jnp.finfo(gram.dtype).eps * sizes
-    factor = jax.lax.linalg.cholesky(centred + jnp.diag(jnp.maximum(damping, floor)))
-    solution = jax.scipy.linalg.cho_solve((factor, True), (vector - vector.mean(0)).ravel())
+    damped = centred + jnp.diag(jnp.maximum(damping, floor))
+    solution = solve(damped, (vector - vector.mean(0)).ravel(), fused)
     return solution - means(solution)
