@@ -5,6 +5,7 @@ from nnvmc.config.components import BUILTIN
 from nnvmc.config.overrides import apply_overrides
 from nnvmc.config.schema import Config, resolve
 from nnvmc.errors import InputError, suggestion
+from nnvmc.run.recipe import choices_for
 
 # Spelt out in full, so that a new default elsewhere cannot change the work that is timed.
 _STANDARD_STEP = {
@@ -37,12 +38,15 @@ _MODELS: dict[str, dict[str, object]] = {
     "pairnet": {"name": "pairnet", "layers": 4, "width": 128, "pair_width": 32, "determinants": 4},
     "small": _FERMINET | {"layers": 3, "width": 64, "pair_width": 16, "determinants": 4},
 }
+_ENERGY = "energy"  # not the standard step, but the one that this command chooses on a GPU
 _WALKERS = {"small": {"sampler.walkers": "512"}}
 _CHAIN_SPACING = 1.8  # bohr
 _CHAIN = {"ansatz.cutoff": "8", "sampler.walkers": "64"}
 
 _MOLECULES = "LiH", "CH4", "C2H6", "C4H4"
-GPU_ROWS = [f"{model}:{name}" for model in _MODELS if model != "small" for name in _MOLECULES]
+GPU_ROWS = [
+    f"{model}:{name}" for model in (*_MODELS, _ENERGY) if model != "small" for name in _MOLECULES
+]
 CPU_ROWS = ["small:LiH"]
 PEERS_ENGINE = {"laplacian.name": "folx", "optimizer.name": "kfac_jax"}
 PEERS_ENGINE |= {"precision": "float32", "kernels": "plain"}
@@ -57,10 +61,16 @@ def chain_config(n_atoms: int, overrides: dict[str, str]) -> Config:
 def row_config(row: str, overrides: dict[str, str]) -> Config:
     """The checked config of `MODEL:MOLECULE`."""
     model, _, molecule = row.strip().partition(":")
-    if model not in _MODELS:
-        raise InputError(f"The row {row!r} is not MODEL:MOLECULE. {suggestion(model, _MODELS)}")
-    keys = _STANDARD_STEP | _WALKERS.get(model, {}) | {"system.molecule": molecule}
-    keys |= {f"ansatz.{name}": str(value) for name, value in _MODELS[model].items()}
+    if model not in (known := [*_MODELS, _ENERGY]):
+        raise InputError(f"The row {row!r} is not MODEL:MOLECULE. {suggestion(model, known)}")
+    keys = {"system.molecule": molecule}
+    if model == _ENERGY:
+        keys |= _chosen_for_a_gpu(
+            keys | {k: x for k, x in overrides.items() if k.startswith("system.")}
+        )
+    else:
+        keys |= _STANDARD_STEP | _WALKERS.get(model, {})
+        keys |= {f"ansatz.{name}": str(value) for name, value in _MODELS[model].items()}
     config = default_config()
     for kind in BUILTIN:  # another component has other options
         if overrides.get(name := f"{kind}.name", keys[name]) != keys[name]:
@@ -69,3 +79,12 @@ def row_config(row: str, overrides: dict[str, str]) -> Config:
     settings = resolve(config)
     settings.system.read()
     return settings.config
+
+
+def _chosen_for_a_gpu(system: dict[str, str]) -> dict[str, str]:
+    config = default_config()
+    apply_overrides(config, system)
+    settings = resolve(config)
+    chosen = choices_for(settings, [settings.system.read()], is_cpu=False, n_devices=1)
+    names = {f"{kind}.name": settings.config[kind]["name"] for kind in BUILTIN}
+    return {key: str(value) for key, value in (names | chosen | {"xla.cache": False}).items()}

@@ -29,11 +29,18 @@ _AT_SPRINGS_OWN_RATE: Keys = {"train.fewest_steps": 2000}
 
 
 def choices(settings: Settings, molecules: Sequence[Molecule]) -> Keys:
-    """A GPU's step takes as long with less work, and a CPU's time goes with the work."""
+    """For the devices of this process."""
     apply_to_process(settings)  # before JAX starts, which asking for its device does
-    is_cpu, n_electrons = jax.default_backend() == "cpu", max(x.n_up + x.n_down for x in molecules)
+    return choices_for(settings, molecules, jax.default_backend() == "cpu", jax.device_count())
+
+
+def choices_for(
+    settings: Settings, molecules: Sequence[Molecule], is_cpu: bool, n_devices: int
+) -> Keys:
+    """A GPU's step takes as long with less work, and a CPU's time goes with the work."""
+    n_electrons = max(x.n_up + x.n_down for x in molecules)
     keys = dict(_FOR_A_CPU if is_cpu else _FOR_A_GPU)
-    keys["sampler.walkers"] += -keys["sampler.walkers"] % jax.device_count()
+    keys["sampler.walkers"] += -keys["sampler.walkers"] % n_devices
     if settings.config["ansatz"]["name"] != default_name("ansatz"):
         return still_open(keys, settings)
     if is_cpu:
