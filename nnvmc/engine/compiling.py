@@ -1,27 +1,43 @@
-"""Compiling in the background. XLA needs no Python, so the host can trace the next program."""
+"""Compiling in the background, while the host traces the next program.
+
+XLA needs no Python, and lowering mostly waits for the kernels.
+"""
 
 import concurrent.futures
 import functools
 import os
+from collections.abc import Callable
 
+import jax
 from jax.stages import Compiled, Lowered
 
 from nnvmc.runtime import cluster
 
 _MOST_AT_ONCE = 4  # each takes up to a GB of the host's memory
+_SCOPED = "enable_x64", "default_matmul_precision"  # which a new thread would not inherit
 
 
 class Program:
-    def __init__(self, lowered: Lowered) -> None:
-        self.lowered = lowered
-        self._job = _pool().submit(lowered.compile)
+    def __init__(self, lower: Callable[[], Lowered]) -> None:
+        x64, products = (jax.config.values[f"jax_{name}"] for name in _SCOPED)
+
+        def build() -> tuple[Lowered, Compiled]:
+            with jax.enable_x64(x64), jax.default_matmul_precision(products):
+                lowered = lower()
+                return lowered, lowered.compile()
+
+        self._job = _pool().submit(build)
         if not cluster.is_alone():  # processes may tune a program together, so all keep one order
             self._job.result()
+
+    @property
+    def lowered(self) -> Lowered:
+        return self._job.result()[0]
 
     @functools.cached_property
     def compiled(self) -> Compiled:
         """Waits for it."""
-        return self._job.result()
+        return self._job.result()[1]
 
 
 @functools.cache

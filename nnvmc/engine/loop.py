@@ -3,6 +3,7 @@
 import abc
 import collections
 import copy
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -68,7 +69,8 @@ class Stepper(Loop):
     """One step, which compiles in the background."""
 
     def __init__(self, step: Step, state: State, *constants: object):
-        self._program = Program(parallel.jit_step(step).lower(state, *constants))
+        shapes = jax.tree.map(_shape_of, (state, *constants))  # the arrays may be used up meanwhile
+        self._program = Program(functools.partial(parallel.jit_step(step).lower, *shapes))
         self._constants = constants
 
     def on(self, *constants: object) -> "Stepper":
@@ -84,3 +86,9 @@ class Stepper(Loop):
 
     def __call__(self, state: State) -> tuple[State, jax.Array]:
         return self._program.compiled(state, *self._constants)
+
+
+def _shape_of(x: Any) -> Any:
+    if not isinstance(x, jax.Array):
+        return x
+    return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding, weak_type=x.weak_type)

@@ -9,7 +9,7 @@ import functools
 import mmap
 import tempfile
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import chex
 import jax
@@ -40,12 +40,17 @@ class TrainingLoop(Loop):
         by_walker, everywhere = parallel.state_sharding().walkers
         shardings = Measurement(by_walker, everywhere, by_walker)
         jit = functools.partial(parallel.jit_step, side_by_side=_leaves_a_gpu_idle(problem, shapes))
-        first = Program(jit(problem.vmc.measure, shardings).lower(shapes, system))
-        shapes = state_shapes(problem)
-        shapes = shapes._replace(opt_state=parallel.placed(shapes.opt_state, home))
-        measured = parallel.placed(first.lowered.out_info[1], shardings)
-        second = jit(update, opt_state=home).lower(shapes, system, measured)
-        self._halves = first, Program(second)
+        whole, r = state_shapes(problem), shapes.walkers.r
+        whole = whole._replace(opt_state=parallel.placed(whole.opt_state, home))
+        energies: Any = jax.ShapeDtypeStruct(r.shape[:-2], r.dtype)
+        penalties = energies if problem.vmc.spin_penalty else None
+        measured = parallel.placed(
+            Measurement(energies, shapes.walkers.step_size, penalties), shardings
+        )
+        # The second takes XLA longer, so it starts first.
+        second = Program(jit(update, opt_state=home).trace(whole, system, measured).lower)
+        first = Program(jit(problem.vmc.measure, shardings).trace(shapes, system).lower)
+        self._halves = first, second
 
     @functools.cached_property
     def programs(self) -> list[jax.stages.Compiled]:

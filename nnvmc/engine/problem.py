@@ -153,7 +153,7 @@ class Problem:
         s = self.settings
         chunking = Chunking(walkers=s.memory.chunk) if s.memory.chunk else Chunking.for_device()
         components = s.ansatz, s.sampler, self.laplacian, s.optimizer
-        mode, slots = Precision(self.mode, self._fuses()), self.list_slots or self._first_slots()
+        mode, slots = Precision(self.mode, self.fuses), self.list_slots or self._first_slots()
         penalty = s.train.spin_penalty or 0.0
         return Vmc(*components, s.train.clip, mode, chunking, slots, penalty, s.train.average)
 
@@ -223,7 +223,8 @@ class Problem:
         r = initial_positions(rng, system, _WALKERS_TO_SIZE_LISTS).astype(self.dtype)
         return slots_for(system, np.max([longest_segments(system, x, self.cutoff) for x in r], 0))
 
-    def _fuses(self) -> bool:
+    @functools.cached_property
+    def fuses(self) -> bool:
         if self.settings.run.kernels == "plain" or jax.default_backend() == "cpu":
             return False
         reason = "they do not compute in float64" if self.mode == "float64" else device.obstacle()

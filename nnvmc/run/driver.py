@@ -9,7 +9,6 @@ import jax
 from nnvmc.engine import memory
 from nnvmc.engine.checks import check_same_programs
 from nnvmc.engine.ensemble import Ensemble
-from nnvmc.engine.problem import Problem
 from nnvmc.engine.programs import ahead
 from nnvmc.engine.states import sampling_shapes
 from nnvmc.errors import Warnings
@@ -18,7 +17,7 @@ from nnvmc.report.result import JointResult, Result
 from nnvmc.run import conclusion, evaluation, resume
 from nnvmc.run.burn_in import burn_in
 from nnvmc.run.journal import Journal
-from nnvmc.run.pretraining import pretrain
+from nnvmc.run.pretraining import prepare_pretraining
 from nnvmc.run.rollback import roll_back
 from nnvmc.run.start import first
 from nnvmc.run.training import Training
@@ -78,12 +77,15 @@ def _train(
         _log.info("Compiling the training step.")
         ensemble.start_compiling()
     start = first.stored(ensemble, checkpoint) if checkpoint else first.fresh(ensemble, given)
-    _compile_later_stages(ensemble.members[0], start)
+    pretrain = prepare_pretraining(ensemble, start, checkpoint, journal)
+    member, shapes = ensemble.members[0], sampling_shapes(ensemble.members[0])
+    if start.burn_in or (settings.train.average and settings.sampler.burn_in):
+        ahead(member, member.vmc.burn_in_step, shapes)
     # This waits, and refuses a step that does not fit, before anything is written.
     folder = ensemble.problem.workdir.root if cluster.is_leader() else None
     loop = ensemble.compile(folder) if trains else None
     journal.open()
-    start = pretrain(ensemble, start, checkpoint, journal)
+    start = pretrain()
     walkers = [_burnt_in(ensemble, i, start) for i in range(len(ensemble.members))]
     state = ensemble.training_state(start.params, walkers, journal.header.training_steps)
     if checkpoint and checkpoint.header.stage == "train":
@@ -91,6 +93,8 @@ def _train(
     else:
         journal.save("train", 0, state, wait=True)  # a history must have a checkpoint
     journal.start_history()
+    if settings.evaluate.steps:  # not sooner, since the GPU stands still while it loads kernels
+        ahead(member, evaluation.step_of(member), shapes)
     while loop:
         training = Training(ensemble, loop, journal)
         state = training.advance(state)
@@ -100,14 +104,6 @@ def _train(
         state = roll_back(ensemble, journal, training.calm_step)
     journal.export(state.best_params)
     return state
-
-
-def _compile_later_stages(problem: Problem, start: first.Start) -> None:
-    settings, shapes = problem.settings, sampling_shapes(problem)
-    if start.burn_in or (settings.train.average and settings.sampler.burn_in):
-        ahead(problem, problem.vmc.burn_in_step, shapes)
-    if settings.evaluate.steps:
-        ahead(problem, evaluation.step_of(problem), shapes)
 
 
 def _burnt_in(ensemble: Ensemble, index: int, start: first.Start) -> Walkers:
@@ -125,6 +121,7 @@ def _agreed(ensemble: Ensemble) -> Ensemble:
     cluster.check_same(
         ensemble.problem.settings.config | {"workdir": None, "the molecule": molecules}
     )
+    _ = ensemble.problem.fuses  # its trial overlaps the first use of a GPU, which takes seconds
     ensemble = first.prepared(ensemble)
     check_same_programs(ensemble.problem)
     return ensemble

@@ -1,13 +1,15 @@
 """The stage that fits a new network's orbitals to a target's."""
 
+import contextlib
 import math
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
 from nnvmc.engine import failures
 from nnvmc.engine.ensemble import Ensemble
-from nnvmc.engine.programs import jitted, stepper
+from nnvmc.engine.programs import ahead, jitted, stepper
 from nnvmc.engine.states import at_step
 from nnvmc.errors import RunError
 from nnvmc.run import resume
@@ -37,30 +39,35 @@ class _Fit(Stage[State, np.ndarray]):
         self.journal.save("pretrain", self.done, state, wait=is_last)
 
 
-def pretrain(
+def prepare_pretraining(
     ensemble: Ensemble, start: Start, checkpoint: Checkpoint | None, journal: Journal
-) -> Start:
-    """Whatever is left of it."""
+) -> Callable[[], Start]:
+    """Find the target and start to compile, writing nothing. The result does whatever is left."""
     problem, header = ensemble.problem, journal.header
     settings, every = problem.settings.pretrain, problem.settings.checkpoint.every
     if header.stage == "train" or header.step >= settings.steps or not pretrains(ensemble):
-        return start
-    target = pretraining_target(problem, bool(checkpoint))
-    if not checkpoint:
-        start = start._replace(params=with_fitted_envelopes(problem, start.params, target))
+        return lambda: start
+    writes = contextlib.ExitStack()
+    target = pretraining_target(problem, bool(checkpoint), writes.callback)
+    params = start.params if checkpoint else with_fitted_envelopes(problem, start.params, target)
     target = parallel.put(target)
     pretraining = Pretraining(problem.vmc, settings.learning_rate, settings.steps)
-    state = at_step(ensemble.member_state(0, start.params, start.walkers[0]), header.step)
+    state = at_step(ensemble.member_state(0, params, start.walkers[0]), header.step)
     init = jitted(problem, "adam", pretraining.init_optimizer, parallel.replicated())
     state = state._replace(opt_state=init(state.params))
     if checkpoint:
         state = resume.with_stored_optimizer(problem.settings, checkpoint, state)
-    fit = _Fit(
-        stepper(problem, pretraining.step, state, target).run, header.step, settings.steps, every
-    )
-    fit.journal = journal
-    state = fit.advance(state)
-    if fit.has_failed:
-        raise RunError(failures.explain_pretraining(problem))
-    params = jax.device_get(parallel.whole(state.params))
-    return start._replace(params=params, walkers=ensemble.walkers(state))
+    ahead(problem, pretraining.step, state, target)
+
+    def pretrain() -> Start:
+        writes.close()
+        loop = stepper(problem, pretraining.step, state, target)
+        fit = _Fit(loop.run, header.step, settings.steps, every)
+        fit.journal = journal
+        fitted = fit.advance(state)
+        if fit.has_failed:
+            raise RunError(failures.explain_pretraining(problem))
+        params = jax.device_get(parallel.whole(fitted.params))
+        return start._replace(params=params, walkers=ensemble.walkers(fitted))
+
+    return pretrain

@@ -20,6 +20,7 @@ _log = logging.getLogger(__name__)
 
 CACHE_BYTES = 2**30
 _NO_LIMIT = -1
+_SECONDS_WORTH_CACHING = 0.2
 _CPU_OPTIONS: dict[str, str | bool] = {
     # The YNNPACK library is good at matrix products, but slow at our many short sums.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
@@ -188,6 +189,8 @@ class _CompileCache:
             _log.info("No compile cache: cannot create %s (%s).", folder, error.strerror)
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
+        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", _SECONDS_WORTH_CACHING)
         # Under a limit every read takes the folder's lock. Followers never write, so need none.
         if not (cluster.is_leader() and _prepare_for_eviction(folder)):
             return

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import logging
+import operator
+from collections.abc import Callable
 from pathlib import Path
 
 from nnvmc.chemistry import hartree_fock
@@ -14,8 +16,13 @@ from nnvmc.systems.molecule import Molecule
 
 _log = logging.getLogger(__name__)
 
+Store = Callable[..., object]
+"""`store(write, *arguments)` calls `write`, at once or later."""
 
-def cached_orbitals(path: Path, molecule: Molecule, basis: str) -> GaussianOrbitals:
+
+def cached_orbitals(
+    path: Path, molecule: Molecule, basis: str, store: Store = operator.call
+) -> GaussianOrbitals:
     """The orbitals at `path` if they are this molecule's in this basis; else solve, and store."""
     subject = _subject(molecule, basis)
     with contextlib.suppress(DamagedArchiveError):
@@ -29,7 +36,7 @@ def cached_orbitals(path: Path, molecule: Molecule, basis: str) -> GaussianOrbit
     if not converged:
         _warn_unconverged(molecule)
     manifest = {"subject": subject, "energy": energy, "converged": converged}
-    write_archive(path, manifest, orbitals._asdict())
+    store(write_archive, path, manifest, orbitals._asdict())
     return orbitals
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, warn
 from nnvmc.runtime import cluster
 from nnvmc.storage.determinants import read_determinants, report_weight, write_determinants
-from nnvmc.storage.orbitals import cached_orbitals
+from nnvmc.storage.orbitals import Store, cached_orbitals
 from nnvmc.types import HasOrbitals, Params, System
 from nnvmc.vmc.pretrain import Target
 
@@ -65,22 +66,24 @@ def check_baseline_from(ensemble: Ensemble) -> None:
     read_determinants(run.baseline_from, problem.molecule)
 
 
-def pretraining_target(problem: Problem, is_resumed: bool) -> Target:
+def pretraining_target(problem: Problem, is_resumed: bool, store: Store = operator.call) -> Target:
     """In the run's precision. Every process must call this."""
-    arrays = cluster.from_leader(lambda: (x := _expansion(problem, is_resumed)) and x.arrays())
+    arrays = cluster.from_leader(
+        lambda: (x := _expansion(problem, is_resumed, store)) and x.arrays()
+    )
     if arrays:
         baseline, count = Baseline.from_arrays(arrays).astype(problem.dtype), _determinants(problem)
         if source := problem.settings.run.baseline_from:
             report_weight(source, baseline.weights[:count])
         return shared_out(baseline, count)
     subject = problem.workdir.hartree_fock, problem.molecule, problem.settings.pretrain.basis
-    arrays = cluster.from_leader(lambda: cached_orbitals(*subject)._asdict())
+    arrays = cluster.from_leader(lambda: cached_orbitals(*subject, store)._asdict())
     columns: Any = np.arange(problem.system.n_electrons, dtype=np.int32)[None]
     scales: Any = np.ones(columns.shape, problem.dtype)
     return Target(GaussianOrbitals(**arrays).astype(problem.dtype), columns, scales)
 
 
-def _expansion(problem: Problem, is_resumed: bool) -> Baseline | None:
+def _expansion(problem: Problem, is_resumed: bool, store: Store) -> Baseline | None:
     """Several determinants, or None for Hartree-Fock's one."""
     settings, molecule, own = problem.settings, problem.molecule, problem.workdir.determinants
     source = settings.run.baseline_from
@@ -88,7 +91,7 @@ def _expansion(problem: Problem, is_resumed: bool) -> Baseline | None:
         return read_determinants(own, molecule) if source or own.exists() else None
     baseline = read_determinants(source, molecule) if source else _for_open_shells(problem)
     if baseline:
-        write_determinants(own, molecule, baseline)
+        store(write_determinants, own, molecule, baseline)
     return baseline
 
 
