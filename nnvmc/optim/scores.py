@@ -26,6 +26,7 @@ from nnvmc.types import Params, Prepared, System
 # Partial sums are added until they hold this many entries: enough to occupy every core of a GPU.
 _ENTRIES_TO_FILL_A_GPU = 2**20
 _SHORTEST_SLICE_TO_HALVE = 256
+_MOST_SLICES_FOR_A_THREAD = 32  # XLA gives each sum one thread if it fuses it into what follows
 _LONGEST_TENSOR_CORE_SUM = 2048  # their rounding errors all point one way, and so add up
 
 
@@ -52,7 +53,8 @@ def summed_outer(x: Array, y: Array, alike: int = 1) -> Array:
     wide = jnp.promote_types(x.dtype, jnp.float32)
     # Products of bfloat16 numbers are exact in float32, even on tensor cores.
     precision = "default" if x.dtype == y.dtype == jnp.bfloat16 else None
-    return jnp.sum(jnp.matmul(x.mT, y, precision=precision, preferred_element_type=wide), 0)
+    total = jnp.sum(jnp.matmul(x.mT, y, precision=precision, preferred_element_type=wide), 0)
+    return jax.lax.optimization_barrier(total) if slices > _MOST_SLICES_FOR_A_THREAD else total
 
 
 class DenseRecord(NamedTuple):
@@ -130,11 +132,14 @@ class Scores:
         )
         return system, jax.ShapeDtypeStruct(self.r.shape[-2:], self.r.dtype)
 
-    def each(self, function: Callable[[System, Array], Tree]) -> Tree:
-        """`function(system, r)` of each walker."""
+    def each(self, function: Callable[..., Tree], *own: object) -> Tree:
+        """`function(system, r, *own)` of each walker."""
+        if self.system.is_batch:
+            own = jax.tree.map(lambda x: x.reshape(*self.r.shape[:2], *x.shape[1:]), own)
+            function = jax.vmap(function)
+        results = jax.vmap(function, (None, 0, *[0] * len(own)))(self.system, self.r, *own)
         if not self.system.is_batch:
-            return jax.vmap(function, (None, 0))(self.system, self.r)
-        results = jax.vmap(jax.vmap(function), (None, 0))(self.system, self.r)
+            return results
         return jax.tree.map(lambda x: x.reshape(self.n_walkers, *x.shape[2:]), results)
 
     def log_abs(self, params: Params, system: System, r: Array) -> Array:
@@ -145,32 +150,28 @@ class Scores:
     @Phase.GRADIENT.scope()
     def gradient(self, weights: Array) -> Params:
         """sum_b weights_b O_b and the gradient of any penalty, by back-propagation."""
-        if self.penalty_weights is not None and not self.system.is_batch:
+        if self.penalty_weights is not None:
             return self._gradient_by_slices(weights, self.penalty_weights)
 
         def loss(params: Params) -> Array:
-            if self.penalty_weights is None:
-                return jnp.sum(weights * self.each(functools.partial(self.log_abs, params)))
-            log_abs, penalty = self.each(
-                lambda system, r: self._apply(params, system, "penalised", r)
-            )
-            return jnp.sum(weights * log_abs + self.penalty_weights * penalty)
+            return jnp.sum(weights * self.each(functools.partial(self.log_abs, params)))
 
         return jax.grad(loss)(self.params)
 
     def _gradient_by_slices(self, weights: Array, penalty_weights: Array) -> Params:
         """With a penalty. Layers that see the electrons take their long sums by `summed_outer`."""
-        molecular = find_sites(lambda: self._apply(self.params, self.system, "prepare"))
+        system, _ = self.one_walker
+        molecular = find_sites(lambda system: self._apply(self.params, system, "prepare"), system)
         sites = {path: outputs for path, outputs in self.sites.items() if path not in molecular}
-        zeros = jax.tree.map(lambda x: jnp.zeros((len(self.r), *x.shape), x.dtype), sites)
+        zeros = jax.tree.map(lambda x: jnp.zeros((self.n_walkers, *x.shape), x.dtype), sites)
 
         def loss(params: Params, zeros: ByCall) -> tuple[Array, ByCall]:
-            def one_walker(zeros: ByCall, r: Array) -> tuple[tuple[Array, Array], ByCall]:
+            def one_walker(system: System, r: Array, zeros: ByCall) -> tuple[tuple, ByCall]:
                 with perturbed_layers(zeros) as calls:
-                    terms = self._apply(params, self.system, "penalised", r)
+                    terms = self._apply(params, system, "penalised", r)
                 return terms, jax.tree.map(lambda call: call.joined_inputs, calls)
 
-            (log_abs, penalty), inputs = jax.vmap(one_walker)(zeros, self.r)
+            (log_abs, penalty), inputs = self.each(one_walker, zeros)
             return jnp.sum(weights * log_abs + penalty_weights * penalty), inputs
 
         (gradient, deltas), inputs = jax.grad(loss, (0, 1), has_aux=True)(self.params, zeros)

@@ -173,6 +173,26 @@ def test_the_gradient_with_a_penalty_equals_plain_back_propagation(single_molecu
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 1e-8, 1e-10), *both)
 
 
+def test_so_does_the_gradient_of_a_batch_of_molecules():
+    ansatz = SHALLOW.clone(determinant_penalty=1.0)
+    molecules = [SystemSettings(name).read() for name in ("LiH", "H2")]
+    systems = [Shape(2, 2, 2).system(molecule, np.float64) for molecule in molecules]
+    systems = [dataclasses.replace(system, share=np.float64(0.5)) for system in systems]
+    batch = jax.tree.map(lambda *x: jnp.stack(x), *systems)
+    params, rng = random_params(ansatz, system_of("LiH")), np.random.default_rng(0)
+    r, weights = rng.normal(size=(3, 2, 4, 3)), rng.normal(size=(2, 6))
+
+    def loss(params):
+        terms = jax.vmap(lambda *x: ansatz.apply({"params": params}, *x, method="penalised"))
+        return jnp.sum(weights * jnp.stack(jax.vmap(terms, (None, 0))(batch, r)).reshape(2, 6))
+
+    def ours(params):
+        return Scores(ansatz, params, batch, r, penalty_weights=weights[1]).gradient(weights[0])
+
+    both = jax.jit(lambda params: (ours(params), jax.grad(loss)(params)))(params)
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 1e-8, 1e-10), *both)
+
+
 def test_antisymmetry_translation_decay_and_the_order_of_nuclei():
     system = system_of(BENT)
     _, psi = wave_function(SHALLOW, system)

@@ -9,6 +9,7 @@ import time
 import pytest
 from support import forked, newest, python, tiny_arguments
 
+from nnvmc.benchmark.cases import row_config
 from nnvmc.cli import main
 from nnvmc.storage.history import read_history
 
@@ -122,6 +123,14 @@ def test_ctrl_c_saves_and_a_users_ansatz_is_imported_only_on_request(tmp_path):
     refused = forked(*evaluate)
     assert (refused.returncode, "--allow_import" in refused.stderr) == (2, True)
     assert "H: E = -0.500000" in forked(*evaluate, "--allow_import").stderr
+
+
+@pytest.mark.parametrize(("molecule", "width"), [("CH4", 128), ("C2H6", 256)])
+def test_the_energy_row_is_what_that_command_chooses_on_a_gpu(molecule, width):
+    config = row_config(f"energy:{molecule}", {})
+    assert (config["ansatz"]["name"], config["ansatz"]["width"]) == ("pairnet", width)
+    assert (config["optimizer"]["name"], config["sampler"]["walkers"]) == ("spring", 1024)
+    assert row_config("energy:H2", {"optimizer.name": "adam"})["optimizer"]["name"] == "adam"
 
 
 @pytest.mark.slow
