@@ -9,6 +9,7 @@ import jax
 from nnvmc.engine import memory
 from nnvmc.engine.checks import check_same_programs
 from nnvmc.engine.ensemble import Ensemble
+from nnvmc.engine.problem import Problem
 from nnvmc.engine.programs import ahead
 from nnvmc.engine.states import sampling_shapes
 from nnvmc.errors import Warnings
@@ -78,9 +79,7 @@ def _train(
         ensemble.start_compiling()
     start = first.stored(ensemble, checkpoint) if checkpoint else first.fresh(ensemble, given)
     pretrain = prepare_pretraining(ensemble, start, checkpoint, journal)
-    member, shapes = ensemble.members[0], sampling_shapes(ensemble.members[0])
-    if start.burn_in or (settings.train.average and settings.sampler.burn_in):
-        ahead(member, member.vmc.burn_in_step, shapes)
+    _compile_later_stages(ensemble.members[0], start)
     # This waits, and refuses a step that does not fit, before anything is written.
     folder = ensemble.problem.workdir.root if cluster.is_leader() else None
     loop = ensemble.compile(folder) if trains else None
@@ -93,8 +92,6 @@ def _train(
     else:
         journal.save("train", 0, state, wait=True)  # a history must have a checkpoint
     journal.start_history()
-    if settings.evaluate.steps:  # not sooner, since the GPU stands still while it loads kernels
-        ahead(member, evaluation.step_of(member), shapes)
     while loop:
         training = Training(ensemble, loop, journal)
         state = training.advance(state)
@@ -104,6 +101,15 @@ def _train(
         state = roll_back(ensemble, journal, training.calm_step)
     journal.export(state.best_params)
     return state
+
+
+def _compile_later_stages(problem: Problem, start: first.Start) -> None:
+    """Before training, which on a GPU would stand still while their kernels are made."""
+    settings, shapes = problem.settings, sampling_shapes(problem)
+    if start.burn_in or (settings.train.average and settings.sampler.burn_in):
+        ahead(problem, problem.vmc.burn_in_step, shapes)
+    if settings.evaluate.steps:
+        ahead(problem, evaluation.step_of(problem), shapes)
 
 
 def _burnt_in(ensemble: Ensemble, index: int, start: first.Start) -> Walkers:

@@ -27,8 +27,6 @@ _CPU_OPTIONS: dict[str, str | bool] = {
     # This pass drops barriers before fusion, which is what ours are there to stop.
     "xla_disable_hlo_passes": "cse_barrier_expander",
 }
-if jax.__version_info__ < (0, 11):  # its older emitters make as fast a step in a third less time
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 _SIDE_BY_SIDE: dict[str, str | bool] = {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}
 
 

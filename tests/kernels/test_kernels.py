@@ -819,15 +819,23 @@ def test_full_size_models_equal_their_twins_on_a_gpu(row):
         assert problem.vmc.precision == MIXED
         state, system = fresh_state(problem), problem.system
 
-        def energies(precision, chunking):
+        def energies(precision, chunking, dtype="f4"):
             vmc = dataclasses.replace(problem.vmc, precision=precision, chunking=chunking)
-            return jax.jit(vmc.local_energies)(KEY, state.params, system, state.walkers.r)
+            arrays = jax.tree.map(
+                lambda x: x.astype(dtype) if x.dtype == "f4" else x,
+                (state.params, system, state.walkers.r),
+            )
+            return np.asarray(jax.jit(vmc.local_energies)(KEY, *arrays))
 
         fused, chunked = (energies(MIXED, Chunking(walkers)) for walkers in (None, 100))
         exact = energies(Precision("float32", rounded=True), Chunking())
-        split, plain = (energies(Precision("float32", x), Chunking()) for x in (True, False))
-    # Walkers share a tile, so a wrong index may spoil only some of them.
-    assert np.quantile(np.abs(split / plain - 1), 0.9) < 3e-4
+        single = [energies(Precision("float32", x), Chunking()) for x in (True, False)]
+        with jax.enable_x64(True):
+            double = energies(Precision("float64"), Chunking(), "f8")
+    # Walkers share a tile, so a wrong index may spoil only some of them. The split has two bits
+    # fewer than float32, whose own error on a fresh network ranges from 2e-5 to 1e-3.
+    split_error, plain_error = np.quantile(np.abs(single / double - 1), 0.9, axis=1)
+    assert split_error < 8 * plain_error
     assert np.median(np.abs(fused - exact) / np.abs(exact)) < 1e-3
     assert np.median(np.abs(fused - chunked) / np.abs(exact)) < 1e-4
 
