@@ -13,6 +13,9 @@ from nnvmc.cli import (
     contract,
     energy,
     evaluate,
+    fit,
+    md,
+    optimize,
     profile,
     scan,
     survey,
@@ -23,7 +26,10 @@ from nnvmc.cli.arguments import Parser, split_overrides
 from nnvmc.cli.failure import exit_status, report
 from nnvmc.errors import InputError, RunError
 
-_MODULES = energy, train, evaluate, audit, scan, profile, sweep, survey, benchmark, contract
+_MODULES = (
+    *(energy, train, evaluate, scan, optimize, fit, md),
+    *(audit, profile, sweep, survey, benchmark, contract),
+)
 _COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 

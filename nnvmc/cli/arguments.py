@@ -39,6 +39,28 @@ def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.epilog = "--config.KEY=VALUE overrides any key, as in --config.system.molecule=H2."
 
 
+def add_molecule(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("molecule", metavar="MOLECULE", help="a file, a built-in name, or 'H 0 0 0; H 0 0 0.74'")
+    add("--unit", metavar="U", help="angstrom (default) or bohr, where the input does not say")
+
+
+def add_electrons(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--charge", type=int, metavar="Q", help="default: what the file says, or 0")
+    add("--spin", type=int, metavar="S", help="N_up - N_down (default: the ground state's)")
+    add("--ecp", metavar="NAME|none", help="a pseudopotential (default: ccecp beyond neon)")
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    """For a command that needs no config."""
+    add = parser.add_argument
+    add("--workdir", metavar="DIR", help="default: under runs/, named after the input")
+    add("--config", metavar="FILE[:ARG]", help="settings to use in place of the chosen ones")
+    add("--dry_run", action="store_true", help="print what it would run as JSON, and stop")
+    parser.epilog = "--config.KEY=VALUE sets any key, as in --config.seed=1."
+
+
 def add_stored_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workdir", required=True, metavar="DIR", help="the run's work directory")
     parser.add_argument(

@@ -5,24 +5,18 @@ import json
 import time
 
 from nnvmc.cli import distributed
-from nnvmc.cli.arguments import read_config
+from nnvmc.cli.arguments import add_electrons, add_molecule, add_run, read_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("molecule", metavar="MOLECULE", help="a file, a built-in name, or 'H 0 0 0; H 0 0 0.74'")
+    add_molecule(parser)
     add("--tolerance", type=float, metavar="HA", help="the distance from exact (default: 0.0016)")
     add("--minutes", type=float, metavar="M", help="stop after this time, converged or not")
-    add("--charge", type=int, metavar="Q", help="default: what the file says, or 0")
-    add("--spin", type=int, metavar="S", help="N_up - N_down (default: the ground state's)")
-    add("--unit", metavar="U", help="angstrom (default) or bohr, where the input does not say")
-    add("--ecp", metavar="NAME|none", help="a pseudopotential (default: ccecp beyond neon)")
+    add_electrons(parser)
     add("--observables", metavar="A,B", help="such as dipole,forces, or all")
-    add("--workdir", metavar="DIR", help="default: under runs/, named after the molecule")
-    add("--config", metavar="FILE[:ARG]", help="settings to use in place of the chosen ones")
-    add("--dry_run", action="store_true", help="print what it would run as JSON, and stop")
+    add_run(parser)
     distributed.add_arguments(parser)
-    parser.epilog = "--config.KEY=VALUE sets any key, as in --config.seed=1."
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:

@@ -8,6 +8,7 @@ from nnvmc.config.components import KEPT_ON_RENAME
 from nnvmc.config.schema import Config, Settings, changed_keys, resolve
 
 _ENDS_OF_TRAINING = "train.steps", "train.tolerance", "train.minutes", "train.fewest_steps"
+_OTHER_COMMANDS = "contract.", "scan.", "optimize.", "fit.", "md."
 
 
 class Effect(enum.Enum):
@@ -15,7 +16,7 @@ class Effect(enum.Enum):
 
     IDENTITY = "ansatz.", "seed", "init_from", "baseline_from", "core_holes"  # another calculation
     SYSTEM = ("system.",)  # the molecules are compared as read, not as spelt
-    REQUEST = *_ENDS_OF_TRAINING, "evaluate.", "contract.", "scan."  # what is to be computed
+    REQUEST = *_ENDS_OF_TRAINING, "evaluate.", *_OTHER_COMMANDS  # what is to be computed
     PRETRAINING = ("pretrain.",)
     TRAINING = "optimizer.", "train."
     SAMPLING = "sampler.", "laplacian.", "precision"  # in the training and in the evaluation
@@ -29,6 +30,15 @@ def effect_of(key: str) -> Effect:
 def changes(old: Config, new: Config, *effects: Effect) -> dict[str, tuple[object, object]]:
     """`changed_keys`, of these effects only."""
     return {key: x for key, x in changed_keys(old, new).items() if effect_of(key) in effects}
+
+
+def part_of(config: Config, *effects: Effect) -> dict[str, object]:
+    """The dotted keys of these effects, with their values."""
+    flat: dict[str, object] = {}
+    for name, value in config.items():
+        is_section = isinstance(value, Mapping)
+        flat |= {f"{name}.{key}": x for key, x in value.items()} if is_section else {name: value}
+    return {key: value for key, value in flat.items() if effect_of(key) in effects}
 
 
 def overlaid(config: Config, other: Config, *effects: Effect) -> Config:

@@ -121,6 +121,40 @@ class ScanSettings:
 
 
 @dataclasses.dataclass(frozen=True)
+class OptimizeSettings:
+    frequencies: bool = False
+    minutes: Positive | None = None
+    force_error: Positive = 5e-4  # Ha/bohr
+    frequency_error: Positive = 15.0  # 1/cm
+    geometries: Count = 100
+    retraining: Count | None = None  # steps
+
+
+@dataclasses.dataclass(frozen=True)
+class FitSettings:
+    data: str | None = None
+    width: Count = 64
+    blocks: Count = 3
+    radial_functions: Annotated[int, Bound("at least 2", lambda x: x >= 2)] = 32
+    cutoff: Positive = 10.0  # bohr
+    steps: Count = 6000
+    batch: Count = 16
+    learning_rate: Positive = 3e-3
+    held_out: Annotated[float, Bound("above 0 and at most 0.5", lambda x: 0 < x <= 0.5)] = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class MdSettings:
+    potential: str | None = None
+    steps: Count = 10_000
+    replicas: Count = 8
+    temperature: Annotated[float, Bound("at least 0", lambda x: x >= 0)] = 300.0  # K
+    ensemble: Literal["nve", "nvt"] = "nvt"
+    time_step: Positive = 0.25  # fs
+    friction: Positive = 5.0  # 1/ps
+
+
+@dataclasses.dataclass(frozen=True)
 class WhatIfSettings:
     """The assumptions of `nnvmc.profiling.projection`. Rates are relative to the real device's."""
 
@@ -143,6 +177,9 @@ SECTIONS: dict[str, type] = {
     "xla": XlaSettings,
     "contract": ContractSettings,
     "scan": ScanSettings,
+    "optimize": OptimizeSettings,
+    "fit": FitSettings,
+    "md": MdSettings,
     "what_if": WhatIfSettings,
 }
 
@@ -162,6 +199,9 @@ class Settings:
     xla: XlaSettings
     contract: ContractSettings
     scan: ScanSettings
+    optimize: OptimizeSettings
+    fit: FitSettings
+    md: MdSettings
     what_if: WhatIfSettings
     ansatz: nn.Module
     sampler: Sampler

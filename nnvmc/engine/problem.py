@@ -22,7 +22,6 @@ from nnvmc.config.components import BUILTIN
 from nnvmc.config.schema import Config, Settings, resolve
 from nnvmc.engine.spin_choice import with_ground_spins, with_spin_penalty
 from nnvmc.errors import InputError, OutOfMemoryError, warn
-from nnvmc.kernels import device
 from nnvmc.laplacian.folx_library import Folx
 from nnvmc.laplacian.forward import Forward
 from nnvmc.laplacian.replay import Jvp
@@ -225,12 +224,7 @@ class Problem:
 
     @functools.cached_property
     def fuses(self) -> bool:
-        if self.settings.run.kernels == "plain" or jax.default_backend() == "cpu":
-            return False
-        reason = "they do not compute in float64" if self.mode == "float64" else device.obstacle()
-        if reason:
-            fusion.note_fallback("this run", reason)
-        return not reason
+        return fusion.is_available(self.settings.run.kernels, self.mode)
 
 
 def workdir_of(settings: Settings, molecules: Sequence[Molecule]) -> Workdir:
@@ -258,12 +252,10 @@ def is_transferable(ansatz: nn.Module) -> bool:
 
 
 @contextlib.contextmanager
-def explain_out_of_memory() -> Iterator[None]:
+def explain_out_of_memory(keys: str = "sampler.walkers or memory.chunk") -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        raise OutOfMemoryError(
-            "The device ran out of memory. Lower sampler.walkers or memory.chunk."
-        ) from error
+        raise OutOfMemoryError(f"The device ran out of memory. Lower {keys}.") from error

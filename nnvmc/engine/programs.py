@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 import jax
 from jax.sharding import Sharding
 
+from nnvmc.config.effects import Effect, part_of
 from nnvmc.engine.loop import Step, Stepper
 from nnvmc.engine.problem import Problem
 from nnvmc.storage.digest import digest
@@ -14,14 +15,14 @@ from nnvmc.types import State
 
 T = TypeVar("T")
 
-# The points of a scan may differ in these, if they were trained at different times.
-_COMPILED_IN = "pretrain", "train", "sampler", "laplacian", "optimizer", "evaluate", "precision"
+# Problems that share their programs may differ in these, and in how long each stage is to go on.
+_COMPILED_IN = Effect.PRETRAINING, Effect.TRAINING, Effect.SAMPLING
 
 
 def once_per_shape(problem: Problem, name: str, build: Callable[[], T], *arguments: object) -> T:
     """What `build` gave the first problem with these shapes that asked under `name`."""
     leaves, structure = jax.tree.flatten((problem.system, arguments))
-    settings = digest([problem.settings.config[section] for section in _COMPILED_IN])
+    settings = digest(part_of(problem.settings.config, *_COMPILED_IN), problem.observables)
     key = name, settings, problem.vmc.list_slots, structure, *((x.shape, x.dtype) for x in leaves)
     if key not in problem.programs:
         problem.programs[key] = build()

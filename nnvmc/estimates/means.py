@@ -35,17 +35,26 @@ class Means:
 
         The error is that of the function's tangent, which accounts for all covariances.
         """
+        value, by_step, by_walker = self._deviations(function)
+        error = np.apply_along_axis(lambda series: reblock(series).error, 0, by_step)
+        if (n := len(by_walker)) >= FEWEST_INDEPENDENT_WALKERS:
+            error = np.fmax(error, by_walker.std(0, ddof=1) / np.sqrt(n))
+        return value, error
+
+    def covariance(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Of the flattened `estimate`, from the scatter between the walkers' independent chains."""
+        _, by_step, by_walker = self._deviations(function)
+        x = by_walker if len(by_walker) > 1 else by_step
+        x = x.reshape(len(x), -1)
+        return x.T @ x / (len(x) * max(len(x) - 1, 1))
+
+    def _deviations(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, ...]:
+        """The value, and the tangent's distance from it for each step and for each walker."""
         steps = np.array(self._steps)
         mean = steps.mean(0)
         value = function(mean)
-
-        def tangent(x: np.ndarray) -> np.ndarray:
-            return (function(mean + _NUDGE * (x - mean)) - value) / _NUDGE
-
-        error = np.apply_along_axis(lambda series: reblock(series).error, 0, tangent(steps))
-        if (n := len(self._sums)) >= FEWEST_INDEPENDENT_WALKERS:
-            error = np.fmax(error, tangent(self._sums / len(steps)).std(0, ddof=1) / np.sqrt(n))
-        return value, error
+        nudged = (mean + _NUDGE * (x - mean) for x in (steps, self._sums / len(steps)))
+        return value, *((function(x) - value) / _NUDGE for x in nudged)
 
     def arrays(self) -> Arrays:
         return {

@@ -8,7 +8,6 @@ A function f of the distance r travels as (f, f' / r, f'' + 2 f' / r): its value
 the displacement, and its Laplacian. None of these needs a division by r.
 """
 
-import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -16,12 +15,12 @@ import numpy as np
 import triton
 import triton.language as tl
 
+from nnvmc.kernels.filters import LOG2_E, fade, load_matrix, load_vector
 from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size, tiles
 
 WIDEST = 64
 _LOAD_BYTES = 16  # the most that a thread can load at once
 
-_LOG2_E = tl.constexpr(math.log2(math.e))
 # ln((1 + x) / 2) from 0 to 1, to float32's rounding, in a third of a logarithm's instructions.
 _SERIES = np.polynomial.Chebyshev.interpolate(lambda x: np.log((1 + x) / 2), 8, (0, 1))
 _LOG_OF_MEAN = tl.constexpr(tuple(_SERIES.convert(kind=np.polynomial.Polynomial).coef.tolist()))
@@ -39,24 +38,6 @@ class _Edges(NamedTuple):
 
 
 @triton.jit
-def _matrix(
-    weights: tl.tensor,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    ROW_TILE: tl.constexpr,
-    COLUMN_TILE: tl.constexpr,
-) -> tl.tensor:
-    rows, columns = tl.arange(0, ROW_TILE)[:, None], tl.arange(0, COLUMN_TILE)[None, :]
-    return tl.load(weights + rows * COLUMNS + columns, (rows < ROWS) & (columns < COLUMNS), 0.0)
-
-
-@triton.jit
-def _vector(entries: tl.tensor, SIZE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
-    columns = tl.arange(0, TILE)[None, :]
-    return tl.load(entries + columns, columns < SIZE, 0.0)
-
-
-@triton.jit
 def _dot(x: tl.tensor, w: tl.tensor, PRODUCTS: tl.constexpr) -> tl.tensor:
     if w.dtype != tl.float16:
         return tl.dot(x, w, input_precision=PRODUCTS)
@@ -70,7 +51,7 @@ def _dot(x: tl.tensor, w: tl.tensor, PRODUCTS: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _shifted_softplus(y: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Its value and its slope."""
-    small = tl.exp2(-_LOG2_E * tl.abs(y))
+    small = tl.exp2(-LOG2_E * tl.abs(y))
     log = _LOG_OF_MEAN[8]
     for power in tl.static_range(7, -1, -1):
         log = log * small + _LOG_OF_MEAN[power]
@@ -87,34 +68,31 @@ def _filters(
     q = (tl.arange(0, C.TILES[0])[None, :] + 0.5) / C.SIZES[0]
     sharpness = 49 / ((1 + 10 * q) * (1 + 10 * q))
     offset = r - 10 * q * q
-    decay = tl.exp2(-_LOG2_E * (r + sharpness * offset * offset))
+    decay = tl.exp2(-LOG2_E * (r + sharpness * offset * offset))
     log_slope = r * (-1 - 2 * sharpness * offset)
     curved = 6 + log_slope * (6 + log_slope) - 2 * sharpness * squared
 
     IS_SCALED: tl.constexpr = len(weights) == 5
-    hidden = _matrix(weights[0], C.SIZES[0], C.SIZES[1], C.TILES[0], C.TILES[1])
-    scales = _vector(weights[1], C.SIZES[1], C.TILES[1]) if IS_SCALED else 1.0
+    hidden = load_matrix(weights[0], C.SIZES[0], C.SIZES[1], C.TILES[0], C.TILES[1])
+    scales = load_vector(weights[1], C.SIZES[1], C.TILES[1]) if IS_SCALED else 1.0
     y = scales * _dot(squared * decay, hidden, C.PRODUCTS)
-    y += _vector(weights[1 + IS_SCALED], C.SIZES[1], C.TILES[1])
+    y += load_vector(weights[1 + IS_SCALED], C.SIZES[1], C.TILES[1])
     dy = scales * _dot((2 + log_slope) * decay, hidden, C.PRODUCTS)
     ly = scales * _dot(curved * decay, hidden, C.PRODUCTS)
 
     activated, sigmoid = _shifted_softplus(y)
     ly = sigmoid * (ly + (1 - sigmoid) * squared * dy * dy)
-    output = _matrix(weights[2 + IS_SCALED], C.SIZES[1], C.SIZES[2], C.TILES[1], C.TILES[2])
-    scales = _vector(weights[4], C.SIZES[2], C.TILES[2]) if IS_SCALED else 1.0
+    output = load_matrix(weights[2 + IS_SCALED], C.SIZES[1], C.SIZES[2], C.TILES[1], C.TILES[2])
+    scales = load_vector(weights[4], C.SIZES[2], C.TILES[2]) if IS_SCALED else 1.0
     scales *= live.to(tl.float32)
     w = scales * _dot(activated, output, C.PRODUCTS)
     dw = scales * _dot(sigmoid * dy, output, C.PRODUCTS)
     lw = scales * _dot(ly, output, C.PRODUCTS)
 
     if C.CUTOFF is not None:
-        x = tl.minimum(r / C.CUTOFF, 1.0)
-        fade = (1 - x) * (1 - x) * (1 - x) * (1 + x * (3 + 6 * x))
-        d_fade = -30 / (C.CUTOFF * C.CUTOFF) * x * (1 - x) * (1 - x)
-        l_fade = -60 / (C.CUTOFF * C.CUTOFF) * x * (1 - x) * (2 - 3 * x)
-        lw = fade * lw + l_fade * w + 2 * squared * d_fade * dw
-        w, dw = fade * w, fade * dw + d_fade * w
+        f, df, lf = fade(r, C.CUTOFF)
+        lw = f * lw + lf * w + 2 * squared * df * dw
+        w, dw = f * w, f * dw + df * w
     return w, dw, lw
 
 

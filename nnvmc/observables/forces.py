@@ -23,6 +23,8 @@ from nnvmc.hamiltonian.term import Term
 from nnvmc.observables.observable import Estimates, Observable
 from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.geometry import real_displacements
+from nnvmc.storage.archive import write_archive
+from nnvmc.storage.workdir import Workdir
 from nnvmc.types import Arrays, BoundPsi, Params, System
 from nnvmc.vmc.step import Vmc
 
@@ -59,10 +61,18 @@ class Forces(Observable):
         return np.stack([slope + 2 * energy * size, energy, size], -1)
 
     def estimates(self) -> Estimates:
-        return {"forces": self.means.estimate(lambda x: 2 * x[..., 1] * x[..., 2] - x[..., 0])}
+        return {"forces": self.means.estimate(_force)}
+
+    def write(self, workdir: Workdir, name: str) -> None:
+        coords, covariance = np.array(self.molecule.coords), self.means.covariance(_force)
+        write_archive(workdir.forces, {}, {"coords": coords, "covariance": covariance})
 
     def check(self, samples: int) -> Iterator[str]:
         return check_dropped(self.means.dropped, samples, "values of the forces")
+
+
+def _force(means: np.ndarray) -> np.ndarray:
+    return 2 * means[..., 1] * means[..., 2] - means[..., 0]
 
 
 def _warp_weights(system: System, r: Array) -> Array:

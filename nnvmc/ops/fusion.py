@@ -28,6 +28,15 @@ def note_fallback(operation: str, reason: str) -> None:
     _log.info("No fused kernel for %s: %s. Plain operations take over.", operation, reason)
 
 
+def is_available(kernels: str, mode: str) -> bool:
+    """Under these values of the keys `kernels` and `precision`, on this process's device."""
+    if kernels == "plain" or jax.default_backend() == "cpu":
+        return False
+    if reason := "they do not compute in float64" if mode == "float64" else device.obstacle():
+        note_fallback("this run", reason)
+    return not reason
+
+
 def fused(kernel: Callable[..., T], twin: Callable[..., T], *operands: object) -> T:
     """`kernel(*operands)`, or `twin` if it is differentiated or does not fit this GPU."""
     plain = dataclasses.replace(arithmetic.current(), fused=False)
@@ -52,7 +61,7 @@ def fused_both_ways(
     kernel: Callable[..., Value],
     backward: Callable[..., tuple],
     twin: Callable[..., Value],
-    *operands: Value,
+    *operands: object,
 ) -> Value:
     """`kernel` on arrays, for back-propagation alone, or `twin` if either way does not fit.
 

@@ -66,8 +66,8 @@ def nuclear_pairs(system: System) -> dict[str, np.ndarray]:
 
 def longest_segments(system: System, r: AnyArray, cutoff: float) -> Array:
     """The slots that one walker's lists need, of electrons and of nuclei. Takes NumPy too."""
-    electrons = [pairs & _within(r, r, cutoff) for pairs in electron_pairs(system).values()]
-    nuclei = _within(r, system.coords, cutoff)
+    electrons = [pairs & within(r, r, cutoff) for pairs in electron_pairs(system).values()]
+    nuclei = within(r, system.coords, cutoff)
     xp = nuclei.__array_namespace__()
     lists = xp.stack(electrons or [xp.zeros((1, 1), bool)]), nuclei
     return xp.stack([x.sum(-1).max() for x in lists])
@@ -80,7 +80,7 @@ def slots_for(system: System, longest: Sequence[int]) -> ListSlots:
     return tuple(n if n < limit else None for n, limit in zip(wanted, most, strict=True))
 
 
-def _within(r: AnyArray, origins: AnyArray, cutoff: float) -> Any:
+def within(r: AnyArray, origins: AnyArray, cutoff: float) -> Any:
     return sum((r[:, None, a] - origins[:, a]) ** 2 for a in range(3)) < cutoff**2
 
 
@@ -88,16 +88,16 @@ def _neighbours(
     kinds: dict[str, np.ndarray], r: Array, origins: Array, cutoff: float | None, slots: int | None
 ) -> Neighbours:
     lengths = {kind: pairs.sum(1).max() for kind, pairs in kinds.items()}
-    all_pairs = {kind: _segments(pairs, lengths[kind]) for kind, pairs in kinds.items()}
+    all_pairs = {kind: segments(pairs, lengths[kind]) for kind, pairs in kinds.items()}
     if cutoff is None or slots is None or slots >= max(lengths.values(), default=0):
         return Neighbours(all_pairs)
-    near = {kind: jnp.logical_and(x, _within(r, origins, cutoff)) for kind, x in kinds.items()}
+    near = {kind: jnp.logical_and(x, within(r, origins, cutoff)) for kind, x in kinds.items()}
     overflow = jnp.stack(list(near.values())).sum(-1).max() > slots
-    listed = {kind: _segments(pairs, slots) for kind, pairs in near.items()}
+    listed = {kind: segments(pairs, slots) for kind, pairs in near.items()}
     return Neighbours(all_pairs, listed, _for_any_walker(overflow))
 
 
-def _segments(pairs: AnyArray, slots: int) -> Array:
+def segments(pairs: AnyArray, slots: int) -> Array:
     """The columns of each row's first `slots` true entries, found without a sort or a scatter."""
     xp = pairs.__array_namespace__()
     counts = xp.cumsum(pairs, 1, dtype=np.int32)

@@ -20,7 +20,7 @@ from nnvmc.storage.files import write_json
 
 
 @dataclasses.dataclass(frozen=True)
-class _Stored:
+class StoredResult:
     """A dataclass that `result.json` holds."""
 
     def as_dict(self) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class _Stored:
 
 
 @dataclasses.dataclass(frozen=True)
-class Result(_Stored):
+class Result(StoredResult):
     """Energies are in hartree. A figure that was not measured is NaN here and null in JSON."""
 
     energy: float
@@ -160,7 +160,7 @@ _OPTIONAL = {field.name for field in dataclasses.fields(Result) if field.default
 
 
 @dataclasses.dataclass(frozen=True)
-class JointResult(_Stored):
+class JointResult(StoredResult):
     """The outcome of a run on several molecules."""
 
     systems: list[Result]

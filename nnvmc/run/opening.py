@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from nnvmc.config.components import unimported
@@ -107,8 +108,8 @@ def _like_its_source(settings: Settings) -> Settings:
 def _find(workdir: Workdir, kind: claims.Kind) -> Stored | None:
     def find() -> dict[str, object] | None:
         workdir.check(kind)
-        finder = _solver if kind is claims.SOLVER else _scan if kind is claims.SCAN else _training
-        if not (found := finder(workdir)):
+        finder = _scan if kind is claims.SCAN else _training
+        if not (found := _recorded(workdir.record(kind)) if kind.record else finder(workdir)):
             return None
         # The checkpoint knows what was used, but only config.json what was asked for since.
         asked = overlaid(found.config, workdir.read_config() or {}, Effect.REQUEST, Effect.NEUTRAL)
@@ -127,9 +128,9 @@ def _training(workdir: Workdir) -> Stored | None:
     return Stored(checkpoint.header.config, checkpoint.header.molecules, checkpoint.header)
 
 
-def _solver(workdir: Workdir) -> Stored | None:
-    with contextlib.suppress(InputError, KeyError, TypeError):  # the solver will say why
-        manifest = read_archive(workdir.solver_checkpoint).manifest
+def _recorded(path: Path) -> Stored | None:
+    with contextlib.suppress(InputError, KeyError, TypeError):  # the command will say why
+        manifest = read_archive(path).manifest
         return Stored(manifest["config"], [Molecule.create(**manifest["molecule"])])
     return None
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nnvmc.config.schema import Config, changed_keys
 from nnvmc.errors import InputError, warn
+from nnvmc.report.frames import labelled_frame, write_frames
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import JointResult, Result
 from nnvmc.report.spreadsheet import write_csv
@@ -18,6 +19,7 @@ from nnvmc.scan.plot import save_plot
 from nnvmc.scan.points import coefficients_of
 from nnvmc.scan.reaction import Reaction
 from nnvmc.storage import claims
+from nnvmc.storage.newest import newest_parameters
 from nnvmc.storage.workdir import Workdir
 
 _log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ def write_scan(
     if cluster.is_leader():
         write_csv(workdir.scan, rows)
         save_plot(workdir.scan_plot, rows, reaction)
+        _write_frames(workdir, result)
         if result.reaction != before:
             result.write(workdir.result)
         # A finished joint run has not recorded how it is now to be read.
@@ -92,6 +95,18 @@ def gathered(workdir: Workdir, result: JointResult) -> JointResult:
     result = JointResult.of(systems, result.lasting_warnings, result.shared_warnings)
     result.write(workdir.result)
     return result
+
+
+def _write_frames(workdir: Workdir, result: JointResult) -> None:
+    is_pointwise = claims.SCAN.is_in(workdir.root)
+    runs = map(workdir.of_point, range(len(result.systems))) if is_pointwise else [workdir]
+    try:
+        molecules = [x for run in runs for x in newest_parameters(run.root).header.molecules]
+    except InputError as error:
+        warn(f"{workdir.scan_frames} is not updated: {error}", lasting=False)
+        return
+    pairs = zip(molecules, result.systems, strict=True)
+    write_frames(workdir.scan_frames, [labelled_frame(*pair) for pair in pairs])
 
 
 def _labels(path: Path) -> list[report.Label]:

@@ -8,21 +8,19 @@ from typing import cast
 import jax
 
 from nnvmc.config.effects import Effect, overlaid, replaced
-from nnvmc.config.schema import resolve
 from nnvmc.engine.ensemble import Ensemble
-from nnvmc.engine.problem import Problem, readings_to_train
+from nnvmc.engine.problem import Problem
 from nnvmc.errors import Warnings
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import JointResult, Result
 from nnvmc.run.driver import run
-from nnvmc.run.opening import open_ensemble
+from nnvmc.run.point import open_point
 from nnvmc.run.start import first
 from nnvmc.run.start.warm_start import mismatch
 from nnvmc.runtime import cluster
 from nnvmc.scan.follow import gathered
 from nnvmc.storage import claims
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
-from nnvmc.systems.molecule import Molecule
 
 
 def run_points(whole: Ensemble, warnings: Warnings) -> JointResult:
@@ -51,18 +49,14 @@ def run_points(whole: Ensemble, warnings: Warnings) -> JointResult:
 
 def open_points(whole: Ensemble, dry: bool = False) -> Iterator[tuple[Ensemble, Warnings]]:
     """Each has a directory and warnings of its own, but shares what it compiles."""
-    scan = whole.problem.settings
-    # A point that has begun keeps its own start, wherever the directory has moved since.
-    stated = scan.stated - {"init_from"} | {"seed", "core_holes"}
-    stated |= {f"system.{key}" for key in scan.config["system"]}
     for i, molecule in enumerate(whole.molecules):
-        own = {"system": _inline(molecule), "scan": {}, "seed": whole.seed(scan.run.seed, i)}
-        own["workdir"] = str(whole.problem.workdir.of_point(i).root)
-        settings = dataclasses.replace(resolve(scan.config | own), stated=stated)
+        seed, folder = (
+            whole.seed(whole.problem.settings.run.seed, i),
+            whole.problem.workdir.of_point(i),
+        )
         with reporting(whole.subject(i)) as warnings:
-            point = open_ensemble(settings, claims.TRAINING, readings_to_train, dry)
-        problem = dataclasses.replace(point.problem, programs=whole.problem.programs)
-        yield Ensemble(problem, point.molecules), warnings
+            point = open_point(whole.problem, molecule, folder, {"seed": seed}, dry)
+        yield point, warnings
 
 
 def _has_begun(problem: Problem) -> bool:
@@ -79,15 +73,6 @@ def _last_fitting(problem: Problem, done: Sequence[Problem]) -> str | None:
         if shapes(earlier) == shapes(problem) and not mismatch(earlier.molecule, problem):
             return str(earlier.workdir.root)
     return None
-
-
-def _inline(molecule: Molecule) -> dict[str, object]:
-    pairs = zip(molecule.symbols, molecule.coords, strict=True)
-    atoms = "; ".join(" ".join([symbol, *map(repr, point)]) for symbol, point in pairs)
-    keys = {"molecule": atoms, "unit": "bohr", "charge": molecule.charge, "spin": molecule.spin}
-    if molecule.ecp_elements:
-        keys |= {"ecp": molecule.ecp, "ecp_elements": ",".join(molecule.ecp_elements)}
-    return keys
 
 
 def _begin(whole: Problem) -> None:

@@ -12,6 +12,7 @@ class Kind(NamedTuple):
     wording: str
     marks: Mapping[str, bytes]  # for each pattern of names, one for how such a file begins
     writes: tuple[str, ...]  # patterns of names
+    record: str | None = None  # an archive whose manifest has the `config` and any `molecule`
 
     def is_in(self, root: Path) -> bool:
         found = ((path, start) for name, start in self.marks.items() for path in root.glob(name))
@@ -22,7 +23,7 @@ class Kind(NamedTuple):
 
 
 _OF_ANY_RUN = "config.json", "result.json", "result.previous.json"
-_OF_A_SCAN = "scan.csv", "scan.png"
+_OF_A_SCAN = "scan.csv", "scan.png", "scan.extxyz"
 
 TRAINING = Kind(
     "that of `nnvmc train`",
@@ -30,15 +31,27 @@ TRAINING = Kind(
     (
         *(*_OF_ANY_RUN, "run_id", "train.csv", "energy.png", "evaluation*.npz", "systems/[0-9]*"),
         *("hartree_fock.npz", "determinants.npz", "*density*.cube", "pairs.csv", "pairs.png"),
+        "forces.npz",
     ),
 )
 JOINT_SCAN = TRAINING._replace(writes=TRAINING.writes + _OF_A_SCAN)
 SCAN = Kind("a scan, point by point", {"points/0": b""}, _OF_ANY_RUN + _OF_A_SCAN)
-SOLVER = Kind(
-    "that of `nnvmc contract`",
-    {"contract.npz": b""},
-    (*_OF_ANY_RUN, "contract.csv", "determinants.npz"),
+
+
+def _recorded(wording: str, record: str, *writes: str) -> Kind:
+    return Kind(f"that of {wording}", {record: b""}, (*_OF_ANY_RUN, *writes), record)
+
+
+SOLVER = _recorded("`nnvmc contract`", "contract.npz", "contract.csv", "determinants.npz")
+OPTIMIZE = _recorded(
+    "`nnvmc optimize`", "optimize.npz", "optimized.xyz", "path.extxyz", "geometries/[0-9]*"
 )
+CALCULATOR = _recorded("an ASE calculator", "calculator.npz", "geometries/[0-9]*")
+FIT = _recorded("`nnvmc fit`", "fit.npz", "potential.npz", "parity.png")
+DYNAMICS = _recorded(
+    "`nnvmc md`", "md.npz", "trajectory.extxyz", "md.csv", "md.png", "spectrum.csv"
+)
+_EXCLUSIVE = SCAN, SOLVER, OPTIMIZE, CALCULATOR, FIT, DYNAMICS, TRAINING
 # These may share a directory with a run, and with each other.
 PROFILE = Kind("", {"profile.trace.json.gz": b""}, ("profile.json", "profile.html"))
 SWEEP = Kind(
@@ -51,7 +64,7 @@ SURVEY = Kind("", {"cells/*.json": b""}, ("survey.csv", "survey.html", "survey_*
 
 def objection(root: Path, kind: Kind) -> str | None:
     """What `root` holds that a command of this kind would overwrite, if anything."""
-    for other in (SCAN, SOLVER, TRAINING) if kind.wording else ():
+    for other in _EXCLUSIVE if kind.wording else ():
         if other.wording != kind.wording and other.is_in(root):
             return f"another calculation: {other.wording}"
     if (files := kind.files_in(root)) and not kind.is_in(root):

@@ -53,6 +53,16 @@ class Workdir:
         self.cells = self.root / "cells"
         self.scan = self.root / "scan.csv"
         self.scan_plot = self.root / "scan.png"
+        self.scan_frames = self.root / "scan.extxyz"
+        self.forces = self.root / "forces.npz"
+        self.optimized = self.root / "optimized.xyz"
+        self.path_frames = self.root / "path.extxyz"
+        self.potential = self.root / "potential.npz"
+        self.parity = self.root / "parity.png"
+        self.trajectory = self.root / "trajectory.extxyz"
+        self.dynamics = self.root / "md.csv"
+        self.dynamics_plot = self.root / "md.png"
+        self.spectrum = self.root / "spectrum.csv"
 
     def of_system(self, index: int) -> "Workdir":
         """Where a joint run keeps one molecule's history, evaluation and result."""
@@ -61,6 +71,13 @@ class Workdir:
     def of_point(self, index: int) -> "Workdir":
         """The ordinary run of a scan's point."""
         return Workdir(self.root / "points" / str(index))
+
+    def of_geometry(self, name: str) -> "Workdir":
+        """The ordinary run at one geometry of an optimisation or an ASE calculator."""
+        return Workdir(self.root / "geometries" / name)
+
+    def record(self, kind: Kind) -> Path:
+        return self.root / str(kind.record)
 
     def create(self) -> None:
         with explain_write_failure(self.root):
@@ -103,7 +120,7 @@ class Workdir:
 
     def retire_result(self) -> None:
         """Move a result aside that is of earlier parameters, with its observables' files."""
-        for path in (self.result, *self.cubes.values(), self.pairs, self.pairs_plot):
+        for path in (self.result, *self.cubes.values(), self.pairs, self.pairs_plot, self.forces):
             with explain_write_failure(path), contextlib.suppress(FileNotFoundError):
                 path.replace(path.with_suffix(f".previous{path.suffix}"))
 

@@ -54,8 +54,11 @@ class Request(NamedTuple):
         config = self.config(config)
         return dry_run(config) | {"workdir": os.fspath(config.workdir)}
 
-    def config(self, base: ConfigDict | None) -> ConfigDict:
-        """`base`, with the request as the user's statements, and the choices as defaults."""
+    def config(self, base: ConfigDict | None, suffix: str = "") -> ConfigDict:
+        """`base`, with the request as the user's statements, and the choices as defaults.
+
+        The `suffix` ends the name of a default work directory.
+        """
         config = default_config() if base is None else copy.deepcopy(base)
         resolve(config)
         with labelled(""):
@@ -75,7 +78,7 @@ class Request(NamedTuple):
             assign(config, goals, "user")
             assign(config, recipe.choices(settings, [molecule]), "default")
             if "workdir" not in settings.stated:
-                assign(config, {"workdir": _workdir(settings, molecule)}, "default")
+                assign(config, {"workdir": workdir_for(settings, molecule) + suffix}, "default")
             _announce(resolve(config), molecule)
         return config
 
@@ -104,7 +107,7 @@ def _pseudopotential(molecule: Molecule) -> dict[str, object]:
     return {"system.ecp": _ECP, "system.ecp_elements": ",".join(covered)} if covered else {}
 
 
-def _workdir(settings: Settings, molecule: Molecule) -> str:
+def workdir_for(settings: Settings, molecule: Molecule) -> str:
     """Named as the user named the molecule. Other input for the same name gets another."""
     system, text = settings.system, settings.system.molecule.strip()
     if text in builtins() or text in SYMBOLS:

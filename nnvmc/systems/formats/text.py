@@ -15,7 +15,7 @@ FORMATS = (
 
 
 def read_text(path: Path, max_kib: int = MAX_KIB) -> str:
-    """With line feeds for line ends."""
+    """`decoded`, for a file with geometries."""
     try:
         with path.open("rb") as file:
             raw = file.read(1024 * max_kib + 1)
@@ -23,15 +23,21 @@ def read_text(path: Path, max_kib: int = MAX_KIB) -> str:
         cause = getattr(error, "strerror", error)
         raise InputError(f"Cannot read {path}: {cause}. Check system.molecule.") from None
     check_size(str(path), len(raw), max_kib)
-    # The JSON module's sniffer tells UTF-8, -16 and -32 apart, with or without a mark.
-    text = raw.decode(json.detect_encoding(raw), errors="replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{MINUS SIGN}", "-")
+    text = decoded(raw)
     if "\0" in text:
         raise unsupported(str(path), "it is not text")
     if text.count("\n") >= _MAX_LINES:
         raise InputError(
             f"{path} has over {_MAX_LINES:,} lines. Save the one geometry to its own file."
         )
+    return text
+
+
+def decoded(raw: bytes) -> str:
+    """With line feeds for line ends."""
+    # The JSON module's sniffer tells UTF-8, -16 and -32 apart, with or without a mark.
+    text = raw.decode(json.detect_encoding(raw), errors="replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{MINUS SIGN}", "-")
     return text.rstrip("\x1a")  # the end-of-file mark of DOS
 
 
