@@ -90,3 +90,16 @@ def original(tmp_path_factory):
 def workdir(original, tmp_path):
     """A copy of that directory, to change."""
     return shutil.copytree(original[0], tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def fitted(tmp_path_factory):
+    """The directory and the result of a fit to noisy Morse clusters, which are in `labels.xyz`."""
+    import ase.io
+    from support import SMALL_FIT, configured, morse_frames
+
+    from nnvmc.potential import fit
+
+    workdir = tmp_path_factory.mktemp("fitted")
+    ase.io.write(workdir / "labels.xyz", morse_frames(120, noise=0.03))
+    return workdir, fit(workdir / "labels.xyz", workdir, configured(**SMALL_FIT))

@@ -5,6 +5,7 @@ Usage: cross_compiling.py CAPABILITY FUNCTION...
 """
 
 import dataclasses
+import functools
 import json
 import logging
 import re
@@ -12,6 +13,7 @@ import sys
 from unittest import TestCase, mock
 
 import jax
+import numpy as np
 from jax import ShapeDtypeStruct as Shape
 
 from nnvmc import ops
@@ -19,6 +21,7 @@ from nnvmc.benchmark.cases import row_config
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.states import state_shapes
 from nnvmc.kernels import (
+    atom_messages,
     attention,
     attention_gradient,
     convolution,
@@ -37,6 +40,7 @@ from nnvmc.kernels import (
 from nnvmc.layers.precision import Precision
 from nnvmc.ops import fusion
 from nnvmc.ops.jet import Support
+from nnvmc.potential.schnet import SchNet
 
 SMALL_ROWS = {
     "psiformer:H2": {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"},
@@ -74,6 +78,19 @@ def kernels_of_rows(rows, part, optimizer, walkers=8):
     return found
 
 
+def kernels_of_a_potential(width, modes):
+    network, n = SchNet(width, 1, width, 9.0), width + 1
+    weights = network.init(np.random.default_rng(0), 1, 1)
+
+    def energy(mode, r, lists):
+        with Precision(mode, True).forward_laplacian.scope():
+            return network.atom_energies(weights, np.zeros(n, int), r, lists, mode == "mixed").sum()
+
+    shapes = Shape((128, n, 3), "f4"), Shape((128, n, n - 1), "i4")
+    each = (jax.vmap(jax.grad(functools.partial(energy, mode))) for mode in modes)
+    return [name for forces in each for name in kernels_in(forces, *shapes)]
+
+
 def small_models():
     """Launches that differ in their sizes alone share one compilation."""
     job, variants = ptx._job, {}
@@ -84,11 +101,17 @@ def small_models():
         return variants.get(key) or variants.setdefault(key, job(launch))
 
     with mock.patch.object(ptx, "_job", shared_job):
-        return kernels_of_rows(SMALL_ROWS, "train_step", "adam")
+        return kernels_of_rows(SMALL_ROWS, "train_step", "adam") + kernels_of_a_potential(
+            8, ["mixed"]
+        )
 
 
 def whole_steps():
-    return kernels_of_rows(SMALL_ROWS | LARGE_ROWS, "train_step", "kfac")
+    return kernels_of_rows(SMALL_ROWS | LARGE_ROWS, "train_step", "kfac") + widest_potential()
+
+
+def widest_potential():
+    return kernels_of_a_potential(atom_messages.WIDEST, ["float32", "mixed", "tf32", "tf32x3"])
 
 
 def full_width_layers():
@@ -97,7 +120,9 @@ def full_width_layers():
     rows |= {"pairnet:CH4": {"ansatz.layers": "2", "precision": "float32"}}
     rows |= {"psiformer:LiH": {"ansatz.layers": "2", "precision": "float32"}}
     rows |= {"pairnet:LiH": {"ansatz.layers": "1", "optimizer.name": "spring"}}
-    return kernels_of_rows(rows, "train_step", "kfac", walkers=1024)
+    return kernels_of_rows(rows, "train_step", "kfac", walkers=1024) + kernels_of_a_potential(
+        64, ["float32"]
+    )
 
 
 def largest_kernels():

@@ -251,3 +251,26 @@ def solver_config(workdir, molecule=H4, **changes):
     keys |= {"workdir": workdir, "system.molecule": molecule}
     apply_overrides(config, {key: str(value) for key, value in keys.items()})
     return config
+
+
+def morse_frames(count, noise=0.0, symbols=("H2", "H3")):
+    """Clusters with a Morse bond between each pair, labelled by ASE. `noise` is in eV."""
+    from ase import Atoms
+    from ase.calculators.morse import MorsePotential
+
+    rng, frames = np.random.default_rng(0), []
+    for i in range(count):
+        atoms = Atoms(symbols[i % len(symbols)])
+        atoms.positions = 0.53 * np.eye(3)[: len(atoms)] + rng.uniform(-0.09, 0.09, (len(atoms), 3))
+        morse = MorsePotential(epsilon=4.7, r0=0.75, rho0=1.45, rcut1=9, rcut2=10)
+        energy, forces = morse.get_potential_energy(atoms), morse.get_forces(atoms)
+        atoms.info |= {"energy": energy - 1000 * len(atoms) + noise * rng.normal()}
+        atoms.arrays["forces"] = forces + noise * rng.normal(size=forces.shape)
+        if noise:
+            atoms.info["energy_error"], atoms.arrays["forces_error"] = noise, 0 * forces + noise
+        frames.append(atoms)
+    return frames
+
+
+SMALL_FIT = {"fit__width": 16, "fit__blocks": 1, "fit__radial_functions": 12, "fit__cutoff": 4.0}
+SMALL_FIT |= {"fit__steps": 1500, "fit__batch": 8, "fit__learning_rate": 0.02}

@@ -5,14 +5,13 @@ The positions are fresh walkers, and the features are random, with all 3N tangen
 
 import dataclasses
 import functools
-import statistics
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from nnvmc.benchmark.stopwatch import median_ms
 from nnvmc.benchmark.stored_edges import StoredEdges
 from nnvmc.config.schema import Config
 from nnvmc.engine.problem import Problem
@@ -29,7 +28,6 @@ from nnvmc.runtime import parallel, xla
 
 _TOLERANCE = 0.01  # of an array's largest entry; float16 errs by a tenth of that
 _WALKERS_TO_COMPARE = 2
-_CALLS_IN_A_ROW = 4  # which hide the host's part of a launch
 
 
 class _Way(NamedTuple):
@@ -98,7 +96,7 @@ class _Bench:
                 {
                     "way": name,
                     "pass": "jets" if jets else "values",
-                    "ms": self._median_ms(functools.partial(compiled, *operands)),
+                    "ms": median_ms(functools.partial(compiled, *operands), self.n_steps),
                     "temporary_bytes": plan.temp_size_in_bytes,
                     "precision": self.problem.mode,
                     "kernels": self.problem.vmc.precision.kernels,
@@ -147,13 +145,3 @@ class _Bench:
             features += [normal(3 * n, n, width).astype(kind), normal(n, width)]
         weights = filters(Matrix), filters(Matrix.in_half)
         return jax.device_put((weights, r, tuple(map(for_each_walker, features))))
-
-    def _median_ms(self, call: Callable[[], object]) -> float:
-        times = []
-        for _ in range(self.n_steps):
-            before = time.perf_counter()
-            for _ in range(_CALLS_IN_A_ROW - 1):
-                call()
-            jax.block_until_ready(call())
-            times.append(1e3 * (time.perf_counter() - before) / _CALLS_IN_A_ROW)
-        return statistics.median(times)

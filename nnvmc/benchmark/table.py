@@ -13,6 +13,7 @@ from nnvmc.benchmark.cases import CPU_ROWS, GPU_ROWS, PEERS_ENGINE, chain_config
 from nnvmc.benchmark.convolution import time_ideas, time_lists
 from nnvmc.benchmark.epoch import time_epoch
 from nnvmc.benchmark.non_local_cost import time_non_local
+from nnvmc.benchmark.potential import time_techniques
 from nnvmc.benchmark.worker import count_exchange, time_step
 from nnvmc.config.schema import Config, resolve
 from nnvmc.errors import InputError, RunError
@@ -132,6 +133,21 @@ def convolutions(
             print(f"{name:<22}{row['pass']:<8}{row['way']:<30}{figures}", flush=True)
             yield row
     print("{device}, {precision}, {kernels} kernels, {walkers} walkers".format_map(row))
+
+
+def potentials(n_atoms: int, replicas: int, n_steps: int) -> Iterator[Row]:
+    """The time and memory of a potential's forces, technique by technique."""
+    sizes = {"n_atoms": n_atoms, "replicas": replicas, "n_steps": n_steps}
+    found: list[Row] = isolation.call(time_techniques, sizes)
+    print(f"{'way':<30}{'ms':>10}{'gain':>7}{'temporary MB':>14}")
+    for row in found:
+        row["gain"] = found[0]["ms"] / row["ms"]
+        print(
+            "{way:<30}{ms:10.2f}{gain:7.2f}".format_map(row)
+            + f"{row['temporary_bytes'] / 1e6:14.1f}"
+        )
+        yield row
+    print("{device}, {replicas} replicas of {atoms} atoms with {edges:,} edges".format_map(row))
 
 
 def _identity(name: str, config: Config) -> Row:

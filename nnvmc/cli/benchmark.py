@@ -14,9 +14,11 @@ _CHOICES = {
     "convolution": ("rows",),
     "chains": (),
     "non_local": (),
+    "potential": (),
     "packing": (),
     "rows": (),
 }
+_MOST_ATOMS = 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rows",
         metavar="MODEL:MOLECULE,...",
-        help="models are ferminet, psiformer, lapnet, paulinet, orbformer and small (default on a "
-        "GPU: the first five on LiH, CH4, C2H6 and C4H4; on a CPU: small:LiH)",
+        help="models are ferminet, psiformer, lapnet, paulinet, orbformer, pairnet, energy and "
+        "small (default on a GPU: all but small on LiH, CH4, C2H6 and C4H4; on a CPU: small:LiH)",
     )
     parser.add_argument("--steps", type=at_least(1), default=20, metavar="N", help="timed steps")
     parser.add_argument(
@@ -58,6 +60,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="time a trained run's non-local potential",
     )
+    parser.add_argument(
+        "--potential",
+        type=_sizes,
+        nargs="?",
+        const=[269, 128],
+        metavar="ATOMS,REPLICAS",
+        help="time a SchNet's forces, technique by technique (default: 269,128)",
+    )
     parser.epilog = "--config.KEY=VALUE changes every row, as in --config.laplacian.name=jvp."
 
 
@@ -79,6 +89,12 @@ def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
         rows = table.epochs(joint, a.steps)
     elif a.non_local:
         rows = table.non_local(read_config(a.non_local, overrides), a.steps)
+    elif a.potential:
+        if len(a.potential) != 2 or a.potential[0] > _MOST_ATOMS or overrides:
+            raise InputError(
+                f"--potential takes up to {_MOST_ATOMS} atoms, the replicas, and no --config."
+            )
+        rows = table.potentials(a.potential[0], a.potential[1], a.steps)
     elif a.convolution or a.chains:
         rows = table.convolutions(a.rows, a.chains, overrides, a.steps)
     else:

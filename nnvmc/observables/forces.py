@@ -7,7 +7,8 @@ D_I = d/dR_I + sum_i w_I(r_i) d/dr_i along that motion, and the Jacobian J of th
     F_I = -<D_I E_L> - 2 <(E_L - E) D_I ln(|psi| sqrt(J))>.
 
 The first term has no pole at a nucleus, and the second is Pulay's. Both diverge as 1/d^2 at a
-distance d from a node, which a smooth cutoff turns into a finite variance.
+distance d from a node, which a smooth cutoff turns into a finite variance. The network was
+trained at one geometry, and so follows the nuclei badly. `controls` takes out much of that noise.
 """
 
 from collections.abc import Iterator
@@ -18,13 +19,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nnvmc.estimates.controlled import ControlledMeans
 from nnvmc.estimates.diagnostics import check_dropped
 from nnvmc.hamiltonian.term import Term
+from nnvmc.observables.controls import FOR_EACH_NUCLEUS, controls
 from nnvmc.observables.observable import Estimates, Observable
 from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.geometry import real_displacements
 from nnvmc.storage.archive import write_archive
 from nnvmc.storage.workdir import Workdir
+from nnvmc.systems.molecule import Molecule
 from nnvmc.types import Arrays, BoundPsi, Params, System
 from nnvmc.vmc.step import Vmc
 
@@ -33,9 +37,12 @@ _NODE_WIDTH = 0.1
 
 
 class Forces(Observable):
+    def __init__(self, molecule: Molecule) -> None:
+        self.molecule, self.means = molecule, ControlledMeans(FOR_EACH_NUCLEUS)
+
     @staticmethod
     def on_device(vmc: Vmc, params: Params, system: System, r: Array) -> Array:
-        """D E_L and D ln(|psi| sqrt(J)), cut off: (walkers, 2, nuclei, 3)."""
+        """D E_L and D ln(|psi| sqrt(J)), cut off, and the controls: (walkers, nuclei, entries)."""
 
         def at(coords: Array) -> tuple[BoundPsi, System]:
             moved = system.at(coords)
@@ -45,20 +52,21 @@ class Forces(Observable):
             slopes = jax.grad(lambda coords, r: term.local(*at(coords), r, *where), (0, 1))
             return _along_warp(system, r, *slopes(system.coords, r))
 
-        def size_and_cutoff(r: Array) -> Array:
+        def of_psi(r: Array) -> Array:
             slopes = jax.grad(lambda coords, r: at(coords)[0](r).log_abs, (0, 1))(system.coords, r)
             size = _along_warp(system, r, *slopes) + _warp_divergence(system, r) / 2
-            return jnp.stack([size, jnp.full_like(size, _node_cutoff(system, slopes[1]))])
+            cutoff = jnp.full_like(size, _node_cutoff(system, slopes[1]))
+            return jnp.hstack([cutoff, size * cutoff, controls(system, r, slopes[1])])
 
         keys = jnp.zeros((len(r), 2), jnp.uint32)  # the Laplacian is exact
         energy, _ = vmc.hamiltonian(system).sum(lambda x: partial(slope, x), system, keys, r)
-        size, cutoff = vmc.chunking.map(size_and_cutoff, r).swapaxes(0, 1)
-        return jnp.stack([energy, size], 1) * cutoff[:, None]
+        return vmc.chunking.map(of_psi, r).at[..., :3].multiply(energy)
 
     def local(self, step: Arrays) -> np.ndarray:
-        slope, size = step["forces"][:, :, : len(self.molecule.symbols)].swapaxes(0, 1)
+        slope, size, zeros = np.split(step["forces"][:, : len(self.molecule.symbols)], [3, 6], -1)
         energy = np.broadcast_to(step["energy"].astype(float)[:, None, None], size.shape)
-        return np.stack([slope + 2 * energy * size, energy, size], -1)
+        terms = np.stack([slope + 2 * energy * size, energy, size], -1)
+        return np.concatenate([terms.reshape(*size.shape[:2], -1), zeros], -1)
 
     def estimates(self) -> Estimates:
         return {"forces": self.means.estimate(_force)}
@@ -72,7 +80,7 @@ class Forces(Observable):
 
 
 def _force(means: np.ndarray) -> np.ndarray:
-    return 2 * means[..., 1] * means[..., 2] - means[..., 0]
+    return 2 * means[..., 1::3] * means[..., 2::3] - means[..., ::3]
 
 
 def _warp_weights(system: System, r: Array) -> Array:

@@ -42,6 +42,7 @@ from nnvmc.laplacian.forward import Forward
 from nnvmc.layers.precision import Precision
 from nnvmc.ops import elimination, fusion, pair_stream, projections
 from nnvmc.ops.arithmetic import Arithmetic
+from nnvmc.ops.atom_messages import AtomFilter, atom_messages
 from nnvmc.ops.attention import DistanceBias, gated_attention
 from nnvmc.ops.convolution import Convolution
 from nnvmc.ops.dense import DenseOp, Weights
@@ -56,6 +57,7 @@ from nnvmc.optim.inverses import invert_all, solve
 from nnvmc.optim.score_matrix import ScoreMatrix, can_form
 from nnvmc.optim.scores import Scores
 from nnvmc.optim.spring import Spring
+from nnvmc.potential.lists import neighbour_lists
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.systems.padding import Shape
@@ -367,6 +369,36 @@ def test_messages(precision, n, width, is_sparse, tolerances):
     filters = Random((n, n, width), Support(n, (range(n),) * 2), kind)
     features = Random((n, width), Support(n, (range(n),) * is_sparse), kind)
     compare(ops.messages, precision.forward_laplacian, [filters, features], tolerances, "messages")
+
+
+@pytest.mark.parametrize(
+    ("mode", "n", "width"),
+    [(FLOAT32, 5, 20), (MIXED, 5, 16), (SPLIT, 3, 7), slow(FLOAT32, 80, 128)],
+)
+def test_messages_between_atoms_forwards_and_backwards(mode, n, width):
+    rng, cutoff = np.random.default_rng(0), 3.0
+    coords, y, cotangent = (rng.normal(size=(2, n, k)).astype("f4") for k in (3, width, width))
+    coords[:, 1], coords[1, 2] = coords[:, 0] + np.float32([0, 0, cutoff]), 50  # and one is alone
+    lists = np.array([neighbour_lists(np.zeros(n), x, cutoff + 0.5, n - 1) for x in coords])
+    hidden, bias, output = (
+        rng.normal(size=x).astype("f4") / 3 for x in ((9, width), width, (width, width))
+    )
+    matrix = Matrix.in_half if mode == MIXED else Matrix
+    w = AtomFilter(matrix(hidden), bias, matrix(output))
+
+    def both_ways(arithmetic, coords, y, lists, cotangent):
+        with arithmetic.scope():
+            m, pull_back = jax.vjp(lambda *x: atom_messages(w, *x, lists, cutoff), coords, y)
+            return m, *pull_back(cotangent)
+
+    fused = jax.jit(jax.vmap(functools.partial(both_ways, mode.forward_laplacian)))
+    assert "nnvmc.kernels.atom_messages" in str(fused.trace(coords, y, lists, cotangent).jaxpr)
+    ours = fused(coords, y, lists, cotangent)
+    with jax.enable_x64(True):
+        plain = jax.jit(jax.vmap(functools.partial(both_ways, Arithmetic())))
+        expected = plain(np.float64(coords), np.float64(y), lists, np.float64(cotangent))
+        for x, z in zip(ours, expected, strict=True):
+            np.testing.assert_allclose(x, z, rtol=0, atol=SINGLE * np.abs(z).max())
 
 
 def test_the_elimination_kernel_serves_first_and_second_derivatives():
@@ -682,7 +714,7 @@ def test_a_layer_too_wide_for_its_kernel_says_so_once(caplog):
 
 KERNELS = "dense", "norm", "attention", "convolution", "elimination", "traces", "panel", "update"
 KERNELS += "messages", "dense_jets", "envelopes", "pair_stream", "score_rows"
-KERNELS += "attention_gradient", "norm_gradient", "means", "pair_stream_jets"
+KERNELS += "attention_gradient", "norm_gradient", "means", "pair_stream_jets", "atom_messages"
 shares_compilation = pytest.mark.xdist_group("cross compiling")
 
 

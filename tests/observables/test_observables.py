@@ -29,6 +29,7 @@ from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.baseline import Baseline
 from nnvmc.cli import main
+from nnvmc.estimates.controlled import ControlledMeans
 from nnvmc.estimates.means import Means
 from nnvmc.hamiltonian.spin import local_spin_squared
 from nnvmc.laplacian.forward import Forward
@@ -138,6 +139,36 @@ class TestADeterminantAgainstPyscf:
         jax.tree.map(np.testing.assert_array_equal, *outcomes)
 
 
+def force_terms(vmc, params, system, r):
+    """D E_L and D ln|psi| as (walkers, 2, nuclei, 3), and the controls."""
+    found = np.asarray(jax.jit(lambda r: forces.Forces.on_device(vmc, params, system, r))(r))
+    return np.stack([found[..., :3], found[..., 3:6]], 1), found[..., 6:]
+
+
+def test_controls_take_out_their_part_of_the_noise_and_keep_the_error_bar_true():
+    scores, errors = [], []
+    for seed in range(200):
+        means, rng = ControlledMeans(2), np.random.default_rng(seed)
+        for _ in range(16):
+            x = rng.normal(size=(64, 1, 3))
+            x[..., 0] = 5 + 0.1 * x[..., 0] + x[..., 1] - 3 * x[..., 2]
+            means.add(x)
+        value, error = means.estimate()
+        scores.append((value.item() - 5) / means.covariance(np.array).item() ** 0.5)
+        errors.append(error.item())
+    assert np.std(scores) == pytest.approx(1, abs=0.15) and abs(np.mean(scores)) < 0.25
+    assert np.median(errors) == pytest.approx(0.1 / 32, rel=0.2)
+
+
+def test_sums_of_forces_from_before_the_controls_go_on():
+    rng, old, new = np.random.default_rng(0), Means(), ControlledMeans(2)
+    values = rng.normal(size=(2, 4, 2, 11))
+    old.add(values[0, ..., :9].reshape(4, 2, 3, 3))
+    new.restore(old.arrays())
+    new.add(values[1])
+    np.testing.assert_allclose(new.estimate()[0], values[..., :9].mean((0, 1)))
+
+
 def test_the_force_on_an_orbital_with_a_node_is_the_slope_of_its_energy(float64):
     """By quadrature. The orbital is far from an eigenstate, so the Pulay term is large."""
     molecule = SystemSettings("He 0 0 0; H 0.2 0.3 0.9", charge=2).read()
@@ -156,7 +187,9 @@ def test_the_force_on_an_orbital_with_a_node_is_the_slope_of_its_energy(float64)
         matrix, overlap = scf.hf.get_hcore(moved), moved.intor("int1e_ovlp")
         return (c.T @ matrix @ c / (c.T @ overlap @ c)).item() + moved.energy_nuc()
 
-    terms = np.asarray(jax.jit(lambda r: forces.Forces.on_device(vmc, {}, system, r))(r))
+    terms, controls = force_terms(vmc, {}, system, r)
+    np.testing.assert_allclose(np.tensordot(weights, controls, 1), 0, atol=1e-4)
+    assert np.tensordot(weights, np.abs(controls), 1).min() > 0.01
     energies = jax.jit(lambda r: vmc.local_energies(KEY, {}, system, r))(r)
     pulay = 2 * np.tensordot(weights * (energies - energy(0)), terms[:, 1], 1)
     slopes = [(energy(x) - energy(-x)) / 2e-4 for x in 1e-4 * np.eye(6).reshape(6, 2, 3)]
@@ -169,7 +202,7 @@ def test_the_force_on_an_orbital_with_a_node_is_the_slope_of_its_energy(float64)
         signs = np.sign(orbital.functions(system, np.array([ends[0], ends.mean(0)]), np) @ c)
         ends[int(signs[0, 0] != signs[1, 0])] = ends.mean(0)
     near = ends[0] + np.array([1e-3, 1e-6])[:, None, None] * [0, 0, 1]
-    terms = np.abs(jax.jit(lambda r: forces.Forces.on_device(vmc, {}, system, r))(near))
+    terms = np.abs(force_terms(vmc, {}, system, near)[0])
     assert terms[1, 0].max() < 2 * terms[0, 0].max()  # uncut, it would be a million times as large
 
 
@@ -185,7 +218,7 @@ def test_a_networks_force_terms_are_slopes_along_the_warp(name, float64, monkeyp
     ansatz = (TINY | {"paulinet": PAULINET, "orbformer": ORBFORMER})[name].clone(layers=1)
     system = with_baseline(PAULINET, "Li 0 0 0; H 0 0.3 1.5", charge=1)
     params, vmc, r = random_params(ansatz, system), vmc_of(ansatz), positions(system, 4)
-    terms = jax.jit(lambda r: forces.Forces.on_device(vmc, params, system, r))(r)
+    terms, _ = force_terms(vmc, params, system, r)
 
     def warped(r, shift):
         weights = np.linalg.norm(r[:, :, None] - system.coords, axis=-1) ** -4

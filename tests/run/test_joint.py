@@ -237,7 +237,7 @@ def test_padding_changes_no_observable_of_molecules_with_and_without_cores(tmp_p
         def values(params, system, r):
             energies = alone.exact_vmc.energy_parts(params, system, np.zeros((4, 2), "u4"), r)
             spin, forces = (x.on_device(alone.exact_vmc, params, system, r) for x in (Spin, Forces))
-            return energies, spin, forces[:, :, :1]
+            return energies, spin, forces[:, :1]
 
         own = values(params, alone.system, r)
         padded = values(params, shape.system(alone.molecule, float), shape.pad(alone.molecule, r))
