@@ -44,12 +44,15 @@ class Forces(Observable):
     def on_device(vmc: Vmc, params: Params, system: System, r: Array) -> Array:
         """D E_L and D ln(|psi| sqrt(J)), cut off, and the controls: (walkers, nuclei, entries)."""
 
-        def at(coords: Array) -> tuple[BoundPsi, System]:
+        def at(coords: Array, is_careful: bool = False) -> tuple[BoundPsi, System]:
             moved = system.at(coords)
-            return vmc.bound_psi(params, moved, Arithmetic()), moved
+            return vmc.bound_psi(params, moved, Arithmetic(third_derivatives=is_careful)), moved
 
         def slope(term: Term, r: Array, *where: Array) -> Array:
-            slopes = jax.grad(lambda coords, r: term.local(*at(coords), r, *where), (0, 1))
+            def local(coords: Array, r: Array) -> Array:
+                return term.local(*at(coords, term.differentiates), r, *where)
+
+            slopes = jax.grad(local, (0, 1))
             return _along_warp(system, r, *slopes(system.coords, r))
 
         def of_psi(r: Array) -> Array:

@@ -24,6 +24,7 @@ class Arithmetic:
     list_slots: ListSlots = ALL_PAIRS
     fused_gradients: bool = False  # only those kernels that serve back-propagation
     half_records: bool = False  # with those, the way forward runs on the sampler's kernels
+    third_derivatives: bool = False  # are to be taken, at twice the determinants' cost
 
     @property
     def kernel_products(self) -> str:

@@ -2,13 +2,14 @@
 
 import contextlib
 import contextvars
+import math
 from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc.ops import fusion, linear
+from nnvmc.ops import arithmetic, fusion, linear
 from nnvmc.ops.elimination import has_kernel, slogdet, slogdet_and_inverse
 from nnvmc.ops.jet import Jet, Support, Value
 from nnvmc.ops.orbitals import Orbitals, orbital_matrices
@@ -16,6 +17,7 @@ from nnvmc.ops.pointwise import exp, log
 from nnvmc.runtime.labels import Algorithm, Part
 from nnvmc.types import Psi
 
+_MOVE, _LEAST_EFFECT = 0.03, 4  # relative to the entry's row, and to the determinant
 _stock_slogdet = contextvars.ContextVar("stock_slogdet", default=False)
 
 
@@ -32,7 +34,7 @@ def stock_slogdet() -> Iterator[None]:
 @Part.DETERMINANTS.scope()
 def determinant_sum(matrices: Value) -> Psi:
     """Sign and log-magnitude of sum_k det(matrices[k]); `matrices` is (determinants, N, N)."""
-    return _signed_sum(*_slogdet(matrices))
+    return _signed_sum(*_terms(matrices))
 
 
 @Part.DETERMINANTS.scope()
@@ -48,11 +50,34 @@ def configuration_sum(blocks: Sequence[Value], choices: Sequence[Array], weights
 
     Each spin s has its blocks (strings, rows, rows), and configurations p may share a string.
     """
-    logs: Value = jnp.asarray(0)
+    logs: Value = jnp.zeros(len(weights), weights.dtype)
     for matrices, chosen in zip(blocks, choices, strict=True):
-        string_signs, string_logs = _slogdet(matrices)
-        weights, logs = weights * string_signs[chosen], string_logs[chosen] + logs
+        string_signs, string_logs = _terms(matrices)
+        starts = range(0, len(string_signs), matrices.shape[0])
+        chosen = jnp.tile(chosen, len(weights) // len(chosen))
+        chosen = jnp.concatenate([chosen + start for start in starts])
+        weights = jnp.tile(weights, len(starts)) * string_signs[chosen]
+        logs = string_logs[chosen] + linear.concatenate([logs] * len(starts), 0)
     return _signed_sum(weights, logs)
+
+
+def _terms(matrices: Value) -> tuple[Array, Value]:
+    """Signs and logarithms of terms, of which every len(matrices)-th add up to one determinant.
+
+    Where one determinant of a sum passes through zero, the derivatives of its logarithm have poles
+    that must cancel, and in float32 the third do not. But a determinant is linear in each entry, so
+    it is the mean of two with an entry moved up and down, and neither of those is near zero.
+    """
+    if not arithmetic.current().third_derivatives:
+        return _slogdet(matrices)
+    values = jax.lax.stop_gradient(fusion.value_of(matrices))
+    moves = _MOVE * jnp.max(jnp.abs(values), (0, 2), keepdims=True)
+    effects = jnp.abs(slogdet_and_inverse(values)[2].mT) * moves
+    flat = effects.reshape(len(values), -1)
+    is_moved = (jnp.arange(flat.shape[1]) == flat.argmax(1, keepdims=True)) & (flat > _LEAST_EFFECT)
+    moves = moves * is_moved.reshape(values.shape)
+    signs, logs = _slogdet(linear.concatenate([matrices + moves, matrices - moves], 0))
+    return signs, logs - math.log(2)
 
 
 def _signed_sum(weights: Array, logs: Value) -> Psi:

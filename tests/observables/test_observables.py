@@ -145,6 +145,20 @@ def force_terms(vmc, params, system, r):
     return np.stack([found[..., :3], found[..., 3:6]], 1), found[..., 6:]
 
 
+def test_forces_keep_their_digits_where_one_determinant_of_the_sum_vanishes():
+    ansatz, system = TINY["pairnet"].clone(layers=1), system_of("H2")
+    params, vmc, r = random_params(ansatz, system), vmc_of(ansatz), positions(system, 64)
+    orbitals = jax.jit(lambda r: ansatz.apply({"params": params}, system, r, method="orbitals"))
+    first = np.array([np.linalg.det(orbitals(x)[0]) for x in r])
+    ends = r[[first.argmin(), first.argmax()]]
+    for _ in range(30):
+        ends[int(np.linalg.det(orbitals(ends.mean(0))[0]) > 0)] = ends.mean(0)
+    near = ends[:1] + np.float32([1e-5, 1e-4, 1e-2])[:, None, None]
+    slopes = force_terms(vmc, *jax.tree.map(np.float32, (params, system, near)))[0][:, 0]
+    assert first.min() < 0 < first.max()
+    np.testing.assert_allclose(slopes[0], slopes[1], atol=0.02 * np.abs(slopes[2]).max())
+
+
 def test_controls_take_out_their_part_of_the_noise_and_keep_the_error_bar_true():
     scores, errors = [], []
     for seed in range(200):
