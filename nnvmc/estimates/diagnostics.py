@@ -18,6 +18,9 @@ _TRAINING_TAIL = 256  # steps at most, and a tenth of the training at most
 # A float32 determinant is exactly singular about once in ten million; more is a defect.
 _TOLERATED_NON_FINITE = 1e-4
 
+TOO_SHORT = (
+    "The evaluation is too short for reblocking to confirm its error bar. Raise evaluate.steps."
+)
 _SPOILING = re.compile(r"were not equilibrated|may not be equilibrated|<S\^2> is ")
 
 
@@ -28,10 +31,7 @@ def spoils_the_energy(warning: str) -> bool:
 
 def check_series(tally: Tally) -> Iterator[str]:
     if reblock(tally.step_means).plateau is None:
-        yield (
-            "The evaluation is too short for reblocking to confirm its error bar. Raise "
-            "evaluate.steps."
-        )
+        yield TOO_SHORT
     yield from check_dropped(tally.dropped, tally.estimate().samples, "local energies")
 
 

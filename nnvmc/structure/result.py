@@ -9,6 +9,7 @@ import numpy as np
 
 from nnvmc.config.schema import OptimizeSettings
 from nnvmc.errors import warn
+from nnvmc.estimates.diagnostics import spoils_the_energy
 from nnvmc.report.result import StoredResult, format_energy, package_versions
 from nnvmc.report.table import Table
 from nnvmc.report.units import format_millihartree
@@ -40,10 +41,10 @@ class Structure(StoredResult):
     geometries: int
     converged: bool
     saddle_point: bool
-    advice: str | None
     warnings: list[str]
     device: str
     versions: dict[str, str]
+    advice: str | None = None  # why it is not converged, and what to do
     frequencies: list[float] | None = None  # ascending; negative for imaginary
     frequencies_error: list[float] | None = None
     modes: list[list[list[float]]] | None = None
@@ -75,6 +76,8 @@ class Structure(StoredResult):
                 "Along that mode, the geometry is less certain than its error bars say."
             )
         advice = next(_objections(len(points), minimum, vibrations, is_saddle, settings), None)
+        if not advice and any(map(spoils_the_energy, results[-1].warnings)):
+            advice = "A warning casts doubt on the last wave function."
         lengths, angles = _internal_coordinates(molecule, minimum)
         return cls(
             *(points[0].result.name, molecule.formula, list(molecule.symbols)),

@@ -19,7 +19,7 @@ from nnvmc.ase import NNVMC
 from nnvmc.cli import main
 from nnvmc.engine import compiling
 from nnvmc.run.evaluation import Measuring
-from nnvmc.structure import optimize, surface
+from nnvmc.structure import optimize, surface, vibrations
 from nnvmc.systems.formats.reading import SystemSettings
 
 pytestmark = pytest.mark.xdist_group("structure")
@@ -71,6 +71,24 @@ def test_an_interrupted_run_ends_as_an_undisturbed_one(at, finished, tmp_path):
     result = run(tmp_path)
     np.testing.assert_allclose(result.coordinates, finished[1].coordinates, atol=1e-5)
     np.testing.assert_allclose(result.frequencies, finished[1].frequencies, rtol=1e-3)
+
+
+def test_looser_goals_call_it_a_minimum_unless_a_frequency_is_imaginary(finished, tmp_path):
+    workdir, analyse = shutil.copytree(finished[0], tmp_path / "copy"), vibrations.analyse
+
+    def verdict(frequency):
+        def found(*arguments):
+            return analyse(*arguments)._replace(frequencies=np.array([frequency]))
+
+        with (
+            mock.patch("nnvmc.structure.run.analyse", found),
+            mock.patch("nnvmc.structure.result.FEWEST_TO_AVERAGE", 2),
+        ):
+            result = run(workdir, optimize__force_error=1e3)
+        return result.converged, result.saddle_point, str(result).splitlines()[0]
+
+    assert verdict(4000.0) == (True, False, "H2: a minimum, after 3 geometries")
+    assert verdict(-1e7) == (False, True, "H2: A SADDLE POINT, after 3 geometries")
 
 
 def test_a_finished_run_computes_nothing_and_keeps_others_out(finished, tmp_path):
@@ -135,9 +153,9 @@ def test_ases_optimiser_runs_on_the_calculator_which_computes_no_geometry_twice(
 @pytest.mark.slow
 def test_ases_vibrations_run_on_the_calculator(tmp_path):
     atoms = Atoms("H2", [[0, 0, 0], [0, 0, 0.7414]], calculator=NNVMC(tmp_path / "run", 0.1))
-    vibrations = Vibrations(atoms, name=tmp_path / "cache", delta=0.05)
-    vibrations.run()
-    assert vibrations.get_frequencies()[-1].real == pytest.approx(4401, abs=300)
+    modes = Vibrations(atoms, name=tmp_path / "cache", delta=0.05)
+    modes.run()
+    assert modes.get_frequencies()[-1].real == pytest.approx(4401, abs=300)
 
 
 @pytest.mark.slow
