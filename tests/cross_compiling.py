@@ -111,7 +111,7 @@ def whole_steps():
 
 
 def widest_potential():
-    return kernels_of_a_potential(atom_messages.WIDEST, ["float32", "mixed", "tf32", "tf32x3"])
+    return kernels_of_a_potential(atom_messages.WIDEST, ["float32", "mixed", "tf32"])
 
 
 def full_width_layers():

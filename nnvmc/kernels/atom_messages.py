@@ -26,18 +26,20 @@ def _held(parts: tl.tuple, ROWS: tl.constexpr, ROW_TILE: tl.constexpr, C: tl.con
         if i > 0 and i == len(parts) - 1:
             held += (load_vector(parts[i], C.WIDTH, C.TILE),)
         else:
-            held += (load_matrix(parts[i], ROWS, C.WIDTH, ROW_TILE, C.TILE),)
+            matrix = load_matrix(parts[i], ROWS, C.WIDTH, ROW_TILE, C.TILE)
+            held += (matrix.T if C.FLIPPED else matrix,)
     return held
 
 
 @triton.jit
 def _times(x: tl.tensor, w: tl.tuple, C: tl.constexpr) -> tl.tensor:
     if len(w) == 1:
-        return tl.dot(x, w[0], input_precision=C.PRODUCTS)
+        y = tl.dot(w[0], x.T).T if C.FLIPPED else tl.dot(x, w[0])  # in TF32
     elif len(w) == 2:
-        return times(x, (w[0],), False) * w[1]
+        y = times(x, (w[0],), C.FLIPPED) * w[1]
     else:
-        return times(x, w, False)
+        y = times(x, w, C.FLIPPED)
+    return y
 
 
 @triton.jit
@@ -104,7 +106,6 @@ def launch(
     cotangents: Shape | None,
     *,
     cutoff: float,
-    products: str,
 ) -> Launch:
     """The sums; or given their `cotangents`, those of `y` and of `coords`."""
     (replicas, n, slots), (basis, width) = lists.shape, hidden[0].shape
@@ -114,17 +115,17 @@ def launch(
         "N": n,
         "RECEIVERS": receivers,
         "SLOTS": slots,
-        "SLOT_TILE": min(tile_size(slots), 64),
+        "SLOT_TILE": min(tile_size(slots), 32),
         "BASIS": basis,
         "BASIS_TILE": tile_size(basis),
         "WIDTH": width,
         "TILE": tile_size(width),
         "CUTOFF": cutoff,
         "DENSITY": (basis - 1) / cutoff,
-        "PRODUCTS": products,
+        "FLIPPED": width > 32,  # see `halves.times`
     }
     outputs = (y, coords) if cotangents else (y,)
     flops = lists.size * 2 * width * (basis + width + 1) * len(outputs)
-    warps = 8 if width > 64 and slots > 32 else 4
+    warps = max(2, tile_size(width) // 16)
     programs = tiles(replicas * n, receivers)
     return Launch(atom_messages_kernel, outputs, programs, warps, flops, constants)

@@ -11,7 +11,7 @@ from nnvmc.ops import arithmetic, fusion
 from nnvmc.ops.filters import Matrix, fade
 from nnvmc.ops.products import Halves, product
 
-_KERNEL_PRODUCTS = "full", "tf32", "tf32x3"
+_KERNEL_PRODUCTS = "full", "tf32"
 
 
 class AtomFilter(NamedTuple):
@@ -81,4 +81,4 @@ def _kernel(cutoff: float, products: str, w: AtomFilter, *arrays: Array | None) 
         return tuple(Halves.of(matrix.entries)) if products == "full" else (matrix.entries,)
 
     weights = parts(w.hidden), w.bias, parts(w.output)
-    return call(atom_messages.launch, weights, arrays, cutoff=cutoff, products=products)
+    return call(atom_messages.launch, weights, arrays, cutoff=cutoff)

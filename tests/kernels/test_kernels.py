@@ -373,7 +373,7 @@ def test_messages(precision, n, width, is_sparse, tolerances):
 
 @pytest.mark.parametrize(
     ("mode", "n", "width"),
-    [(FLOAT32, 5, 20), (MIXED, 5, 16), (SPLIT, 3, 7), slow(FLOAT32, 80, 128)],
+    [(FLOAT32, 5, 20), (MIXED, 5, 16), (Precision("tf32", True), 3, 40), slow(FLOAT32, 80, 128)],
 )
 def test_messages_between_atoms_forwards_and_backwards(mode, n, width):
     rng, cutoff = np.random.default_rng(0), 3.0
@@ -393,12 +393,12 @@ def test_messages_between_atoms_forwards_and_backwards(mode, n, width):
 
     fused = jax.jit(jax.vmap(functools.partial(both_ways, mode.forward_laplacian)))
     assert "nnvmc.kernels.atom_messages" in str(fused.trace(coords, y, lists, cotangent).jaxpr)
-    ours = fused(coords, y, lists, cotangent)
+    ours, tolerance = fused(coords, y, lists, cotangent), 1e-2 if mode.mode == "tf32" else SINGLE
     with jax.enable_x64(True):
         plain = jax.jit(jax.vmap(functools.partial(both_ways, Arithmetic())))
         expected = plain(np.float64(coords), np.float64(y), lists, np.float64(cotangent))
         for x, z in zip(ours, expected, strict=True):
-            np.testing.assert_allclose(x, z, rtol=0, atol=SINGLE * np.abs(z).max())
+            np.testing.assert_allclose(x, z, rtol=0, atol=tolerance * np.abs(z).max())
 
 
 def test_the_elimination_kernel_serves_first_and_second_derivatives():
