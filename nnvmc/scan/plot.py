@@ -12,7 +12,7 @@ from nnvmc.report.units import PER_HARTREE
 from nnvmc.scan.reaction import Reaction
 from nnvmc.scan.report import Row, series
 
-_MOST_LABELS = 40
+_MOST_LABELS, _MOST_LETTERS = 40, 500
 _SCALE = PER_HARTREE["kcal/mol"]
 
 
@@ -56,8 +56,9 @@ def _draw_points(axes: Any, rows: Sequence[Row], y: str, error: str) -> None:
         axes.set_xlabel(f"bond length ({str(rows[0]['unit']).replace('angstrom', 'Å')})")
     else:
         draw("point", rows, fmt="o")
-        axes.set(xlim=(-0.5, len(rows) - 0.5), xlabel="point" * (len(rows) > _MOST_LABELS))
-        if len(rows) <= _MOST_LABELS:
+        has_room = len(rows) <= _MOST_LABELS and sum(map(len, labels)) <= _MOST_LETTERS
+        axes.set(xlim=(-0.5, len(rows) - 0.5), xlabel="" if has_room else "point")
+        if has_room:
             slant = {"rotation": 40, "ha": "right"} if sum(map(len, labels)) > 60 else {}
             axes.set_xticks(range(len(rows)), labels, parse_math=False, **slant)
     title = ", ".join(list(dict.fromkeys(row["name"] for row in rows))[:8])

@@ -33,6 +33,13 @@ LESS_WORK = {
     "profile": ["--steps=2"],
     "sweep": ["--steps=2"],
     "benchmark": ["--steps=2"],
+    "optimize": [
+        "--config.optimize.geometries=2",
+        "--config.optimize.retraining=2",
+        "--config.optimize.frequency_error=1e9",
+    ],
+    "fit": ["--config.fit.steps=50"],
+    "md": ["--steps=4", "--temperature=1"],
     "survey": ["--ansatze=ferminet", "--paths=jvp", "--seconds=0.5", "--steps=2", "--jobs=1"],
 }
 SMALLER = {
@@ -76,7 +83,10 @@ def test_a_pages_commands_have_valid_flags_configs_and_molecules(page, home):
     for command in commands(PAGES[page]):
         arguments, overrides = parse(command)
         needed = {getattr(arguments, "workdir", None)}
-        if arguments.command == "energy":
+        if arguments.command in ("fit", "md"):
+            needed = {arguments.data if arguments.command == "fit" else arguments.potential}
+            written.add(arguments.workdir)
+        if hasattr(arguments, "molecule"):
             assert SystemSettings(arguments.molecule).read()
             written.add(arguments.workdir)
         if spec := getattr(arguments, "config", None):
@@ -92,11 +102,11 @@ def reduced(command):
     for old, new in SMALLER.items():
         text = text.replace(old, new)
     command = [*shlex.split(text), *LESS_WORK.get(command[0], [])]
-    if command[0] in ("audit", "evaluate", "contract"):
+    if command[0] in ("audit", "evaluate", "contract", "fit", "md"):
         return command
     arguments, overrides = parse(command)
     keys = FEW_STEPS | {"sampler.walkers": 16}
-    if command[0] in ("energy", "scan") and not arguments.config:
+    if command[0] in ("energy", "scan", "optimize") and not arguments.config:
         keys |= {f"ansatz.{key}": x for key, x in TINY_OPTIONS["pairnet"].items()}
     elif spec := getattr(arguments, "config", None) or arguments.packing or arguments.non_local:
         name = read_config(spec, overrides).ansatz.name

@@ -15,6 +15,14 @@ cfg.sampler.walkers, cfg.sampler.burn_in = 32, 5
 cfg.pretrain.steps, cfg.train.steps, cfg.evaluate.steps = 0, 60, 40
 """
 SMALL = SHORT + 'cfg.ansatz.layers, cfg.ansatz.width, cfg.optimizer.name = 1, 8, "adam"\n'
+# Four steps teach a network nothing, so a Morse surface gives the labels.
+SMALL_LABELS = """
+import ase.io, support
+cfg.workdir, steps, temperature = "labels.xyz", 200, 30
+ase.io.write(cfg.workdir, support.morse_frames(40, symbols=["H3"]))
+scan = lambda cfg: [{"error": 0.0}]
+cfg.fit.update({key[5:]: value for key, value in support.SMALL_FIT.items()})
+"""
 HYDROGEN = 'cfg.system.molecule, cfg.ansatz.name = "H", "user_models:Hydrogenic"\n'
 
 # What to append to the cell of parameters, how many plots to expect, and a phrase of the output.
@@ -40,6 +48,11 @@ solver.contract.basis, solver.contract.active_orbitals, cfg.pretrain.steps = "st
 """,
         1,
         "H2: E = -1.137276 Ha",
+    ),
+    "dynamics": (
+        SMALL_LABELS,
+        2,
+        "200 steps of 8 replicas",
     ),
     "own_ansatz": (SHORT + "layers = 0", 1, "<S²> = "),
 }
