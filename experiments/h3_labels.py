@@ -17,7 +17,7 @@ def triangles(count: int) -> list[str]:
 
 def get_config(size: str = "gpu") -> ConfigDict:
     cfg = load_config(f"h2_curve:{size}")
-    cfg.scan.lengths = None
+    cfg.workdir = cfg.scan.lengths = None
     cfg.system.molecule = triangles(32 if size == "laptop" else 96)
     cfg.system.charge, cfg.system.spin = 1, 0
     cfg.train.spin_penalty = 0.0  # two electrons of opposite spin and no node are a singlet

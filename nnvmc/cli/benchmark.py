@@ -1,4 +1,4 @@
-"""Time the standard training step, each row in a fresh process with a cold compile cache."""
+"""Time the standard training step, each row in a fresh process."""
 
 import argparse
 import itertools
@@ -25,9 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to FILE")
     parser.add_argument(
         "--rows",
-        metavar="MODEL:MOLECULE,...",
-        help="models are ferminet, psiformer, lapnet, paulinet, orbformer, pairnet, energy and "
-        "small (default on a GPU: all but small on LiH, CH4, C2H6 and C4H4; on a CPU: small:LiH)",
+        metavar="ROW,ROW",
+        help="such as psiformer:CH4 or energy:H2O (default: all)",
     )
     parser.add_argument("--steps", type=at_least(1), default=20, metavar="N", help="timed steps")
     parser.add_argument(
@@ -39,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--exchange",
         type=at_least(2),
         metavar="N",
-        help="time nothing, but count the bytes that N simulated devices exchange",
+        help="count the bytes that N simulated devices exchange",
     )
     parser.add_argument(
         "--convolution",
@@ -65,8 +64,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_sizes,
         nargs="?",
         const=[269, 128],
-        metavar="ATOMS,REPLICAS",
-        help="time a SchNet's forces, technique by technique (default: 269,128)",
+        metavar="N,R",
+        help="time a SchNet's forces on R replicas of N atoms",
     )
     parser.epilog = "--config.KEY=VALUE changes every row, as in --config.laplacian.name=jvp."
 

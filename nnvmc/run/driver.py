@@ -8,6 +8,7 @@ import jax
 
 from nnvmc.engine import memory
 from nnvmc.engine.checks import check_same_programs
+from nnvmc.engine.compiling import ended_before_a_failure
 from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.programs import ahead
@@ -43,7 +44,7 @@ def run(
     started = started or time.monotonic()
     ensemble = _agreed(ensemble)
     problem, workdir = ensemble.problem, ensemble.problem.workdir
-    with workdir.claim(claims.TRAINING), BackgroundWriter() as writer:
+    with ended_before_a_failure(), workdir.claim(claims.TRAINING), BackgroundWriter() as writer:
         checkpoint = resume.find_checkpoint(ensemble)
         given = None if checkpoint else first.given_params(ensemble)
         _announce(ensemble)

@@ -47,8 +47,11 @@ class Following:
                 points.append(surface.measure(str(len(points)), coords, source, effort))
                 _log.info("geometry %d: %s", len(points) - 1, points[-1])
             if found.sample.errors.max() > _TOLERATED * self.force_error:
-                index = int(found.folder.root.name)
-                found = points[index] = surface.refined(found, self.force_error)
+                index, steps = (
+                    int(found.folder.root.name),
+                    surface.steps_for(found, self.force_error),
+                )
+                found = points[index] = surface.refined(found, steps)
         return found
 
     def _find(self, coords: np.ndarray) -> Point | None:

@@ -36,6 +36,7 @@ _FIRST_TRAINING, _ON_THE_WAY, _MODE = 4, 3, 4
 _MARGIN = 0.8  # each geometry aims below the error that would just suffice
 _FORCE_ERROR_PER_WAVENUMBER = 4.5e-5  # Ha/bohr, at the displacements of a `Plan`, among hydrogens
 _MOST_ROUNDS = 20
+_SHORTEST_ROUND = 0.75  # of the time of the one before
 
 
 def optimize(
@@ -150,10 +151,12 @@ class _Optimisation:
         surface, settings, search = self._surface, self._settings, str(len(self._points) - 1)
         plan, samples, found = self._plan(search, minimum), list[Sample](), None
         error = _MARGIN * _FORCE_ERROR_PER_WAVENUMBER * settings.frequency_error
+        needed = 0.0  # minutes, to begin a round
         for _ in range(_MOST_ROUNDS):
+            began = self._spent
             for i, shift in enumerate(plan.round):
                 if not (point := surface.stored(name := f"{search}.{len(samples)}")):
-                    if i == 0 and self._left(1) <= 0:
+                    if i == 0 and self._left(1) <= needed:
                         return found
                     share = max(self._left(1), 0.01) / (len(plan.round) - i)
                     effort = Effort(error, settings.minutes and share, retrainings=2)
@@ -163,6 +166,7 @@ class _Optimisation:
                 samples.append(point.sample)
             if is_resolved(found := analyse(plan, samples, self._masses, minimum), settings):
                 break
+            needed = _SHORTEST_ROUND * (self._spent - began)
             _log.info("A frequency still has an error of %.0f cm⁻¹.", found.force_errors.max())
         return found
 

@@ -15,7 +15,7 @@ from nnvmc.config.schema import resolve
 from nnvmc.config.statements import assign
 from nnvmc.engine.ensemble import member_seed
 from nnvmc.engine.problem import Problem
-from nnvmc.errors import InputError, RunError, warn, was_and_is
+from nnvmc.errors import InputError, RunError, was_and_is
 from nnvmc.report.messages import muted, reporting
 from nnvmc.report.result import Result, format_energy
 from nnvmc.run import recipe
@@ -36,8 +36,8 @@ from nnvmc.train.automatic import Request
 _AVERAGE = {"train.average": 0.25}  # forces feel the parameters' noise in the first order
 _RETRAINING, _FIRST_TRAINING = 0.6, 5  # of `train.fewest_steps`; the latter at most
 _SHORTEST_EVALUATION, _LONGEST_EVALUATION = 100, 20_000
+_GLANCE = 16  # steps
 _OWN = "seed", "evaluate.observables", "evaluate.error", "train.steps", "train.tolerance"
-_SLACK = 1.5  # a time limit leaves this much room for the retraining
 
 
 class Point(NamedTuple):
@@ -54,7 +54,7 @@ class Point(NamedTuple):
 
 class Effort(NamedTuple):
     force_error: float = math.inf  # Ha/bohr, along the worst direction
-    minutes: float | None = None  # which may shorten the evaluation
+    minutes: float | None = None  # which shorten the evaluation, but no retraining
     retrainings: int = 1
 
 
@@ -62,7 +62,6 @@ class Effort(NamedTuple):
 class Surface:
     whole: Problem
     kind: Kind
-    _quickest: float | None = None  # minutes, of a point with one retraining
 
     @classmethod
     def open(cls, request: Request, config: ConfigDict | None, kind: Kind, suffix: str) -> Self:
@@ -134,41 +133,44 @@ class Surface:
         if begun := CheckpointFolder(folder).newest():
             molecule = begun.header.molecule
         is_warm = source and not mismatch(source.molecule, Problem(whole.settings, molecule))
+        steps = self.steps_for(source, effort.force_error)
         own: dict[str, object] = {
             "seed": member_seed(whole.settings.run.seed, int(digest(name), 16)),
             "evaluate.observables": ",".join(["dipole", "forces", *whole.observables]),
             "evaluate.error": None,
-            "evaluate.steps": self.steps_for(source, effort.force_error),
+            "evaluate.steps": steps,
         }
-        own |= self._retraining(source, effort) if source and is_warm else self._training(effort)
-        with reporting() as warnings, muted() if source else contextlib.nullcontext():
-            result = cast(Result, run(open_point(whole, molecule, folder, own), warnings))
-        if is_warm and not begun:
-            minutes = (time.monotonic() - began) / 60 / effort.retrainings
-            self._quickest = min(self._quickest or math.inf, minutes)
-        if is_warm and result.steps < cast(int, own["train.steps"]):
-            warn("The time was too short to retrain in full. Forces then lag behind the geometry.")
-        return cast(Point, self.stored(name))
+        if not (source and is_warm):
+            return self._run(molecule, folder, own | self._training(effort), quietly=bool(source))
+        own |= self._retraining(source, effort)
+        if not effort.minutes:
+            return self._run(molecule, folder, own)
+        # A run's own limit would also cut its training short, and the forces would then lag.
+        point = self._run(molecule, folder, own | {"evaluate.steps": min(_GLANCE, steps)})
+        return self.refined(
+            point, steps, max(effort.minutes - (time.monotonic() - began) / 60, 0.01)
+        )
 
-    def refined(self, point: Point, force_error: float) -> Point:
-        """After a longer evaluation, if the limits allow one."""
-        if (steps := self.steps_for(point, force_error)) <= point.sample.steps:
+    def refined(self, point: Point, steps: int, minutes: float | None = None) -> Point:
+        """After an evaluation of these `steps`, if that is longer."""
+        if steps <= point.sample.steps:
             return point
-        with reporting() as warnings, muted():
-            stored = point.folder.read_config() or {}
-            own = {key: value for key, value in part_of(stored, *Effect).items() if key in _OWN}
-            run(
-                open_point(
-                    self.whole, point.molecule, point.folder, own | {"evaluate.steps": steps}
-                ),
-                warnings,
-            )
-        return cast(Point, self.stored(point.folder.root.name))
+        stored = part_of(point.folder.read_config() or {}, *Effect)
+        own = {key: value for key, value in stored.items() if key in _OWN}
+        own |= {"evaluate.steps": steps, "train.minutes": minutes}
+        return self._run(point.molecule, point.folder, own)
 
     def steps_for(self, like: Point | None, force_error: float) -> int:
         variance = like.sample.steps * np.linalg.eigvalsh(like.sample.covariance)[-1] if like else 0
         steps = np.clip(variance / force_error**2, _SHORTEST_EVALUATION, _LONGEST_EVALUATION)
         return min(round(steps), self.whole.settings.evaluate.steps)
+
+    def _run(
+        self, molecule: Molecule, folder: Workdir, own: dict[str, object], quietly: bool = True
+    ) -> Point:
+        with reporting() as warnings, muted() if quietly else contextlib.nullcontext():
+            run(open_point(self.whole, molecule, folder, own), warnings)
+        return cast(Point, self.stored(folder.root.name))
 
     def _training(self, effort: Effort) -> dict[str, object]:
         train = self.whole.settings.train
@@ -179,10 +181,9 @@ class Surface:
     def _retraining(self, source: Point, effort: Effort) -> dict[str, object]:
         settings = self.whole.settings
         steps = settings.optimize.retraining or round(_RETRAINING * settings.train.fewest_steps)
-        least = self._quickest and _SLACK * effort.retrainings * self._quickest
         return {
             "init_from": str(source.folder.root),
             "train.steps": effort.retrainings * steps,
             "train.tolerance": None,
-            "train.minutes": least and effort.minutes and max(least, effort.minutes),
+            "train.minutes": None,
         }

@@ -5,6 +5,8 @@ import dataclasses
 import json
 import math
 
+import ase.io
+import ase.units
 import numpy as np
 import pytest
 from support import STEPS, contents, counting_traces, newest, tiny_arguments, tiny_config
@@ -121,6 +123,9 @@ def test_points_of_one_shape_share_their_programs_and_start_from_each_other(tmp_
     ]
     assert [x["length"] for x in stored] == ["0.7", "0.9", "1.1"]
     assert JointResult.read(tmp_path / "result.json").systems[1] == again
+    frames = ase.io.read(tmp_path / "scan.extxyz", ":")
+    assert [x.get_distance(0, 1) for x in frames] == pytest.approx([0.7, 0.9, 1.1])
+    assert frames[1].get_potential_energy() == pytest.approx(again.energy * ase.units.Hartree)
 
     finished = contents(tmp_path / "points")
     longer = tiny_arguments(tmp_path, **changes | {"scan__lengths": "0.7,0.9,1.1,1.3"})

@@ -19,8 +19,10 @@ from nnvmc.ase import NNVMC
 from nnvmc.cli import main
 from nnvmc.engine import compiling
 from nnvmc.run.evaluation import Measuring
+from nnvmc.storage import claims
 from nnvmc.structure import optimize, surface, vibrations
 from nnvmc.systems.formats.reading import SystemSettings
+from nnvmc.train.automatic import Request
 
 pytestmark = pytest.mark.xdist_group("structure")
 
@@ -89,6 +91,16 @@ def test_looser_goals_call_it_a_minimum_unless_a_frequency_is_imaginary(finished
 
     assert verdict(4000.0) == (True, False, "H2: a minimum, after 3 geometries")
     assert verdict(-1e7) == (False, True, "H2: A SADDLE POINT, after 3 geometries")
+
+
+def test_a_time_limit_shortens_evaluations_but_no_retraining(tmp_path):
+    effort, changes = surface.Effort(1e-9, minutes=1e-4), SMALL | {"evaluate__steps": 100_000}
+    request = Request(H2, *[None] * 8)
+    own = surface.Surface.open(request, tiny_config(tmp_path, **changes), claims.OPTIMIZE, "")
+    with own.claimed():
+        first = own.measure("0", np.array(own.whole.molecule.coords), None, surface.Effort())
+        second = own.measure("1", 0.9 * first.sample.coords, first, effort)
+    assert second.result.steps == 2 and 16 <= second.sample.steps < own.steps_for(first, 1e-9)
 
 
 def test_a_finished_run_computes_nothing_and_keeps_others_out(finished, tmp_path):
