@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from nnvmc.config import default_config
 from nnvmc.config.schema import resolve
-from nnvmc.errors import InputError
+from nnvmc.errors import InputError, warn
 from nnvmc.report.messages import muted
 from nnvmc.storage import claims
 from nnvmc.structure.surface import Effort, Point, Surface
@@ -52,6 +52,8 @@ class Following:
                     surface.steps_for(found, self.force_error),
                 )
                 found = points[index] = surface.refined(found, steps)
+        for sentence in found.doubts:
+            warn(sentence)
         return found
 
     def _find(self, coords: np.ndarray) -> Point | None:

@@ -15,7 +15,6 @@ from nnvmc.config.schema import resolve
 from nnvmc.config.statements import assign
 from nnvmc.engine.ensemble import Ensemble
 from nnvmc.errors import InputError, warn
-from nnvmc.estimates.diagnostics import TOO_SHORT
 from nnvmc.report.frames import labelled_frame, molecule_frame, write_frames
 from nnvmc.report.messages import reporting
 from nnvmc.run.rehearsal import rehearse
@@ -108,10 +107,8 @@ class _Optimisation:
         minimum, vibrations, workdir = self._search(), None, self._whole.workdir
         if self._settings.frequencies and len(minimum.weights):
             vibrations = self._vibrations(minimum)
-        first, last = self._points[0].result, self._points[-1].result
-        for sentence in *(first.run_warnings or ()), *last.warnings:
-            if sentence != TOO_SHORT:  # the scatter between geometries confirms their errors
-                warn(sentence)
+        for sentence in *(self._points[0].result.run_warnings or ()), *self._points[-1].doubts:
+            warn(sentence)
         molecule = self._surface.at(minimum.coords)
         result = Structure.of(molecule, self._points, minimum, vibrations, self._settings)
         write_frames(workdir.optimized, [molecule_frame(molecule, result.energy, result.error)])

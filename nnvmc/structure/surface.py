@@ -16,6 +16,7 @@ from nnvmc.config.statements import assign
 from nnvmc.engine.ensemble import member_seed
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, RunError, was_and_is
+from nnvmc.estimates.diagnostics import TOO_SHORT
 from nnvmc.report.messages import muted, reporting
 from nnvmc.report.result import Result, format_energy
 from nnvmc.run import recipe
@@ -45,6 +46,11 @@ class Point(NamedTuple):
     molecule: Molecule
     result: Result
     folder: Workdir
+
+    @property
+    def doubts(self) -> list[str]:
+        """Its warnings, but for that on short evaluations: the walkers' scatter gives errors."""
+        return [sentence for sentence in self.result.warnings if sentence != TOO_SHORT]
 
     def __str__(self) -> str:
         forces, errors = 1e3 * np.abs(self.sample.forces), 1e3 * self.sample.errors

@@ -57,7 +57,10 @@ from nnvmc.optim.inverses import invert_all, solve
 from nnvmc.optim.score_matrix import ScoreMatrix, can_form
 from nnvmc.optim.scores import Scores
 from nnvmc.optim.spring import Spring
+from nnvmc.potential.forces import ForceField
 from nnvmc.potential.lists import neighbour_lists
+from nnvmc.potential.schnet import SchNet
+from nnvmc.potential.stored import Fitted
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.systems.padding import Shape
@@ -399,6 +402,21 @@ def test_messages_between_atoms_forwards_and_backwards(mode, n, width):
         expected = plain(np.float64(coords), np.float64(y), lists, np.float64(cotangent))
         for x, z in zip(ours, expected, strict=True):
             np.testing.assert_allclose(x, z, rtol=0, atol=tolerance * np.abs(z).max())
+
+
+def test_a_potentials_kernels_serve_positions_in_float64():
+    network, rng, species = SchNet(6, 2, 5, 3.0), np.random.default_rng(0), np.array([0, 1, 0])
+    potential = Fitted(network, ("H", "He"), 0.1, np.zeros(2), network.init(rng, 2, 1), None)
+    coords, lists = 1000 + rng.normal(size=(2, 3, 3)), np.int32([[1, 2], [0, 2], [0, 1]])
+    with jax.enable_x64(True):
+        ours, exact = (
+            jax.jit(jax.vmap(lambda r, mode=mode: ForceField(potential, mode)(species, r, lists)))(
+                coords
+            )
+            for mode in (FLOAT32, Precision("float64"))
+        )
+        assert ours[0].dtype == ours[1].dtype == np.float64
+        jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 1e-4, 1e-6), ours, exact)
 
 
 def test_the_elimination_kernel_serves_first_and_second_derivatives():
