@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rows",
         metavar="ROW,ROW",
-        help="such as psiformer:CH4 or energy:H2O (default: all)",
+        help="such as psiformer:CH4 or energy:H2O (default: all on a GPU, small:LiH on a CPU)",
     )
     parser.add_argument("--steps", type=at_least(1), default=20, metavar="N", help="timed steps")
     parser.add_argument(

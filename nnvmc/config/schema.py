@@ -1,5 +1,6 @@
 """Every config key, with its default. A component's own options are its class's fields."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -218,6 +219,11 @@ def default_config() -> ConfigDict:
     for kind in components.BUILTIN:
         config[kind] = components.component_config(kind)
     return config
+
+
+def own_copy(config: ConfigDict | None) -> ConfigDict:
+    """Of a caller's config, which is not ours to change; or else the defaults."""
+    return default_config() if config is None else copy.deepcopy(config)
 
 
 def known_options(config: Mapping[str, object]) -> dict[str, Option]:

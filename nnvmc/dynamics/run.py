@@ -21,7 +21,7 @@ from nnvmc.report.messages import reporting
 from nnvmc.run.own_settings import continued, with_arguments
 from nnvmc.storage import claims
 from nnvmc.storage.archive import Archive
-from nnvmc.storage.digest import digest
+from nnvmc.storage.digest import fingerprint
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
@@ -112,8 +112,7 @@ def _opened(
     settings, stored = continued(
         settings, folder, claims.DYNAMICS, "md", ("md.steps", "md.potential")
     )
-    sums = [float(np.float64(x).sum().astype("f4")) for x in jax.tree.leaves(potential.weights)]
-    subject = digest(start.symbols, start.coords, sums)
+    subject = fingerprint([start.symbols, start.coords], potential.weights)
     if stored and stored.manifest["subject"] != subject:
         raise folder.another_calculation("it has another start or another potential")
     return _Opened(settings, start, potential, subject, stored)

@@ -1,6 +1,5 @@
 """The `fit` command."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from nnvmc.run.own_settings import continued, with_arguments
 from nnvmc.run.stage import Stage
 from nnvmc.storage import claims
 from nnvmc.storage.archive import Archive, write_archive
+from nnvmc.storage.digest import fingerprint
 from nnvmc.storage.workdir import Workdir
 
 _log = logging.getLogger(__name__)
@@ -89,8 +89,7 @@ def _opened(
 
 
 def _digest(labels: Labels) -> str:
-    parts = repr(labels.elements).encode(), *(x.round(6).astype("f4") + 0 for x in labels.frames)
-    return hashlib.sha256(b"".join(map(bytes, parts))).hexdigest()[:16]
+    return fingerprint(labels.elements, [x.round(6).astype("f4") + 0 for x in labels.frames])
 
 
 class _Fit(Stage[FitState, None]):
@@ -102,6 +101,7 @@ class _Fit(Stage[FitState, None]):
         done = stored.manifest["step"] if stored else 0
         super().__init__(self._stretch, done, settings.fit.steps, _STEPS_BETWEEN_FLOORS)
         self._config, self._workdir, self._fitting = settings.config, workdir, fitting
+        self._labels = _digest(fitting.labels)
 
     def _stretch(self, state: FitState, n_steps: int, consume: Callable, _: object) -> FitState:
         self._state = state = self._fitting.steps(state, self.done, n_steps)
@@ -119,6 +119,6 @@ class _Fit(Stage[FitState, None]):
         return f"held-out forces {format_millihartree(np.sqrt(np.mean(forces**2)))}/bohr"
 
     def save(self, state: FitState, is_last: bool) -> None:
-        own = {"config": self._config, "step": self.done, "labels": _digest(self._fitting.labels)}
+        own = {"config": self._config, "step": self.done, "labels": self._labels}
         write_archive(self._workdir.record(claims.FIT), own, {"state": state})
         self._workdir.write_config(self._config)

@@ -24,7 +24,8 @@ from nnvmc.run.clock import FEWEST_EVALUATION_STEPS, Clock
 from nnvmc.run.stage import Stage
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.archive import below
-from nnvmc.storage.unfinished_evaluation import find_unfinished, fingerprint, write_unfinished
+from nnvmc.storage.digest import fingerprint
+from nnvmc.storage.unfinished_evaluation import find_unfinished, write_unfinished
 from nnvmc.storage.workdir import Workdir
 from nnvmc.types import Arrays, State, System, Walkers
 

@@ -1,14 +1,12 @@
 """The settings of a command that trains no wave function: what is stored, plus what is stated."""
 
-import copy
 import os
 from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
-from nnvmc.config import default_config
 from nnvmc.config.effects import inherited, replaced
-from nnvmc.config.schema import Settings, changed_keys, resolve
+from nnvmc.config.schema import Settings, changed_keys, own_copy, resolve
 from nnvmc.config.statements import assign
 from nnvmc.errors import was_and_is
 from nnvmc.storage.archive import Archive, read_archive
@@ -18,7 +16,7 @@ from nnvmc.storage.workdir import Workdir
 
 def with_arguments(base: ConfigDict | None, keys: Mapping[str, object]) -> Settings:
     """`base`, with each of the dotted `keys` that is not None as the user's statement."""
-    config = default_config() if base is None else copy.deepcopy(base)
+    config = own_copy(base)
     resolve(config)
     stated = {k: os.fspath(x) if isinstance(x, os.PathLike) else x for k, x in keys.items()}
     assign(config, {key: value for key, value in stated.items() if value is not None}, "user")

@@ -1,28 +1,16 @@
 """The checkpoint of an evaluation, which is deleted once its result is written."""
 
-import hashlib
 import itertools
-import json
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import jax
 
 from nnvmc.errors import warn
 from nnvmc.storage.archive import DamagedArchiveError, read_archive, write_archive
 from nnvmc.storage.workdir import Workdir
 
 _log = logging.getLogger(__name__)
-
-
-def fingerprint(settings: object, arrays: object) -> str:
-    """A digest of what is being measured: JSON values, and a tree of arrays."""
-    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
-    for leaf in jax.tree.leaves(jax.device_get(arrays)):
-        digest.update(leaf.tobytes())
-    return digest.hexdigest()
 
 
 def write_unfinished(path: Path, subject: str, step: int, arrays: Mapping[str, object]) -> None:

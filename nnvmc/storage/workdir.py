@@ -13,7 +13,7 @@ from typing import Any
 
 from nnvmc.errors import InputError
 from nnvmc.runtime import cluster
-from nnvmc.storage.claims import Kind, objection
+from nnvmc.storage.claims import SOLVER, Kind, objection
 from nnvmc.storage.files import explain_write_failure, write_json
 
 _log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Workdir:
         self.unfinished_evaluation = self.root / "evaluation.unfinished.npz"
         self.hartree_fock = self.root / "hartree_fock.npz"
         self.determinants = self.root / "determinants.npz"
-        self.solver_checkpoint = self.root / "contract.npz"
+        self.solver_checkpoint = self.record(SOLVER)
         self.solver_history = self.root / "contract.csv"
         self.checkpoints = self.root / "checkpoints"
         self.audit = self.root / "audit.json"

@@ -1,6 +1,5 @@
 """The `optimize` command. Each geometry's run is its checkpoint; the rest follows from those."""
 
-import copy
 import logging
 import math
 import os
@@ -10,8 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from nnvmc.chemistry.guide import Guide
-from nnvmc.config import default_config
-from nnvmc.config.schema import resolve
+from nnvmc.config.schema import own_copy, resolve
 from nnvmc.config.statements import assign
 from nnvmc.engine.ensemble import Ensemble
 from nnvmc.errors import InputError, warn
@@ -70,7 +68,7 @@ def optimize(
 def opened(
     request: Request, base: ConfigDict | None, frequencies: bool, minutes: float | None
 ) -> Surface:
-    config = default_config() if base is None else copy.deepcopy(base)
+    config = own_copy(base)
     settings = resolve(config)
     # Always stated: a command without --minutes has no limit, whatever was stored.
     minutes = settings.optimize.minutes or settings.train.minutes if minutes is None else minutes

@@ -1,6 +1,5 @@
 """`energy`: a training whose settings follow from the molecule, the device and the tolerance."""
 
-import copy
 import logging
 import os
 import re
@@ -11,9 +10,8 @@ from typing import NamedTuple, cast
 import jax
 from ml_collections import ConfigDict
 
-from nnvmc.config import default_config
 from nnvmc.config.components import default_name
-from nnvmc.config.schema import Settings, resolve
+from nnvmc.config.schema import Settings, own_copy, resolve
 from nnvmc.config.statements import assign
 from nnvmc.errors import InputError
 from nnvmc.estimates.course import CHEMICAL_ACCURACY
@@ -59,7 +57,7 @@ class Request(NamedTuple):
 
         The `suffix` ends the name of a default work directory.
         """
-        config = default_config() if base is None else copy.deepcopy(base)
+        config = own_copy(base)
         resolve(config)
         with labelled(""):
             assign(config, self._statements(), "user")
