@@ -22,6 +22,7 @@ from jax import Array
 if TYPE_CHECKING:
     from nnvmc.chemistry.recipe import Recipe
     from nnvmc.ops import Value
+    from nnvmc.ops.low_rank import Cache, Change
     from nnvmc.optim.scores import Scores
     from nnvmc.systems.alignment import Alignment
     from nnvmc.systems.molecule import Molecule
@@ -227,9 +228,21 @@ class OnBaseline(Protocol):
 
 @runtime_checkable
 class Local(Protocol):
-    @property
-    def list_cutoff(self) -> float | None:
-        """The reach of its neighbour lists, in bohr."""
+    def full_lists(self, system: System) -> tuple[int, ...]:
+        """The length at which each kind of list holds all pairs; 0 for one that it does not use."""
+
+    def longest_lists(self, system: System, r: Array | np.ndarray) -> Array:
+        """The slots that one walker needs. Takes NumPy too."""
+
+
+@runtime_checkable
+class Updatable(Protocol):
+    """On a list that is too short it gives NaN, and the step repeats that walker without lists."""
+
+    def cached(self, system: System, r: Array) -> "Cache": ...
+
+    def changed(self, system: System, old: "Cache", movers: Array, positions: Array) -> "Change":
+        """After the electrons `movers` have gone to `positions`."""
 
 
 @runtime_checkable

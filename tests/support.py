@@ -18,6 +18,7 @@ import pytest
 from scipy.signal import lfilter
 
 from nnvmc.ansatz.ferminet import FermiNet
+from nnvmc.ansatz.fire import Fire
 from nnvmc.ansatz.lapnet import LapNet
 from nnvmc.ansatz.orbformer import Orbformer
 from nnvmc.ansatz.pairnet import PairNet
@@ -53,6 +54,7 @@ TINY_OPTIONS = {
     | {"radial_functions": 6},
     "orbformer": {"layers": 2, "heads": 2, "head_width": 3, "determinants": 2, "elements": 4}
     | {"generator_layers": 1, "nuclear_width": 4, "orbital_width": 5},
+    "fire": {"width": 6, "determinants": 2, "heads": 2, "head_width": 3},
 }
 TINY = {
     "pairnet": PairNet(**TINY_OPTIONS["pairnet"]),
@@ -61,6 +63,7 @@ TINY = {
     "lapnet": LapNet(**TINY_OPTIONS["lapnet"]),
 }
 PAULINET = PauliNet(**TINY_OPTIONS["paulinet"])  # its system must come from `with_baseline`
+FIRE = Fire(**TINY_OPTIONS["fire"])
 ORBFORMER = Orbformer(**TINY_OPTIONS["orbformer"])
 # The run of the `original` fixture, with a few checkpoints in each stage.
 STAGED = {"pretrain__steps": 10, "train__steps": 16, "evaluate__steps": 16}
@@ -113,7 +116,9 @@ def tiny_keys(workdir, **changes):
     changes = {key.replace("__", "."): value for key, value in changes.items()}
     changes = {"ansatz.name": "ferminet"} | changes
     options = TINY_OPTIONS.get(changes["ansatz.name"], {})
-    options = options and options | {"layers": 1}  # half the time to compile
+    options = (
+        options | {"layers": 1} if "layers" in options else options
+    )  # half the time to compile
     keys = {f"ansatz.{name}": value for name, value in options.items()} | {
         "workdir": workdir,
         "system.molecule": "Li",

@@ -13,6 +13,7 @@ from nnvmc.layers.jastrow import pade_jastrow
 from nnvmc.layers.schnet import Perceptron, SchNet
 from nnvmc.ops import Value
 from nnvmc.ops.determinant import configuration_sum
+from nnvmc.ops.neighbours import AnyArray, longest_segments
 from nnvmc.ops.pointwise import for_each_electron
 from nnvmc.runtime.labels import Part
 from nnvmc.types import Count, Fraction, Natural, Positive, Psi, System
@@ -42,9 +43,14 @@ class PauliNet(nn.Module):
     def recipe(self) -> Recipe:
         return Recipe(self.basis, self.active_electrons, self.active_orbitals, self.ci_threshold)
 
-    @property
-    def list_cutoff(self) -> float | None:
-        return self.cutoff
+    @nn.nowrap
+    def full_lists(self, system: System) -> tuple[int, int]:
+        """Of the electrons of one spin, and of the nuclei."""
+        return (max(system.n_up, system.n_down), len(system.charges)) if self.cutoff else (0, 0)
+
+    @nn.nowrap
+    def longest_lists(self, system: System, r: AnyArray) -> jax.Array:
+        return longest_segments(system, r, self.cutoff or 0.0)
 
     @nn.compact
     def __call__(self, system: System, r: Value) -> Psi:

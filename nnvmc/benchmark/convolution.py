@@ -39,7 +39,7 @@ class _Way(NamedTuple):
 def time_ideas(config: Config, n_steps: int) -> list[dict[str, object]]:
     """The convolution of jets, with one idea after another added."""
     problem = Problem.from_config(config)
-    if problem.cutoff:
+    if problem.settings.ansatz.cutoff:
         raise InputError("--convolution compares sums over all pairs. Use --chains for a cutoff.")
     with problem.activated():
         bench, fused = _Bench(problem, n_steps), problem.vmc.precision.forward_laplacian
@@ -108,7 +108,7 @@ class _Bench:
     def _convolve(
         self, way: _Way, weights: Sequence[dict[str, Filter]], r: jax.Array, arrays: Parts
     ) -> Parts:
-        system, cutoff = self.problem.molecule.system(r.dtype), self.problem.cutoff
+        system, cutoff = self.problem.molecule.system(r.dtype), self.problem.settings.ansatz.cutoff
         with way.mode.scope():
             near, filters = electron_neighbours(system, r, cutoff), weights[way.in_half]
             if len(arrays) == 1:

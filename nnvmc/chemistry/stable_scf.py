@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _MOST_DESCENTS = 6
 # Basis functions. A test of stability costs a few SCFs, which is nothing up to the first size.
 _ALWAYS_TESTED, _TWO_STARTS, _NEVER_TESTED = 40, 120, 300
+_FITTED = 200  # beyond which exact integrals would take many minutes, and fitted ones stand in
 _LOWER = 1e-6  # Ha
 # The real d orbitals of one spin that give the term of highest L, as Hund's second rule wants.
 _D_ORBITALS = (), (-2,), (0, 2), (-2, -1, 1), (-2, -1, 0, 1), (-2, -1, 0, 1, 2)
@@ -27,7 +28,7 @@ def converge(mole: "Mole") -> "SCF":
     symbols, coords = tuple(mole.elements), tuple(map(tuple, mole.atom_coords().tolist()))
     molecule = Molecule(symbols, coords, mole.charge, mole.spin)
     # Threaded sums vary from run to run, and would rotate degenerate orbitals differently.
-    with lib.with_omp_threads(1):
+    with lib.with_omp_threads(None if mole.nao > _NEVER_TESTED else 1):
         if atom := _ground_configuration(mole):
             lower = _descend(atom)
             # Hartree-Fock can prefer a configuration that the real atom does not.
@@ -48,7 +49,9 @@ def _run(mole: "Mole", guess: str) -> "SCF":
     """With a second-order solver if need be."""
     from pyscf import scf
 
-    solution = scf.RHF(mole).run(chkfile=None, init_guess=guess)
+    solver = scf.RHF(mole)
+    solver = solver.density_fit("def2-universal-jkfit") if mole.nao > _FITTED else solver
+    solution = solver.run(chkfile=None, init_guess=guess)
     return solution if solution.converged else _minimise(solution, solution.mo_coeff)
 
 

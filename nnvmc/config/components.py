@@ -19,6 +19,7 @@ BUILTIN = {
         "lapnet": "nnvmc.ansatz.lapnet:LapNet",
         "paulinet": "nnvmc.ansatz.paulinet:PauliNet",
         "orbformer": "nnvmc.ansatz.orbformer:Orbformer",
+        "fire": "nnvmc.ansatz.fire:Fire",
     },
     "sampler": {
         "metropolis": "nnvmc.sampling.metropolis:Metropolis",

@@ -1,23 +1,21 @@
 """The host's part in neighbour lists: it enlarges them when the walkers fill them up.
 
-A list's size is compiled into a step. A batch that overflows it takes all pairs, which is slower
+A list's size is compiled into a step. Whatever overflows it takes all pairs, which is slower
 but just as exact, so the host need only look now and then.
 """
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 
 from nnvmc.engine.loop import Loop, Step
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.programs import stepper
-from nnvmc.ops.neighbours import longest_segments, slots_for
+from nnvmc.ops.neighbours import slots_for
 from nnvmc.runtime import parallel
-from nnvmc.types import State, System
+from nnvmc.types import State
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +38,7 @@ def growing_stepper(problem: Problem, step_of: Callable[[Problem], Step], state:
 class _Growing(Loop):
     def __init__(self, problem: Problem, build: Callable[[Problem], Loop]) -> None:
         self._problem, self._loop, self._build, self._steps = problem, build(problem), build, 0
-        longest = functools.partial(_longest, cutoff=problem.cutoff or 0.0)
+        longest = jax.vmap(problem.settings.ansatz.longest_lists, (None, 0))
         self._longest = jax.jit(longest, out_shardings=parallel.replicated())
 
     def park(self, state: State) -> State:
@@ -54,20 +52,17 @@ class _Growing(Loop):
 
     def _look(self, state: State) -> State:
         problem, old = self._problem, self._problem.vmc.list_slots
-        needed = jax.device_get(self._longest(problem.system, state.walkers.r)).tolist()
+        system, full = problem.system, problem.settings.ansatz.full_lists(problem.system)
+        needed = problem.lists_needed(jax.device_get(self._longest(system, state.walkers.r)))
         # A full list will soon overflow, if a proposed move has not already made it.
-        pairs = zip(old, needed, slots_for(problem.system, needed), strict=True)
+        pairs = zip(old, needed, slots_for(full, needed), strict=True)
         new = tuple(enough if slots and n >= slots else slots for slots, n, enough in pairs)
         if new != old:
             _log.info(
-                "The neighbour lists are full. Compiling again, for %s electrons and %s nuclei.",
+                "The neighbour lists are full. Compiling again, with %s and %s slots.",
                 *(slots or "all" for slots in new),
             )
             self._problem = dataclasses.replace(problem, list_slots=new)
             self._loop = self._build(self._problem)
             state = self.park(state)
         return state
-
-
-def _longest(system: System, r: jax.Array, cutoff: float) -> jax.Array:
-    return jnp.max(jax.vmap(lambda r: longest_segments(system, r, cutoff))(r), 0)

@@ -30,7 +30,7 @@ from nnvmc.layers.precision import Precision
 from nnvmc.observables import read_names
 from nnvmc.ops import fusion
 from nnvmc.ops.arithmetic import ALL_PAIRS, ListSlots
-from nnvmc.ops.neighbours import longest_segments, slots_for
+from nnvmc.ops.neighbours import slots_for
 from nnvmc.runtime import parallel, xla
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.sampling.start import initial_positions
@@ -40,10 +40,20 @@ from nnvmc.systems.builtin import display_name
 from nnvmc.systems.formats.reading import Reading
 from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.padding import Shape
-from nnvmc.types import Laplacian, Local, OnBaseline, Params, System, Transferable, Walkers
+from nnvmc.types import (
+    Laplacian,
+    Local,
+    OnBaseline,
+    Params,
+    System,
+    Transferable,
+    Updatable,
+    Walkers,
+)
 from nnvmc.vmc.step import Vmc
 
 _WALKERS_TO_SIZE_LISTS = 256
+_USUAL_WALKERS = 0.9  # the share whose lists set the size, to which a margin is added
 KEY_SHAPE = jax.ShapeDtypeStruct((2,), jnp.uint32)
 
 
@@ -100,10 +110,6 @@ class Problem:
     @property
     def recipe(self) -> Recipe | None:
         return self.settings.ansatz.recipe if isinstance(self.settings.ansatz, OnBaseline) else None
-
-    @property
-    def cutoff(self) -> float | None:
-        return self.settings.ansatz.list_cutoff if isinstance(self.settings.ansatz, Local) else None
 
     @functools.cached_property
     def baseline(self) -> Baseline | None:
@@ -216,11 +222,18 @@ class Problem:
         return jax.ShapeDtypeStruct((self.system.n_electrons, 3), self.dtype)
 
     def _first_slots(self) -> ListSlots:
-        if self.cutoff is None:
+        ansatz, system = self.settings.ansatz, self.molecule.system(float)
+        if not (isinstance(ansatz, Local) and any(ansatz.full_lists(system))):
             return ALL_PAIRS
-        system, rng = self.molecule.system(float), np.random.default_rng(self.settings.run.seed)
+        rng = np.random.default_rng(self.settings.run.seed)
         r = initial_positions(rng, system, _WALKERS_TO_SIZE_LISTS).astype(self.dtype)
-        return slots_for(system, np.max([longest_segments(system, x, self.cutoff) for x in r], 0))
+        longest = np.array([ansatz.longest_lists(system, x) for x in r])
+        return slots_for(ansatz.full_lists(system), self.lists_needed(longest))
+
+    def lists_needed(self, longest: np.ndarray) -> list[float]:
+        """From each walker's. Where a walker can be repeated by itself, a few may overflow."""
+        is_cheap = isinstance(self.settings.ansatz, Updatable)
+        return np.quantile(longest, _USUAL_WALKERS if is_cheap else 1, 0).tolist()
 
     @functools.cached_property
     def fuses(self) -> bool:

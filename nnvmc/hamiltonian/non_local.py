@@ -5,6 +5,7 @@ where the mean is over the sphere of radius d, and psi' has the electron turned 
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,16 +14,27 @@ import numpy as np
 from jax import Array
 
 from nnvmc.hamiltonian.coulomb import channel_potentials
-from nnvmc.hamiltonian.term import Piece, Term, ratios
+from nnvmc.hamiltonian.term import Piece, Ratios, Term, ratios_afresh, ratios_at
 from nnvmc.ops.geometry import real_displacements
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.types import BoundPsi, System
 
 _GOLDEN = (1 + 5**0.5) / 2
 # Its twelve corners average every spherical harmonic up to degree 5 exactly.
-_ICOSAHEDRON = np.array(
+ICOSAHEDRON = np.array(
     [np.roll([0, a, b * _GOLDEN], k) for k in range(3) for a in (1, -1) for b in (1, -1)]
 ) / np.hypot(1, _GOLDEN)
+_TETRAHEDRON = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) / 3**0.5
+_FIFTH_OF_A_TURN = (
+    np.array([[1 / _GOLDEN, -_GOLDEN, 1], [_GOLDEN, 1, 1 / _GOLDEN], [-1, 1 / _GOLDEN, _GOLDEN]])
+    / 2
+)
+# One is exact to degree 2; with its opposite, to degree 3; and five make a dodecahedron, to 5.
+_TETRAHEDRA = np.array(
+    [_TETRAHEDRON @ np.linalg.matrix_power(_FIFTH_OF_A_TURN, k) for k in range(5)] + [-_TETRAHEDRON]
+)
+_TETRAHEDRA_FOR_A_CHANNEL = np.array([1, 2, 5], np.int32)  # s, p and d
+_TETRAHEDRA_IN_A_ROUND = 4
 # A round is filled up with idle work, so there should be several; yet each should fill a GPU.
 _WALKERS_FOR_EACH_PAIR_IN_A_ROUND = 4
 
@@ -32,17 +44,8 @@ class NonLocal(Term):
     def local(self, psi: BoundPsi, system: System, r: Array, *where: Array) -> Array:
         """One electron's term at one nucleus, for one walker."""
         electron, nucleus = where
-        centre = system.coords[nucleus]
-        offset = r[electron] - centre
-        distance = jnp.linalg.norm(offset)
-        directions = _turned_corners(r[electron])
-        is_moved = jnp.arange(len(r))[:, None] == electron
-        moved = jnp.where(is_moved, (centre + distance * directions)[:, None], r)
-
-        cosines = jnp.sum(directions * offset, -1) / distance
-        projectors = jnp.stack([jnp.ones_like(cosines), 3 * cosines, 2.5 * (3 * cosines**2 - 1)])
-        potentials = channel_potentials(system.cores.terms[nucleus, 1:], distance)
-        return jnp.mean(jnp.sum(potentials[:, None] * projectors, 0) * ratios(psi, r, moved))
+        points, factors = on_sphere(system, r[electron], nucleus, ICOSAHEDRON)
+        return _quadrature(ratios_afresh(psi, r), electron, points, factors)
 
     def summed(self, piece: Piece, system: System, keys: Array, r: Array, by: Chunking) -> Array:
         """Over the pairs (electron, nucleus) within the cores' radii.
@@ -75,8 +78,58 @@ class NonLocal(Term):
         return terms.reshape(len(r), -1, *one.shape).sum(1)
 
 
-def _turned_corners(position: Array) -> Array:
-    """The icosahedron (12, 3) under a uniformly random rotation, which makes its mean unbiased.
+@dataclasses.dataclass(frozen=True)
+class CachedNonLocal(Term):
+    """From low-rank updates, on as few tetrahedra as each nucleus's channels need."""
+
+    def local(self, psi: BoundPsi, system: System, r: Array, *where: Array) -> Array:
+        """One walker's whole term. Its list is worked off in as many rounds as it needs."""
+        ratios, cores = ratios_at(psi, r), system.cores
+        is_close = jnp.linalg.norm(real_displacements(system, r), axis=-1) < cores.radii
+        has_channel = jnp.any(cores.terms[:, 1:, :, 0] != 0, -1)
+        needed = jnp.max(has_channel * _TETRAHEDRA_FOR_A_CHANNEL, 1)
+        counts = (is_close * needed).ravel()
+        ends, size = jnp.cumsum(counts), min(_TETRAHEDRA_IN_A_ROUND, len(r))
+
+        def one(place: Array) -> Array:
+            pair = jnp.minimum(jnp.sum(ends <= place), len(ends) - 1)
+            electron, nucleus = jnp.divmod(pair, len(needed))
+            is_real = place < ends[-1]
+            which = place - ends[pair] + counts[pair]
+            corners = jnp.asarray(_TETRAHEDRA, r.dtype)[jnp.where(counts[pair] == 2, -which, which)]
+            points, factors = on_sphere(system, r[electron], nucleus, corners)
+            term = _quadrature(ratios, electron, jnp.where(is_real, points, r[electron]), factors)
+            return jnp.where(is_real, term / counts[pair], 0)
+
+        def one_round(index: Array, total: Array) -> Array:
+            return total + jnp.sum(jax.vmap(one)(index * size + jnp.arange(size)))
+
+        return jax.lax.fori_loop(0, -(-ends[-1] // size), one_round, jnp.zeros((), r.dtype))
+
+
+def on_sphere(
+    system: System,
+    position: Array,
+    nucleus: Array,
+    corners: Array | np.ndarray,
+    function: Callable[[Array], Array] = jnp.asarray,
+) -> tuple[Array, Array]:
+    """The points to which an electron is turned, and sum_l (2l + 1) function(v_l) P_l at each."""
+    centre = jnp.asarray(system.coords)[nucleus]
+    offset = position - centre
+    distance, directions = jnp.linalg.norm(offset), _turned(corners, position)
+    cosines = jnp.sum(directions * offset, -1) / distance
+    projectors = jnp.stack([jnp.ones_like(cosines), 3 * cosines, 2.5 * (3 * cosines**2 - 1)])
+    potentials = channel_potentials(jnp.asarray(system.cores.terms)[nucleus, 1:], distance)
+    return centre + distance * directions, jnp.sum(function(potentials)[:, None] * projectors, 0)
+
+
+def _quadrature(ratios: Ratios, electron: Array, points: Array, factors: Array) -> Array:
+    return jnp.mean(factors * ratios(jnp.full((len(points), 1), electron), points[:, None]))
+
+
+def _turned(corners: Array | np.ndarray, position: Array) -> Array:
+    """Under a uniformly random rotation, which makes their mean unbiased.
 
     The bits of the electron's position are the seed. So the local energy stays a function of the
     positions, which can be compared between precisions, devices and presets.
@@ -87,5 +140,5 @@ def _turned_corners(position: Array) -> Array:
     key = jax.random.fold_in(jax.random.wrap_key_data(bits[:2], impl="threefry2x32"), bits[2])
     quaternion = jax.random.normal(key, (4,), jnp.float32).astype(position.dtype)
     w, axis = jnp.split(quaternion / jnp.linalg.norm(quaternion), [1])
-    corners = _ICOSAHEDRON.astype(position.dtype)
+    corners = corners.astype(position.dtype)
     return corners + 2 * jnp.cross(axis, jnp.cross(axis, corners) + w * corners)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nnvmc.hamiltonian.term import ratios
+from nnvmc.hamiltonian.term import ratios_at
 from nnvmc.types import BoundPsi, System
 
 
@@ -23,10 +23,11 @@ def local_spin_squared(psi: BoundPsi, system: System, r: Array, key: Array | Non
     if not len(smaller):
         return m * (m + 1)
 
+    ratios = ratios_at(psi, r)
+
     def term(j: Array) -> Array:
-        rows = np.arange(len(r))
-        orders = jnp.where(rows == j, larger[:, None], jnp.where(rows == larger[:, None], j, rows))
-        exchanges = jnp.where(present[larger], ratios(psi, r, r[orders]), 0)
+        pairs = jnp.stack(jnp.broadcast_arrays(larger, j), 1)
+        exchanges = jnp.where(present[larger], ratios(pairs, jnp.asarray(r)[pairs[:, ::-1]]), 0)
         return jnp.where(jnp.asarray(present)[j], 1 - jnp.sum(exchanges), 0)
 
     if key is None:

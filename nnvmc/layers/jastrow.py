@@ -11,15 +11,30 @@ from nnvmc.ops import Value
 from nnvmc.runtime.labels import Part
 from nnvmc.types import System
 
+_CUSPS = 0.25, 0.5  # of equal spins, and of opposite ones
+
 
 class PadeJastrow(nn.Module):
     """`pade_jastrow`, with a trainable a for equal spins and another for opposite spins."""
 
-    @nn.compact
     def __call__(self, system: System, r: Value) -> Value:
-        same = self.param("alpha_same", nn.initializers.ones, (1,), r.dtype)
-        opposite = self.param("alpha_opposite", nn.initializers.ones, (1,), r.dtype)
-        return pade_jastrow(system, r, same, opposite)
+        return pade_jastrow(system, r, *self._ranges(r))
+
+    def change(self, system: System, old: Array, new: Array, movers: Array) -> Array:
+        """J(new) - J(old), where only the `movers` differ."""
+        electrons = jnp.arange(system.n_electrons)
+        equal_spins = (movers < system.n_up)[:, None] == (electrons < system.n_up)
+        is_self = movers[:, None] == electrons
+        shares = jnp.where(is_self, 0, jnp.where(is_self.any(0), 0.5, 1)).astype(old.dtype)
+        cusp = shares * jnp.where(equal_spins, *_CUSPS)
+        alpha = jnp.where(equal_spins, *self._ranges(old))
+        after, before = (jnp.linalg.norm(r[movers, None] - r, axis=-1) for r in (new, old))
+        return jnp.sum(jnp.asarray(_pade(cusp, alpha, after) - _pade(cusp, alpha, before)))
+
+    @nn.compact
+    def _ranges(self, like: Value) -> tuple[Array, Array]:
+        same = self.param("alpha_same", nn.initializers.ones, (1,), like.dtype)
+        return same, self.param("alpha_opposite", nn.initializers.ones, (1,), like.dtype)
 
 
 class ExponentialJastrow(nn.Module):
@@ -40,8 +55,11 @@ def pade_jastrow(system: System, r: Value, same: ArrayLike, opposite: ArrayLike)
 
     Equal spins have c = 1/4 and a = `same`, and the others c = 1/2 and a = `opposite`, in bohr.
     """
-    cusp, alpha, distances = _pairs(system, r, same, opposite)
-    return ops.sum(ops.sum(-(alpha**2) * cusp / (distances + alpha), 1), 0)
+    return ops.sum(ops.sum(_pade(*_pairs(system, r, same, opposite)), 1), 0)
+
+
+def _pade(cusp: Array | np.ndarray, alpha: Array, distances: Value) -> Value:
+    return -(alpha**2) * cusp / (distances + alpha)
 
 
 def _pairs(
@@ -50,7 +68,7 @@ def _pairs(
     """c, a and r_ij, each (electrons, electrons). c is zero unless i < j and both are present."""
     is_up = np.arange(system.n_electrons) < system.n_up
     equal_spins = is_up[:, None] == is_up
-    cusp = np.triu(np.where(equal_spins, 0.25, 0.5), 1).astype(r.dtype)
+    cusp = np.triu(np.where(equal_spins, *_CUSPS), 1).astype(r.dtype)
     if system.present is not None:
         cusp = cusp * (system.present[:, None] & system.present)
     return cusp, jnp.where(equal_spins, same, opposite), ops.electron_electron(r, system.present)[1]

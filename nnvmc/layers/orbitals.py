@@ -1,15 +1,21 @@
 """From electron features to the matrices whose determinants make psi antisymmetric."""
 
+from collections.abc import Mapping
+
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from nnvmc import ops
 from nnvmc.layers.dense import Dense, parameter
 from nnvmc.ops import Value
+from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.orbitals import Decay, enveloped, orbital_matrices
 from nnvmc.runtime.labels import Part
 from nnvmc.types import System
+
+_EXPONENTS = 8
 
 
 class Envelope(nn.Module):
@@ -61,3 +67,47 @@ class OrbitalHead(nn.Module):
             exponents = hole_exponents(system, distances[rows])[:, :, None] * shares
             envelopes.append(decay.at(distances[rows]) * ops.exp(ops.sum(exponents, 1)))
         return orbital_matrices(blocks, envelopes)
+
+
+class SharedEnvelopes(nn.Module):
+    """sum_I sum_e pi_Ikej exp(-zeta_Ike r_iI), whose few exponents serve all orbitals j.
+
+    Takes distances (rows, nuclei) in bohr, and returns (rows, determinants, orbitals). Each spin
+    has its own pi, as a dense layer for each determinant.
+    """
+
+    determinants: int
+
+    @nn.compact
+    @Part.ORBITALS.scope()
+    def __call__(self, system: System, distances: Value, is_up: Array | np.ndarray) -> Value:
+        shape = self.determinants, distances.shape[1], _EXPONENTS
+        spread = nn.initializers.normal(0.1)
+        offsets = parameter(self, "log_zeta", spread, shape, distances.dtype)
+        zeta = jnp.exp(offsets) * np.geomspace(0.7, 5, _EXPONENTS).astype(distances.dtype)
+        exponents = distances[:, None, :, None] * -zeta
+        if system.has_holes:
+            holes = ops.sum(hole_exponents(system, distances) * ~has_inner_shell(system), 1)
+            exponents = exponents + holes[:, None, None, None]
+        basis = ops.exp(exponents).reshape(distances.shape[0], self.determinants, -1)
+        pi = nn.initializers.normal(_EXPONENTS**-0.5)
+        envelopes = []
+        for k in range(self.determinants):
+            layers = {
+                spin: Dense(system.n_electrons, False, kernel_init=pi, name=f"{spin}_{k}")
+                for spin in system.spin_channels
+            }
+            with Arithmetic().scope():  # the tails are beyond float16's range
+                envelopes.append(by_spin(system, layers, basis[:, k], is_up)[:, None])
+        return ops.concatenate(envelopes, 1)
+
+
+def by_spin(
+    system: System, layers: Mapping[str, Dense], x: Value, is_up: Array | np.ndarray
+) -> Value:
+    """Each row of `x` through its spin's layer. If `is_up` is NumPy's, the rows are all of them."""
+    if isinstance(is_up, np.ndarray):
+        channels = system.spin_channels.items()
+        return ops.concatenate([layers[spin](x, rows=rows) for spin, rows in channels], 0)
+    outputs = [jnp.asarray(layer(x)) for layer in layers.values()]
+    return jnp.where(is_up[:, None], outputs[0], outputs[-1])

@@ -62,7 +62,8 @@ class Forces(Observable):
             return jnp.hstack([cutoff, size * cutoff, controls(system, r, slopes[1])])
 
         keys = jnp.zeros((len(r), 2), jnp.uint32)  # the Laplacian is exact
-        energy, _ = vmc.hamiltonian(system).sum(lambda x: partial(slope, x), system, keys, r)
+        hamiltonian = vmc.hamiltonian(system, for_slopes=True)
+        energy, _ = hamiltonian.sum(lambda x: partial(slope, x), system, keys, r)
         return vmc.chunking.map(of_psi, r).at[..., :3].multiply(energy)
 
     def local(self, step: Arrays) -> np.ndarray:

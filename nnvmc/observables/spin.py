@@ -6,7 +6,6 @@ import numpy as np
 from jax import Array
 
 from nnvmc.estimates import diagnostics
-from nnvmc.hamiltonian.spin import local_spin_squared
 from nnvmc.observables.observable import Estimates, Observable
 from nnvmc.types import Arrays, Params, System
 from nnvmc.vmc.step import Vmc
@@ -15,8 +14,7 @@ from nnvmc.vmc.step import Vmc
 class Spin(Observable):
     @staticmethod
     def on_device(vmc: Vmc, params: Params, system: System, r: Array) -> Array:
-        psi = vmc.sampled_psi(params, system)
-        return vmc.chunking.map(lambda r: local_spin_squared(psi, system, r), r)
+        return vmc.batch_spins(params, system, r)
 
     def local(self, step: Arrays) -> np.ndarray:
         return step["spin"]

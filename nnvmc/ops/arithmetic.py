@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 ListSlots = tuple[int | None, ...]
-"""The size of an electron's neighbour lists: of electrons, and of nuclei. None is no list."""
+"""The sizes of a `Local` ansatz's two kinds of list. None is no list."""
 ALL_PAIRS: ListSlots = (None, None)
 
 _KERNEL_PRODUCTS = {"half": "half", "bf16x6": "ieee", "bf16x9": "ieee"}

@@ -34,14 +34,14 @@ def stock_slogdet() -> Iterator[None]:
 @Part.DETERMINANTS.scope()
 def determinant_sum(matrices: Value) -> Psi:
     """Sign and log-magnitude of sum_k det(matrices[k]); `matrices` is (determinants, N, N)."""
-    return _signed_sum(*_terms(matrices))
+    return signed_sum(*_terms(matrices))
 
 
 @Part.DETERMINANTS.scope()
 def determinant_sum_and_balance(matrices: Array) -> tuple[Psi, Array]:
     """`determinant_sum`, and the mean over k of ln(|det_k| / sum_l |det_l|), which is <= -ln K."""
     signs, logs = slogdet(matrices)
-    return _signed_sum(signs, logs), jnp.mean(jax.nn.log_softmax(logs))
+    return signed_sum(signs, logs), jnp.mean(jax.nn.log_softmax(logs))
 
 
 @Part.DETERMINANTS.scope()
@@ -58,7 +58,7 @@ def configuration_sum(blocks: Sequence[Value], choices: Sequence[Array], weights
         chosen = jnp.concatenate([chosen + start for start in starts])
         weights = jnp.tile(weights, len(starts)) * string_signs[chosen]
         logs = string_logs[chosen] + linear.concatenate([logs] * len(starts), 0)
-    return _signed_sum(weights, logs)
+    return signed_sum(weights, logs)
 
 
 def _terms(matrices: Value) -> tuple[Array, Value]:
@@ -80,7 +80,8 @@ def _terms(matrices: Value) -> tuple[Array, Value]:
     return signs, logs - math.log(2)
 
 
-def _signed_sum(weights: Array, logs: Value) -> Psi:
+def signed_sum(weights: Array, logs: Value) -> Psi:
+    """Sign and log-magnitude of sum_k weights_k exp(logs_k)."""
     # The shift cancels in the result, so it needs no derivative.
     shift = jax.lax.stop_gradient(jnp.max(fusion.value_of(logs)))
     total = linear.sum(exp(logs - shift) * weights, 0)

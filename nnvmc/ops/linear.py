@@ -1,6 +1,6 @@
 """Sums and joins of arrays or jets: where sparse tangents become dense."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 from jax import Array
@@ -25,21 +25,41 @@ def mean(x: Value, axis: int, keepdims: bool = False) -> Value:
     return sum(x, axis, keepdims) / x.shape[axis]
 
 
+def apply_linear(linear: Callable[[Array], Array], x: Value) -> Value:
+    """A linear map that keeps the electrons' axes as they are."""
+    return x.map_linear(linear) if isinstance(x, Jet) else linear(x)
+
+
 def concatenate(parts: Sequence[Value], axis: int) -> Value:
     """Join along an existing axis. Among jets, an array counts as a constant."""
     jets = [part for part in parts if isinstance(part, Jet)]
     if not jets:
         return jnp.concatenate([jnp.asarray(part) for part in parts], axis)
     axis = range(jets[0].ndim)[axis]
+    if axis == 0 and len(jets) == len(parts) and (support := _of_consecutive_rows(jets)):
+        return _joined(jets, 0, support)
     if len({jet.support for jet in jets}) > 1 or axis < jets[0].support.rank:
         parts = [part.dense() if isinstance(part, Jet) else part for part in parts]
     like = next(part for part in parts if isinstance(part, Jet))
     jets = common_support([p if isinstance(p, Jet) else _constant(p, like) for p in parts])
+    return _joined(jets, axis, like.support)
+
+
+def _of_consecutive_rows(jets: Sequence[Jet]) -> Support | None:
+    """That of one-electron jets whose electrons follow each other."""
+    if any(jet.support.rank != 1 for jet in jets):
+        return None
+    electrons = [i for jet in jets for i in jet.support.axes[0]]
+    rows = range(electrons[0], electrons[-1] + 1)
+    return Support(jets[0].support.n_electrons, (rows,)) if electrons == list(rows) else None
+
+
+def _joined(jets: Sequence[Jet], axis: int, support: Support) -> Jet:
     return Jet(
         jnp.concatenate([jet.value for jet in jets], axis),
         jnp.concatenate([jet.tangents for jet in jets], axis + 1),
         jnp.concatenate([jet.laplacian for jet in jets], axis),
-        like.support,
+        support,
     )
 
 

@@ -73,11 +73,10 @@ def longest_segments(system: System, r: AnyArray, cutoff: float) -> Array:
     return xp.stack([x.sum(-1).max() for x in lists])
 
 
-def slots_for(system: System, longest: Sequence[int]) -> ListSlots:
-    """Room for the `longest_segments` and a margin; None where that is room for all pairs."""
-    most = max(system.n_up, system.n_down), len(system.charges)
+def slots_for(full: Sequence[int], longest: Sequence[float]) -> ListSlots:
+    """Room for the `longest` lists and a margin; None where that is room for the `full` one."""
     wanted = (4 * math.ceil((1.2 * n + 1) / 4) for n in longest)
-    return tuple(n if n < limit else None for n, limit in zip(wanted, most, strict=True))
+    return tuple(n if n < limit else None for n, limit in zip(wanted, full, strict=True))
 
 
 def within(r: AnyArray, origins: AnyArray, cutoff: float) -> Any:
@@ -94,23 +93,23 @@ def _neighbours(
     near = {kind: jnp.logical_and(x, within(r, origins, cutoff)) for kind, x in kinds.items()}
     overflow = jnp.stack(list(near.values())).sum(-1).max() > slots
     listed = {kind: segments(pairs, slots) for kind, pairs in near.items()}
-    return Neighbours(all_pairs, listed, _for_any_walker(overflow))
+    return Neighbours(all_pairs, listed, largest_in_batch(overflow))
 
 
-def segments(pairs: AnyArray, slots: int) -> Array:
-    """The columns of each row's first `slots` true entries, found without a sort or a scatter."""
+def segments(pairs: AnyArray, slots: int, first: Array | int = 0) -> Array:
+    """The columns of `slots` true entries of each row from the `first` on, without a scatter."""
     xp = pairs.__array_namespace__()
     counts = xp.cumsum(pairs, 1, dtype=np.int32)
-    columns = xp.sum(counts[:, None] <= np.arange(slots, dtype=np.int32)[:, None], -1)
+    columns = xp.sum(counts[:, None] - first <= np.arange(slots, dtype=np.int32)[:, None], -1)
     return xp.where(columns < pairs.shape[1], columns, -1).astype(np.int32)
 
 
 @custom_vmap
-def _for_any_walker(flag: Array) -> Array:
-    """One flag for a whole batch. On a flag for each walker, `cond` would run both branches."""
-    return flag
+def largest_in_batch(x: Array) -> Array:
+    """One value for all walkers. On a value for each, `cond` would run both branches."""
+    return x
 
 
-@_for_any_walker.def_vmap
-def _for_any_in_batch(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return _for_any_walker(jnp.any(flags)), False
+@largest_in_batch.def_vmap
+def _largest(size: int, batched: list[bool], x: Array) -> tuple[Array, bool]:
+    return largest_in_batch(jnp.max(x)), False

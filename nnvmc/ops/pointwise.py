@@ -37,6 +37,7 @@ sqrt = pointwise(jnp.sqrt)
 rsqrt = pointwise(jax.lax.rsqrt)
 square = pointwise(jnp.square)
 sigmoid = pointwise(jax.nn.sigmoid)
+silu = pointwise(jax.nn.silu)
 softplus = pointwise(jax.nn.softplus)
 
 

@@ -11,7 +11,18 @@ from jax.tree_util import Partial
 
 from nnvmc.runtime import parallel
 from nnvmc.sampling.jumps import CHOICES, propose_jump
-from nnvmc.types import Bound, Count, Fraction, LogAbs, Natural, Positive, System, Walkers
+from nnvmc.types import (
+    Bound,
+    BoundPsi,
+    Count,
+    Fraction,
+    LogAbs,
+    Natural,
+    Positive,
+    Sampler,
+    System,
+    Walkers,
+)
 
 # How strongly the step size follows the acceptance: settles in tens of steps, jitters by under 1%.
 _ADAPTATION_GAIN = 0.5
@@ -55,9 +66,20 @@ class GaussianChain(abc.ABC):
     def move(
         self, key: Array, log_abs: LogAbs, system: System, walkers: Walkers
     ) -> tuple[Walkers, Array]:
-        r, step_size = walkers
         # A move's width shrinks as N^(-1/2), so diffusing equally far takes N of them.
         moves = self.moves or max(_FEWEST_MOVES, system.n_electrons)
+        return self._move(key, log_abs, system, walkers, moves)
+
+    def move_psi(
+        self, key: Array, psi: BoundPsi, system: System, walkers: Walkers
+    ) -> tuple[Walkers, Array]:
+        """`move`, for a chain that can use more of psi than its size."""
+        return self.move(key, log_abs_of(psi), system, walkers)
+
+    def _move(
+        self, key: Array, log_abs: LogAbs, system: System, walkers: Walkers, moves: int
+    ) -> tuple[Walkers, Array]:
+        r, step_size = walkers
         draws = self._draw(key, system, r, moves)
         target = log_abs if isinstance(log_abs, Partial) else Partial(log_abs)
         spread = parallel.on_each_device(self._run, len(r), (None, None, None, 0, 1), (0, 1))
@@ -124,3 +146,16 @@ class GaussianChain(abc.ABC):
         )
         (r, _), accepted = jax.lax.scan(jax.vmap(one_move), (r, start), draws)
         return r, accepted
+
+
+def log_abs_of(psi: BoundPsi) -> LogAbs:
+    return Partial(lambda psi, r: psi(r).log_abs, psi)
+
+
+def moved(
+    sampler: Sampler, key: Array, psi: BoundPsi, system: System, walkers: Walkers
+) -> tuple[Walkers, Array]:
+    """By any sampler. `psi` is a pytree of its arrays."""
+    if isinstance(sampler, GaussianChain):
+        return sampler.move_psi(key, psi, system, walkers)
+    return sampler.move(key, log_abs_of(psi), system, walkers)

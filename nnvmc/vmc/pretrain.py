@@ -1,18 +1,23 @@
 """Pre-training: fit the ansatz's orbitals to a target's, at points sampled from that."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.tree_util import Partial
 
 from nnvmc import ops
 from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.errors import InputError
 from nnvmc.ops.arithmetic import Arithmetic
-from nnvmc.types import Params, State, System
+from nnvmc.ops.low_rank import Cache, Change, Determinants, Updates
+from nnvmc.sampling.chain import moved
+from nnvmc.types import Params, Psi, State, System, Updatable
 from nnvmc.vmc.step import Stream, Vmc, step_key
 
 _ADAM = optax.adam(1.0, b2=0.99)
@@ -27,11 +32,23 @@ class Target(NamedTuple):
     columns: Array  # (determinants, electrons): each one's orbitals, spin-up first
     scales: Array  # (determinants, electrons), of those columns
 
-    def matrices(self, system: System, r: Array) -> Array:
-        """(determinants, electrons, electrons), with zeros between different spins."""
+    def matrices(self, system: System, r: Array, electrons: Array | None = None) -> Array:
+        """(determinants, rows, N), with zeros between different spins. `r` has the `electrons`."""
         is_up = jnp.arange(system.n_electrons) < system.n_up
         values = self.orbitals.values(system, r)[:, self.columns] * self.scales
-        return jnp.where(is_up[:, None] == is_up, values.swapaxes(0, 1), 0)
+        rows = is_up if electrons is None else is_up[electrons]
+        return jnp.where(rows[:, None] == is_up, values.swapaxes(0, 1), 0)
+
+    def psi(self, system: System, r: Array) -> Psi:
+        return ops.determinant_sum(self.matrices(system, r))
+
+    def cached(self, system: System, r: Array) -> Cache:
+        determinants = Determinants.of(self.matrices(system, r))
+        return Cache(determinants.total, r, determinants)
+
+    def changed(self, system: System, old: Cache, movers: Array, positions: Array) -> Change:
+        new = old.determinants.replaced(movers, self.matrices(system, positions, movers))
+        return Change(new.total, movers, positions, new)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +68,15 @@ class Pretraining:
         """
         sampler = self.vmc.sampler
 
-        def target_log_abs(r: Array) -> Array:
+        def apply(method: Callable, *arguments: object) -> object:
             with Arithmetic(fused_gradients=self.vmc.precision.fused).scope():
-                return ops.determinant_sum(target.matrices(system, r)).log_abs
+                return method(*arguments)
 
+        methods = Target.psi, Target.cached, Target.changed
+        updates = Updates(*(Partial(partial(apply, x), target, system) for x in methods))
+        psi = updates if isinstance(self.vmc.ansatz, Updatable) else updates.psi
         key = step_key(state, Stream.PRETRAIN)
-        walkers, acceptance = sampler.move(key, target_log_abs, system, state.walkers)
+        walkers, acceptance = moved(sampler, key, psi, system, state.walkers)
 
         def walker_loss(params: Params, r: Array) -> Array:
             orbitals: Any = self.vmc.ansatz.apply({"params": params}, system, r, method="orbitals")

@@ -3,8 +3,8 @@
 import dataclasses
 import enum
 import functools
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import chex
 import flax.linen as nn
@@ -16,7 +16,7 @@ from jax.tree_util import Partial
 
 from nnvmc.hamiltonian.coulomb import Coulomb
 from nnvmc.hamiltonian.kinetic import Kinetic
-from nnvmc.hamiltonian.non_local import NonLocal
+from nnvmc.hamiltonian.non_local import CachedNonLocal, NonLocal
 from nnvmc.hamiltonian.spin import local_spin_squared
 from nnvmc.hamiltonian.term import Hamiltonian, Piece, Term
 from nnvmc.laplacian.forward import Forward
@@ -24,10 +24,13 @@ from nnvmc.layers.dense import GENERATED
 from nnvmc.layers.precision import Precision
 from nnvmc.ops import Value
 from nnvmc.ops.arithmetic import ALL_PAIRS, Arithmetic, ListSlots
+from nnvmc.ops.low_rank import Updates
 from nnvmc.optim.scores import Scores
 from nnvmc.runtime import parallel
 from nnvmc.runtime.chunking import Chunking
 from nnvmc.runtime.labels import Part, Phase
+from nnvmc.runtime.repeating import repeated_where_nan
+from nnvmc.sampling.chain import moved
 from nnvmc.types import (
     BoundPsi,
     Laplacian,
@@ -39,9 +42,12 @@ from nnvmc.types import (
     Sampler,
     State,
     System,
+    Updatable,
     Walkers,
 )
 from nnvmc.vmc import lost_walkers, objective
+
+T = TypeVar("T")
 
 
 class Stream(enum.IntEnum):
@@ -99,19 +105,30 @@ class Vmc:
     def bound_psi(self, params: Params, system: System, arithmetic: Arithmetic) -> BoundPsi:
         """As a pytree of its arrays, so that it can be passed to `parallel.on_each_device`."""
 
-        def psi(variables: Mapping[str, Params], system: System, r: Value) -> Psi:
+        def apply(method: str, variables: Mapping[str, Params], system: System, *x: object) -> Any:
             with arithmetic.scope(), Part.INTERACTION.scope():
-                return Psi(*self.ansatz.apply(variables, system, r))
+                result = self.ansatz.apply(variables, system, *x, method=method)
+            return Psi(*result) if method == "__call__" else result
 
         variables = self.precision.variables(params)
         if isinstance(self.ansatz, Prepared):  # here, so that no loop over moves or chunks has it
             arguments = {"params": params}, system, self.precision.as_weights
             variables[GENERATED] = {"molecule": self.ansatz.apply(*arguments, method="prepare")}
-        return Partial(psi, variables, system)
+        psi, cached, changed = (
+            Partial(functools.partial(apply, name), variables, system)
+            for name in ("__call__", "cached", "changed")
+        )
+        return Updates(psi, cached, changed) if isinstance(self.ansatz, Updatable) else psi
 
     def sampled_psi(self, params: Params, system: System) -> BoundPsi:
         """Computed as the sampler computes it, which is the fastest way to values alone."""
         return self.bound_psi(params, system, self._with_lists(self.precision.sampling))
+
+    def differentiated_psi(self, params: Params, system: System) -> BoundPsi:
+        """As the Laplacian takes it."""
+        forward = isinstance(self.laplacian, Forward)
+        arithmetic = self._with_lists(self.precision.forward_laplacian) if forward else Arithmetic()
+        return self.bound_psi(params, system, arithmetic)
 
     def scores(self, state: State, system: System) -> Scores:
         return Scores(self.ansatz, state.params, system, state.walkers.r, self.precision)
@@ -122,8 +139,8 @@ class Vmc:
     @Phase.SAMPLING.scope()
     def sample(self, key: Array, state: State, system: System) -> tuple[Walkers, Array]:
         """The moved walkers and the acceptance."""
-        log_abs = Partial(lambda psi, r: psi(r).log_abs, self.sampled_psi(state.params, system))
-        return self.sampler.move(key, log_abs, system, state.walkers)
+        psi = self.sampled_psi(state.params, system)
+        return moved(self.sampler, key, psi, system, state.walkers)
 
     @Phase.LOCAL_ENERGY.scope()
     def local_energies(self, key: Array, params: Params, system: System, r: Array) -> Array:
@@ -139,33 +156,52 @@ class Vmc:
         self, params: Params, system: System, keys: Array, r: Array
     ) -> tuple[Array, dict[str, Array]]:
         """`batch_energies`, and each term's part in them."""
-        forward = isinstance(self.laplacian, Forward)
-        arithmetic = self._with_lists(self.precision.forward_laplacian) if forward else Arithmetic()
-        exact, sampled = (
-            self.bound_psi(params, system, arithmetic),
-            self.sampled_psi(params, system),
-        )
+        return self.completed(Vmc._energy_parts, params, system, keys, r)
+
+    def completed(self, local: Callable[..., T], params: Params, system: System, *by: Array) -> T:
+        """`local(self, params, system, *by)`, repeated for a walker whose lists were too short."""
+        values = local(self, params, system, *by)
+        if not (isinstance(self.ansatz, Updatable) and any(self.list_slots)):
+            return values
+        plain = dataclasses.replace(self.precision, fused=False)  # spares more kernels' compiling
+        whole = dataclasses.replace(self, list_slots=ALL_PAIRS, precision=plain)
+        return repeated_where_nan(values, functools.partial(local, whole, params, system), *by)
+
+    def _energy_parts(
+        self, params: Params, system: System, keys: Array, r: Array
+    ) -> tuple[Array, dict[str, Array]]:
+        exact, sampled = self.differentiated_psi(params, system), self.sampled_psi(params, system)
 
         def piece_of(term: Term) -> Piece:
             return functools.partial(term.local, exact if term.differentiates else sampled, system)
 
         return self.hamiltonian(system).sum(piece_of, system, keys, r)
 
-    def hamiltonian(self, system: System) -> Hamiltonian:
+    def hamiltonian(self, system: System, for_slopes: bool = False) -> Hamiltonian:
+        """Low-rank updates run in loops, which cannot be differentiated `for_slopes`."""
+        is_cached = isinstance(self.ansatz, Updatable) and not for_slopes
         terms = {"kinetic": Kinetic(self.laplacian), "coulomb": Coulomb()}
-        cores = {} if system.cores is None else {"non_local": NonLocal()}
+        cores = (
+            {}
+            if system.cores is None
+            else {"non_local": (CachedNonLocal if is_cached else NonLocal)()}
+        )
         return Hamiltonian(terms | cores, self.chunking)
 
     @Phase.LOCAL_ENERGY.scope()
     def local_spins(self, key: Array, params: Params, system: System, r: Array) -> Array:
         """An unbiased estimate of the local S^2, (walkers,)."""
+        spread = parallel.on_each_device(self.batch_spins, len(r), (None, None, 0, 0))
+        return spread(params, system, r, jax.random.split(key, len(r)))
 
-        def batch(params: Params, system: System, keys: Array, r: Array) -> Array:
-            one_walker = Partial(local_spin_squared, self.sampled_psi(params, system), system)
-            return self.chunking.map(one_walker, r, keys)
+    def batch_spins(self, params: Params, system: System, r: Array, *keys: Array) -> Array:
+        """On one device. Without keys they are exact."""
 
-        spread = parallel.on_each_device(batch, len(r), (None, None, 0, 0))
-        return spread(params, system, jax.random.split(key, len(r)), r)
+        def local(vmc: Vmc, params: Params, system: System, *by_walker: Array) -> Array:
+            one_walker = Partial(local_spin_squared, vmc.sampled_psi(params, system), system)
+            return vmc.chunking.map(one_walker, *by_walker)
+
+        return self.completed(local, params, system, r, *keys)
 
     def measure(self, state: State, system: System) -> tuple[State, Measurement]:
         """The first half of a training step, which leaves the optimiser's state alone."""

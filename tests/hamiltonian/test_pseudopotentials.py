@@ -89,7 +89,9 @@ def test_an_orbitals_mean_potential_is_pyscfs_integral(name, float64):
 def test_the_rotations_are_uniform():
     """Without them, the icosahedron would miss the mean of z^6, which is 1/7."""
     points = np.random.default_rng(0).normal(size=(20_000, 3)).astype(np.float32)
-    corners = np.asarray(jax.jit(jax.vmap(non_local._turned_corners))(points))
+    corners = np.asarray(
+        jax.jit(jax.vmap(non_local._turned, (None, 0)))(non_local.ICOSAHEDRON, points)
+    )
     np.testing.assert_allclose(np.linalg.norm(corners, axis=-1), 1, atol=1e-5)
     means = np.mean(corners**6, 1)
     assert means.std() > 0.005

@@ -1,0 +1,190 @@
+"""FiRE: finite-range embeddings (Scherbela, Gao, Grohs and Günnemann, arXiv:2504.06087).
+
+An electron's row of the determinants depends only on the electrons within a cutoff. So a move
+changes few rows, and a row has few tangents. What reaches further is in the Jastrow factors.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nnvmc import ops
+from nnvmc.layers import Dense, LayerNorm, PadeJastrow
+from nnvmc.layers.orbitals import SharedEnvelopes, by_spin
+from nnvmc.layers.short_range import NuclearFeatures, PairWeights
+from nnvmc.ops import Value, arithmetic, fusion
+from nnvmc.ops.low_rank import Cache, Change, Determinants
+from nnvmc.ops.neighbourhoods import Ends, Neighbourhoods
+from nnvmc.ops.neighbours import AnyArray, segments, within
+from nnvmc.ops.pointwise import silu
+from nnvmc.runtime.labels import Part
+from nnvmc.types import Count, Positive, Psi, System
+
+_LARGEST_LOGIT = 4.0  # a move updates the attention's sums by differences, which must not cancel
+
+_linear = functools.partial(Dense, bias_init=nn.initializers.zeros)
+_gained = nn.initializers.variance_scaling(2.5, "fan_in", "normal")  # for what silu takes away
+_silu_layer = functools.partial(_linear, activation=silu, kernel_init=_gained)
+_read_out = functools.partial(_linear, 2, kernel_init=nn.initializers.zeros)
+
+
+class _Own(NamedTuple):
+    """What depends on one electron alone."""
+
+    receiving: Any  # (rows, 2, width), by the kind of pair
+    sending: Any
+    envelopes: Any  # (rows, determinants, N)
+
+
+class Fire(nn.Module):
+    """psi = exp(J + y_1) y_2 sum_k det[(h_i . w_kj + b_kj) envelope_kj(r_i)].
+
+    h_i is a network of electron i's own features plus one round of messages. J is Padé's factor,
+    and y is a network of each h_i, summed, plus one of their attention-weighted means by spin.
+    """
+
+    width: Count = 256
+    determinants: Count = 4
+    cutoff: Positive = 3.0  # bohr
+    heads: Count = 16
+    head_width: Count = 16
+
+    def setup(self) -> None:
+        self.pairs = PairWeights(self.width, self.cutoff)
+        self.cusps = PadeJastrow()
+
+    def __call__(self, system: System, r: Value) -> Psi:
+        """psi at one configuration `r` of shape (electrons, 3), in bohr."""
+        around = Neighbourhoods.of(r, self.cutoff)
+        *_, rows, terms = self._all_rows(system, r, around)
+        pooled = around.sums(_spin_masks(system), terms)
+        return self._psi(system, around.determinant_sum(rows), pooled, self.cusps(system, r))
+
+    def orbitals(self, system: System, r: Array) -> Value:
+        """The (determinants, electrons, orbitals) matrices."""
+        return self._all_rows(system, r, Neighbourhoods.of(r, self.cutoff))[2].transpose(1, 0, 2)
+
+    def cached(self, system: System, r: Array) -> Cache:
+        around = Neighbourhoods.of(r, self.cutoff)
+        own, inputs, rows, terms = self._all_rows(system, r, around)
+        determinants = Determinants.of(rows.swapaxes(0, 1))
+        whole = around.sums(_spin_masks(system), terms), self.cusps(system, r)
+        psi = self._psi(system, determinants.total, *whole)
+        return Cache(psi, r, determinants, own, (inputs, terms), whole)
+
+    def changed(self, system: System, old: Cache, movers: Array, positions: Array) -> Change:
+        """The movers' rows are made anew. Their neighbours' inputs change by their messages."""
+        r, is_up, count = old.r.at[movers].set(positions), _is_up(system), len(movers)
+        near = within(r, positions, self.cutoff) | within(old.r, old.r[movers], self.cutoff)
+        near = near.any(1).at[movers].set(False)
+        slots = min(count * (arithmetic.current().list_slots[1] or len(r)), len(r)) - count
+        others = segments(near[None], slots)[0]
+        listed = jnp.concatenate([movers.astype(others.dtype), others])
+
+        start, moved = self._own(system, positions, jnp.asarray(is_up)[movers])
+        own = jax.tree.map(lambda x, y: jnp.concatenate([x, y[others]]), moved, old.own)
+        spins, message = jnp.asarray(is_up)[listed], self.pairs(r)
+        receivers, senders = (Ends(r[listed], spins, x) for x in (own.receiving, own.sending))
+        is_pair = (listed >= 0) & (listed != movers[:, None])
+        start += message(receivers.at(np.s_[:count, None]), senders.at(None), is_pair).sum(1)
+        before = Ends(old.r, is_up, old.own.sending).at(movers)
+        both = Ends(*(jnp.stack([x[:count], y]) for x, y in zip(senders, before, strict=True)))
+        is_pair = jnp.broadcast_to((others >= 0)[:, None, None], (slots, 2, count))
+        sent = message(receivers.at(np.s_[count:, None, None]), both.at(None), is_pair).sum(2)
+        old_inputs, old_terms = old.rows
+        inputs = jnp.concatenate([start, old_inputs[others] + (sent[:, 0] - sent[:, 1])])
+
+        rows, terms = self._rows(system, inputs, own.envelopes, spins)
+        determinants = old.determinants.replaced(listed, rows.swapaxes(0, 1))
+        groups = (jnp.asarray(_spin_masks(system))[:, listed] & (listed >= 0)).astype(r.dtype)
+        pooled, cusps = old.whole
+        cusps += self.cusps.change(system, old.r, r, movers)
+        whole = pooled + groups @ (terms - old_terms[listed]), cusps
+        sign, log_abs = self._psi(system, determinants.total, *whole)
+        psi = Psi(sign, jnp.where(near.sum() <= slots, log_abs, jnp.nan))
+        return Change(psi, movers, positions, determinants, moved, (inputs, terms), whole)
+
+    @nn.nowrap
+    def full_lists(self, system: System) -> tuple[int, int]:
+        """An electron and its neighbours; and the rows that one electron's move changes."""
+        return system.n_electrons, system.n_electrons
+
+    @nn.nowrap
+    def longest_lists(self, system: System, r: AnyArray) -> Array:
+        """The move is to the far side of the nearest nucleus, as a pseudopotential's may be."""
+        near = within(r, r, self.cutoff)
+        xp = near.__array_namespace__()
+        nearest = xp.argmin(xp.sum((r[:, None] - system.coords) ** 2, -1), 1)
+        opposite = 2 * system.coords[nearest] - r
+        changed = near | within(opposite, r, self.cutoff)
+        return xp.stack([near.sum(1).max(), changed.sum(1).max()])
+
+    def _all_rows(self, system: System, r: Value, around: Neighbourhoods) -> tuple:
+        is_up = _is_up(system)
+        start, own = self._own(system, r, is_up)
+        ends = Ends(r, is_up, own.receiving), Ends(r, is_up, own.sending)
+        inputs = around.on_lists(start) + around.received(self.pairs(r), *ends)
+        return own, inputs, *self._rows(system, inputs, around.on_lists(own.envelopes), is_up)
+
+    @nn.compact
+    def _own(self, system: System, r: Value, is_up: AnyArray) -> tuple[Any, _Own]:
+        width = self.width
+        displacements, distances = ops.electron_nucleus(r, system.coords, system.softening)
+        with Part.FEATURES.scope():
+            x = NuclearFeatures(name="nuclei")(displacements, distances)
+        # Only the nearest nuclei add to it, however many there are.
+        starts: Any = {"kernel_init": nn.initializers.normal(0.3)}
+        x = Dense(width, **starts, bias_init=nn.initializers.normal(0.03), name="embedding")(x)
+        x = LayerNorm(name="norm")(x)
+        x = _linear(width, name="signal")(x) * _silu_layer(width, name="gate")(x)
+        x = _linear(5 * width, name="ends")(_silu_layer(width, name="mix")(x))
+        x = x.reshape(r.shape[0], 5, width)
+        envelopes = SharedEnvelopes(self.determinants, name="envelopes")(system, distances, is_up)
+        return x[:, 0], _Own(x[:, 1:3], x[:, 3:], envelopes)
+
+    @nn.compact
+    def _rows(
+        self, system: System, inputs: Value, envelopes: Value, is_up: AnyArray
+    ) -> tuple[Any, Any]:
+        """(rows, determinants, N), and each row's terms in the sums that `_psi` reads."""
+        count, features = inputs.shape[0], self.determinants * system.n_electrons
+        h = _silu_layer(self.width, name="electron_0")(inputs)
+        h = _silu_layer(self.width, name="electron_1")(h)
+        with Part.ORBITALS.scope():
+            layers = {x: _linear(features, name=x) for x in system.spin_channels}
+            rows = by_spin(system, layers, h, is_up).reshape(envelopes.shape) * envelopes
+
+        y = _silu_layer(self.width, name="jastrow_0")(h)
+        y = _read_out(name="jastrow_2")(_silu_layer(self.width, name="jastrow_1")(y))
+        logits = _linear(self.heads, name="logits")(h) / _LARGEST_LOGIT
+        weights = ops.exp(ops.tanh(logits) * _LARGEST_LOGIT)
+        values = _linear(self.heads * self.head_width, name="values")(h)
+        values = values.reshape(count, self.heads, -1) * weights[..., None]
+        return rows, ops.concatenate([y, weights, values.reshape(count, -1)], -1)
+
+    @nn.compact
+    @Part.DETERMINANTS.scope()
+    def _psi(self, system: System, determinants: Psi, pooled: Value, cusps: Value) -> Psi:
+        """`pooled` has the sums of the rows' terms for each spin."""
+        spins, end = pooled.shape[0], 2 + self.heads
+        means = pooled[:, end:].reshape(spins, self.heads, -1) / pooled[:, 2:end, None]
+        x = _silu_layer(self.width, name="pooled_0")(means.reshape(-1))
+        x = _read_out(name="pooled_2")(_silu_layer(self.width, name="pooled_1")(x))
+        y = x + ops.sum(pooled[:, :2], 0)
+        factor = y[1] + (system.n_electrons + 1)
+        sign = jnp.sign(fusion.value_of(factor))
+        log_abs = determinants.log_abs + cusps + y[0] + ops.log(factor * sign)
+        return Psi(determinants.sign * sign, log_abs)
+
+
+def _is_up(system: System) -> np.ndarray:
+    return np.arange(system.n_electrons) < system.n_up
+
+
+def _spin_masks(system: System) -> np.ndarray:
+    return np.array([_is_up(system) == (spin == "up") for spin in system.spin_channels])
