@@ -17,7 +17,7 @@ import numpy as np
 from jax import ShapeDtypeStruct as Shape
 
 from nnvmc import ops
-from nnvmc.benchmark.cases import row_config
+from nnvmc.benchmark.cases import cumulene_config, row_config
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.states import state_shapes
 from nnvmc.kernels import (
@@ -42,6 +42,7 @@ from nnvmc.ops import fusion
 from nnvmc.ops.jet import Support
 from nnvmc.potential.schnet import SchNet
 
+CUMULENE = cumulene_config("fire", 36, {})["system"]["molecule"]
 SMALL_ROWS = {
     "psiformer:H2": {"ansatz.layers": "1", "ansatz.heads": "1", "ansatz.mlp_width": "64"},
     "ferminet:H2": {"ansatz.layers": "2", "ansatz.width": "16", "optimizer.name": "spring"},
@@ -50,6 +51,7 @@ SMALL_ROWS = {
 }
 LARGE_ROWS = {f"{name}:C2H6": {} for name in ("lapnet", "paulinet", "orbformer")}
 LARGE_ROWS |= {"psiformer:H2O": {"system.ecp": "ccecp", "train.spin_penalty": "0.1"}}
+LARGE_ROWS |= {f"fire:{CUMULENE}": {"system.ecp": "ccecp", "train.spin_penalty": "0.1"}}
 
 
 def jet(shape, count, kind="f4", walkers=1024):

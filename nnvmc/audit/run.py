@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import jax
 import numpy as np
@@ -18,20 +19,25 @@ from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, suggestion
 from nnvmc.layers import precision
 from nnvmc.layers.precision import MODES, Precision
+from nnvmc.ops.low_rank import Updates
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import package_versions
 from nnvmc.run.stored import equilibrated_state, open_run
 from nnvmc.runtime import parallel
+from nnvmc.sampling.metropolis import Metropolis
+from nnvmc.sampling.sweep import Draws, swept
 from nnvmc.storage import claims
 from nnvmc.storage.checkpoint import Checkpoint
 from nnvmc.storage.files import write_json
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name
-from nnvmc.types import Params, State, System
+from nnvmc.types import Params, State, System, Updatable
+from nnvmc.vmc.step import Vmc
 
 _log = logging.getLogger(__name__)
 
 _LINE_BOHR = 0.1
+_SWEEP_STEP = 0.5  # about that at which a third of the moves are accepted
 _FEWEST_WALKERS = 3  # for a second difference
 _KEY = np.zeros(2, np.uint32)  # an exact Laplacian ignores it
 
@@ -81,7 +87,7 @@ def audit(
 class _Outcome:
     samples: Values
     line: Values
-    times: dict[str, float]
+    figures: dict[str, float]  # that need no reference
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +126,7 @@ class _Bench:
             outcome = master if mode == "float64" else self._run(Precision(mode, fused))
             with np.errstate(all="ignore"):  # a mode that fails gets figures that are not numbers
                 row = errors.compare(outcome.samples, reference.samples, master.samples.log_abs)
-                rows[mode] = row | errors.roughness(outcome.line, reference.line) | outcome.times
+                rows[mode] = row | errors.roughness(outcome.line, reference.line) | outcome.figures
         return master.samples.energy, rows
 
     def _run(self, mode: Precision) -> _Outcome:
@@ -130,13 +136,13 @@ class _Bench:
 
         def log_abs(params: Params, system: System, r: jax.Array) -> jax.Array:
             def on_one_device(params: Params, system: System, r: jax.Array) -> jax.Array:
-                return jax.vmap(vmc.bound_psi(params, system, mode.sampling))(r).log_abs
+                return jax.vmap(vmc.swept_psi(params, system))(r).log_abs
 
             return parallel.on_each_device(on_one_device, len(r), (None, None, 0))(
                 params, system, r
             )
 
-        results, times = [], {}
+        results, figures = [], {}
         with precision.scope(mode.mode):
             given = self.params, self.problem.host_system(np.float32)
             cast = jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, given)
@@ -148,11 +154,29 @@ class _Bench:
                 jax.block_until_ready((compiled(*constants, batches[0]), batches))
                 before = time.perf_counter()
                 values = _queued(compiled, constants, batches)
-                times[name] = 1e3 * (time.perf_counter() - before) / len(batches)
+                figures[name] = 1e3 * (time.perf_counter() - before) / len(batches)
                 results.append(np.array(values, np.float64))
+            if isinstance(vmc.ansatz, Updatable):
+                figures |= _drift(vmc, constants[0], constants[1], batches[0])
         return _Outcome(
-            Values(*(x[:-1] for x in results)), Values(*(x[-1] for x in results)), times
+            Values(*(x[:-1] for x in results)), Values(*(x[-1] for x in results)), figures
         )
+
+
+def _drift(vmc: Vmc, params: Params, system: System, r: jax.Array) -> dict[str, float]:
+    """How far ln|psi| lies from a fresh one, after low-rank updates through a whole sweep."""
+
+    def gaps(params: Params, system: System, r: jax.Array) -> jax.Array:
+        psi = cast(Updates, vmc.swept_psi(params, system))
+        draws = Draws.of(jax.random.key(0), system, r, 0, 2 * system.n_electrons)
+        widths = functools.partial(Metropolis().widths, system, _SWEEP_STEP)
+        cache, _ = jax.vmap(functools.partial(swept, psi, system, widths), (0, 1))(r, draws)
+        return cache.psi.log_abs - jax.vmap(psi)(cache.r).log_abs
+
+    found = np.abs(
+        jax.jit(parallel.on_each_device(gaps, len(r), (None, None, 0)))(params, system, r)
+    )
+    return {"drift_log_psi": float(np.median(found)), "largest_drift_log_psi": float(found.max())}
 
 
 def _queued(

@@ -32,6 +32,11 @@ def as_text(report: Mapping[str, object], modes: Mapping[str, Mapping[str, float
         Table(_HEADING, rows).as_text(),
     ]
     for mode, row in modes.items():
+        if "drift_log_psi" in row:
+            lines.append(
+                f"{mode}: after a sweep of updates, ln|psi| is off by {row['drift_log_psi']:.1e} "
+                f"(median), and by {row['largest_drift_log_psi']:.1e} at most."
+            )
         if count := row["not_finite"]:
             lines.append(f"{mode} gave {count:,} values that are not finite, which are left out.")
     return "\n".join(lines)

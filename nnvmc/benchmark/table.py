@@ -1,5 +1,6 @@
 """Runs the rows, one process after another. This process never touches the device."""
 
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -9,8 +10,16 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from nnvmc.benchmark.cases import CPU_ROWS, GPU_ROWS, PEERS_ENGINE, chain_config, row_config
+from nnvmc.benchmark.cases import (
+    CPU_ROWS,
+    GPU_ROWS,
+    PEERS_ENGINE,
+    chain_config,
+    cumulene_config,
+    row_config,
+)
 from nnvmc.benchmark.convolution import time_ideas, time_lists
+from nnvmc.benchmark.cumulenes import PARTS, time_parts
 from nnvmc.benchmark.epoch import time_epoch
 from nnvmc.benchmark.non_local_cost import time_non_local
 from nnvmc.benchmark.potential import time_techniques
@@ -148,6 +157,31 @@ def potentials(n_atoms: int, replicas: int, n_steps: int) -> Iterator[Row]:
         )
         yield row
     print("{device}, {replicas} replicas of {atoms} atoms with {edges:,} edges".format_map(row))
+
+
+def cumulenes(sizes: Sequence[int], overrides: dict[str, str], n_steps: int) -> Iterator[Row]:
+    """The parts of a step for FiRE, its plain twin and LapNet, and each one's exponent in N."""
+    plain = overrides | {"kernels": "plain", "precision": "float32"}
+    of_any = {key: x for key, x in overrides.items() if not key.startswith("ansatz.")}
+    ways = {"fire": ("fire", overrides), "fire, plain": ("fire", plain)}
+    ways["lapnet"] = "lapnet", of_any
+    if _on_cpu():
+        del ways["fire, plain"]
+    configs = {(k, n): cumulene_config(x[0], n, x[1]) for k, x in ways.items() for n in sizes}
+    columns = "psi", *PARTS, "step"
+    print(f"{'ms':<12}{'N':>4}" + "".join(f"{x:>11}" for x in (*columns, "GB", "exponent")))
+    last: dict[str, Row] = {}
+    for (way, n), config in configs.items():
+        row: Row = {"way": way, "electrons": n, "walkers": config["sampler"]["walkers"]}
+        row |= isolation.call(time_parts, {"config": config, "n_steps": n_steps})
+        figures = [*(row[f"{x}_ms"] for x in columns), row["temporary_bytes"] / 1e9]
+        if (before := last.get(way)) and before["electrons"] != n:
+            row["exponent"] = math.log(row["step_ms"] / before["step_ms"], n / before["electrons"])
+            figures.append(row["exponent"])
+        print(f"{way:<12}{n:4d}" + "".join(f"{x:11.2f}" for x in figures), flush=True)
+        last[way] = row
+        yield row
+    print("{device}, {walkers} walkers".format_map(row))
 
 
 def _identity(name: str, config: Config) -> Row:

@@ -13,6 +13,7 @@ _CHOICES = {
     "peers": ("rows",),
     "convolution": ("rows",),
     "chains": (),
+    "cumulenes": (),
     "non_local": (),
     "potential": (),
     "packing": (),
@@ -51,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N,N",
         help="time it on hydrogen chains, with and without a list",
     )
+    parser.add_argument("--cumulenes", type=_sizes, metavar="N,N", help="time FiRE on N electrons")
     parser.add_argument(
         "--packing", metavar="FILE", help="time a joint config's epoch, packed and in one shape"
     )
@@ -94,6 +96,8 @@ def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
                 f"--potential takes up to {_MOST_ATOMS} atoms, the replicas, and no --config."
             )
         rows = table.potentials(a.potential[0], a.potential[1], a.steps)
+    elif a.cumulenes:
+        rows = table.cumulenes(a.cumulenes, overrides, a.steps)
     elif a.convolution or a.chains:
         rows = table.convolutions(a.rows, a.chains, overrides, a.steps)
     else:

@@ -24,17 +24,17 @@ _GOLDEN = (1 + 5**0.5) / 2
 ICOSAHEDRON = np.array(
     [np.roll([0, a, b * _GOLDEN], k) for k in range(3) for a in (1, -1) for b in (1, -1)]
 ) / np.hypot(1, _GOLDEN)
-_TETRAHEDRON = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) / 3**0.5
+TETRAHEDRON = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) / 3**0.5
 _FIFTH_OF_A_TURN = (
     np.array([[1 / _GOLDEN, -_GOLDEN, 1], [_GOLDEN, 1, 1 / _GOLDEN], [-1, 1 / _GOLDEN, _GOLDEN]])
     / 2
 )
 # One is exact to degree 2; with its opposite, to degree 3; and five make a dodecahedron, to 5.
 _TETRAHEDRA = np.array(
-    [_TETRAHEDRON @ np.linalg.matrix_power(_FIFTH_OF_A_TURN, k) for k in range(5)] + [-_TETRAHEDRON]
+    [TETRAHEDRON @ np.linalg.matrix_power(_FIFTH_OF_A_TURN, k) for k in range(5)] + [-TETRAHEDRON]
 )
 _TETRAHEDRA_FOR_A_CHANNEL = np.array([1, 2, 5], np.int32)  # s, p and d
-_TETRAHEDRA_IN_A_ROUND = 4
+TETRAHEDRA_IN_A_ROUND = 4
 # A round is filled up with idle work, so there should be several; yet each should fill a GPU.
 _WALKERS_FOR_EACH_PAIR_IN_A_ROUND = 4
 
@@ -89,7 +89,7 @@ class CachedNonLocal(Term):
         has_channel = jnp.any(cores.terms[:, 1:, :, 0] != 0, -1)
         needed = jnp.max(has_channel * _TETRAHEDRA_FOR_A_CHANNEL, 1)
         counts = (is_close * needed).ravel()
-        ends, size = jnp.cumsum(counts), min(_TETRAHEDRA_IN_A_ROUND, len(r))
+        ends, size = jnp.cumsum(counts), min(TETRAHEDRA_IN_A_ROUND, len(r))
 
         def one(place: Array) -> Array:
             pair = jnp.minimum(jnp.sum(ends <= place), len(ends) - 1)

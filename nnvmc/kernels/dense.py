@@ -60,6 +60,15 @@ def fast_tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def silu_and_derivatives(x: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    e = tl.exp2(-1.4426950408889634 * tl.abs(x))  # the constant is 1 / ln 2
+    large = 1 / (1 + e)
+    large += large * tl.fma(-e, large, 1 - large)
+    s, rest = tl.where(x < 0, e * large, large), tl.where(x < 0, large, e * large)
+    return x * s, s * (1 + x * rest), s * rest * (2 + x * (rest - s))
+
+
+@triton.jit
 def add_offsets(
     y: tl.tensor, shared: tl.tensor, bias: tl.tensor, tile: Tile, C: tl.constexpr
 ) -> tl.tensor:
@@ -118,9 +127,12 @@ def dense_kernel(
     y = add_offsets(y, shared, bias, tile, C)
     if C.TANH:
         y = fast_tanh(y)
+        slope = 1 - y * y
+    elif C.SILU:
+        y, slope, _ = silu_and_derivatives(y)
     finish(out[0], y, residual, tile, C)
     if len(out) > 1:
-        store(out[1], tile.rows, tile.columns, C.FEATURES, 1 - y * y)
+        store(out[1], tile.rows, tile.columns, C.FEATURES, slope)
 
 
 def launch(
@@ -134,15 +146,16 @@ def launch(
     first_weight: int = 0,
     positions: range | None = None,
     tanh: bool = False,
+    silu: bool = False,
     scale: float = 1.0,
     slopes: bool = False,
 ) -> Launch:
-    """scale * (tanh([first; second] W + shared + bias) + residual), in the type of `first`.
+    """scale * (f([first; second] W + shared + bias) + residual), in the type of `first`.
 
     `weights` is one float16 matrix or `ops.products.Halves`, and W starts at its `first_weight`.
     The layer runs at the inputs' `positions`, or at all of them, and `shared` is the same at each.
     A float16 matrix and its bias may be stacks, whose members take the walkers in equal parts.
-    With `slopes`, those of the tanh are a second result.
+    With `slopes`, those of the `tanh` or `silu` are a second result.
     """
     inputs = [x for x in (first, second) if x]
     out, constants = placement(weights[0], inputs, first_weight, positions)
@@ -150,10 +163,11 @@ def launch(
     tiling = _tiling(math.prod(out.shape[:-1]), sum(widths), out.shape[-1], first.dtype.itemsize)
     constants |= {
         "TANH": tanh,
+        "SILU": silu,
         "SCALE": scale,
         "DEPTHS": tuple(min(x, _DEPTH) for x in widths),
     }
-    flops = out.size * (2 * sum(x.shape[-1] for x in inputs) + 3 * tanh)
+    flops = out.size * (2 * sum(x.shape[-1] for x in inputs) + 3 * (tanh or silu))
     return tiled(dense_kernel, (out,) * (1 + slopes), tiling, flops, constants)
 
 

@@ -16,7 +16,14 @@ import triton
 import triton.language as tl
 
 from nnvmc.kernels import dense, device
-from nnvmc.kernels.dense import Tile, add_offsets, finish, own_tile, weight_tiles
+from nnvmc.kernels.dense import (
+    Tile,
+    add_offsets,
+    finish,
+    own_tile,
+    silu_and_derivatives,
+    weight_tiles,
+)
 from nnvmc.kernels.halves import fairly_rounded, times, times_at_any_size
 from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size
 from nnvmc.kernels.tiles import add, load, load_tangent, store, tangent_rows
@@ -106,10 +113,14 @@ def dense_jets_kernel(
     y = add_offsets(y, None if shared is None else shared[0], bias, tile, C)
     if C.TANH:
         y, slope = tanh_and_slope(y)
+    elif C.SILU:
+        y, slope, curvature = silu_and_derivatives(y)
     finish(out[0], y, None if residual is None else residual[0], tile, C)
     lap = _product(jets, 2, held, tile, C)
     lap = add_offsets(lap, None if shared is None else shared[2], None, tile, C)
-    if not C.TANH:
+    if C.SILU:
+        lap *= slope
+    elif not C.TANH:
         finish(out[2], lap, None if residual is None else residual[2], tile, C)
 
     if C.STAGES == 1:  # shared memory is full, so the next tangent waits in registers
@@ -128,6 +139,9 @@ def dense_jets_kernel(
         if C.TANH:
             lap += (-2 * C.MULTIPLICITY * y) * dy * dy
             dy *= slope
+        elif C.SILU:
+            lap += (C.MULTIPLICITY * curvature) * dy * dy
+            dy *= slope
         if residual is not None:
             passed_on = load_tangent(
                 residual, rows, t, columns, C.FEATURES, C.POSITIONS, C.TANGENTS, C.SPARSE[2]
@@ -138,7 +152,9 @@ def dense_jets_kernel(
         places = tangent_rows(rows, t, C.POSITIONS, C.TANGENTS)
         store(out[1], places, columns, C.RESULT_WIDTH, C.SCALE * dy)
     if C.TANH:
-        finish(out[2], slope * lap, None if residual is None else residual[2], tile, C)
+        lap *= slope
+    if C.TANH or C.SILU:
+        finish(out[2], lap, None if residual is None else residual[2], tile, C)
 
 
 def launch(
@@ -152,6 +168,7 @@ def launch(
     first_weight: int = 0,
     positions: range | None = None,
     tanh: bool = False,
+    silu: bool = False,
     scale: float = 1.0,
     multiplicity: int = 1,
     results: int = 1,
@@ -167,14 +184,15 @@ def launch(
     counts = [x[1].shape[1] if x else 0 for x in (first, second, residual, shared)]
     tangents, kind = max(counts), jnp.dtype("float32" if weights[1:] else "float16")
     width_tiles = tuple(tile_size(x.shape[-1]) for x in inputs)
-    extras = bool(shared) + bool(residual)
-    tiling, home = _plan(sum(width_tiles), shape[-1], tanh, extras, bool(weights[1:]))
+    extras, bends = bool(shared) + bool(residual), tanh or silu
+    tiling, home = _plan(sum(width_tiles), shape[-1], bends, extras, bool(weights[1:]))
     constants |= {
         "TANGENTS": tangents,
         "MULTIPLICITY": multiplicity,
         "SPARSE": tuple(0 < count < tangents for count in counts[:3]),
         "WIDTH_TILES": width_tiles,
         "TANH": tanh,
+        "SILU": silu,
         "SCALE": scale,
         "RESULT_WIDTH": shape[-1] // results,
         "FLIPPED": home != "plain",
@@ -182,7 +200,9 @@ def launch(
     }
     own = value.update(shape=(walkers, *shape[:-1], shape[-1] // results))
     outputs = ((own, Shape((walkers, tangents, *own.shape[1:]), kind), own),) * results
-    flops = value.size * (tangents + 2) * (2 * sum(x.shape[-1] for x in inputs) + 3 * tanh + extras)
+    flops = (
+        value.size * (tangents + 2) * (2 * sum(x.shape[-1] for x in inputs) + 3 * bends + extras)
+    )
     return dense.tiled(dense_jets_kernel, outputs, tiling, flops, constants)
 
 
@@ -191,7 +211,7 @@ class _Plan(NamedTuple):
     weights: str = "registers"  # "shared" is FLIPPED too, and "plain" is not
 
 
-def _plan(width: int, features: int, tanh: bool, extras: int, is_split: bool) -> _Plan:
+def _plan(width: int, features: int, bends: bool, extras: int, is_split: bool) -> _Plan:
     """The fastest on an H100. `extras` counts the operands that are added to the product."""
     columns = min(tile_size(features), WIDEST_TILE)
     if columns <= 32:
@@ -201,12 +221,12 @@ def _plan(width: int, features: int, tanh: bool, extras: int, is_split: bool) ->
     # With smaller tiles, other GPUs have room for the weights of float32 layers too.
     if device.shared_bytes() < 200_000 or (is_split and width > 320):
         return _Plan(Tiling(16, 32, 2, 2), "plain") if is_split else _Plan(Tiling(16, 64, 4, 2))
-    if is_split and width > 160 and (tanh or extras):
+    if is_split and width > 160 and (bends or extras):
         return _Plan(Tiling(32, columns, columns // 16, 1), "shared")
     if is_split:
         return _Plan(Tiling(32, columns, columns // 16, 3))
     if width <= 160:
         return _Plan(Tiling(32, 64, 4, 4, 168))
-    if width <= 256 and not tanh:
+    if width <= 256 and not bends:
         return _Plan(Tiling(32, columns, columns // 16, 4 if extras else 5, 128))
     return _Plan(Tiling(32, columns, columns // 16, 4 if width <= 384 else 3))

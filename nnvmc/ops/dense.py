@@ -13,7 +13,7 @@ from nnvmc.kernels.ptx import DoesNotFit
 from nnvmc.ops import arithmetic, fusion, linear
 from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.jet import Jet, Support, Value
-from nnvmc.ops.pointwise import tanh
+from nnvmc.ops.pointwise import silu, tanh
 from nnvmc.ops.products import Halves, fairly_to_half, is_input_layer, product
 from nnvmc.runtime.labels import Algorithm
 
@@ -67,11 +67,11 @@ class DenseOp:
         residual: Value | None,
     ) -> Value:
         x, mode = _Operands(weights, bias, inputs, shared, residual), arithmetic.current()
-        can_activate = self.activation in (None, tanh)
+        can_activate = self.activation in (None, tanh, silu)
         can_read = not self.rows or _can_read_rows(inputs, self.rows)
         if mode.half_records and can_activate and can_read and not _obstacle(x, self.rows):
             return self._recorded(x)
-        is_half = mode.half_tangents if isinstance(inputs[0], Jet) else mode.products == "half"
+        is_half = mode.half_tangents or (mode.products == "half" and not isinstance(inputs[0], Jet))
         if not (mode.fused and Weights(weights, bias, self.halves).suit_a_kernel(is_half)):
             return self._twin(x)
         if not can_read:
@@ -152,7 +152,8 @@ class DenseOp:
             weights=(matrix, bias),
             can_stack=not halves,
             positions=self.rows and range(inputs[0].shape[0])[self.rows],
-            tanh=bool(self.activation),
+            tanh=self.activation is tanh,
+            silu=self.activation is silu,
             scale=self.scale,
         )
         if support:

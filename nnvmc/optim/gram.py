@@ -6,6 +6,8 @@ cheaply can. Centring K afterwards removes the rest, and then has few digits to 
 where K is ill-conditioned, the solve amplifies that error beyond the step itself.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -52,22 +54,26 @@ def _inner(left: Array, right: Array) -> Array:
 
 
 def _by_gradients(x: Array, d: Array, split: bool) -> Array:
-    """Forms each walker's gradient, for a block of output features at a time."""
+    def gram_of(_: Array | int, d: Array) -> Array:
+        return plain_gram(x.mT @ d, split, summed_outer(x, d) / len(x))
+
+    return summed_over_blocks(x, d, gram_of)
+
+
+def summed_over_blocks(x: Array, d: Array, term: Callable[[Array | int, Array], Array]) -> Array:
+    """`term(number, block)` for blocks of the features of `d`, whose gradients can be formed."""
     (n_walkers, n_positions, fan_in), features = x.shape, d.shape[2]
     n_blocks = min(features, -(-n_walkers * fan_in * features // _BLOCK_ENTRIES))
-
-    def gram_of(d: Array) -> Array:
-        return plain_gram(x.mT @ d, split, summed_outer(x, d) / n_walkers)
-
     if n_blocks <= 1:
-        return gram_of(d)
+        return term(0, d)
     d = jnp.pad(d, [(0, 0), (0, 0), (0, -features % n_blocks)])
     blocks = jnp.moveaxis(d.reshape(n_walkers, n_positions, n_blocks, -1), 2, 0)
 
-    def add(total: Array, block: Array) -> tuple[Array, None]:
-        return total + gram_of(block), None
+    def add(total: Array, numbered: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + term(*numbered), None
 
-    return jax.lax.scan(add, jnp.zeros((n_walkers, n_walkers), x.dtype), blocks)[0]
+    zeros = jnp.zeros_like(jax.eval_shape(term, 0, blocks[0]))
+    return jax.lax.scan(add, zeros, (jnp.arange(n_blocks), blocks))[0]
 
 
 def _by_positions(x: Array, d: Array, split: bool) -> Array:

@@ -1,5 +1,8 @@
 """The scores as a matrix O (walkers, parameters), which is multiplied but never formed."""
 
+import itertools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -7,8 +10,10 @@ from jax import Array
 
 from nnvmc.optim.gram import dense_gram, plain_gram
 from nnvmc.optim.scores import DenseRecord, Scores, join_bias, split_bias
+from nnvmc.optim.sketch import dense_sketch, plain_sketch
 from nnvmc.optim.taps import Path
 from nnvmc.optim.ties import untied_layers
+from nnvmc.runtime import parallel
 from nnvmc.runtime.labels import Phase
 from nnvmc.types import Params, System
 
@@ -51,6 +56,20 @@ class Jacobian:
             if shared.size:
                 total += dense_gram(shared[:, None], deltas.sum(1, keepdims=True), self._split)
         return total
+
+    def sketched_gram(self, key: Array) -> Array:
+        """Nearly `shifted_gram`, for little traffic between devices."""
+        keys = (jax.random.fold_in(key, i) for i in itertools.count())
+        total: Any = 0
+        if self._plain:
+            rows = jnp.hstack([jax.vmap(jnp.ravel)(o) for o in self._plain.values()])
+            total += plain_sketch(next(keys), rows)
+        for record in self._records.values():
+            total, (inputs, shared, deltas) = jax.lax.optimization_barrier((total, record))
+            total += dense_sketch(next(keys), inputs, deltas)
+            if shared.size:
+                total += dense_sketch(next(keys), shared[:, None], deltas.sum(1, keepdims=True))
+        return plain_gram(parallel.by_walker(total), self._split)
 
 
 def records_and_rest(scores: Scores) -> tuple[dict[Path, DenseRecord], dict[Path, Array]]:

@@ -1,5 +1,6 @@
 """Settings that follow from the molecules, the device and the tolerance, where none is given."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,11 @@ from nnvmc.config import default_config
 from nnvmc.config.components import default_name
 from nnvmc.config.schema import Settings, resolve
 from nnvmc.engine.problem import apply_to_process
+from nnvmc.systems.elements import atomic_number
 from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.pseudopotentials import table
+
+_log = logging.getLogger(__name__)
 
 Keys = dict[str, Any]
 """Values by dotted key."""
@@ -17,15 +22,51 @@ Keys = dict[str, Any]
 ERROR_PER_TOLERANCE = 1 / 3
 DISTANT_LIMITS = {"train.steps": 1_000_000, "evaluate.steps": 100_000}
 
+FEWEST_ELECTRONS_FOR_FIRE = 30  # of the valence
+
+_ECP = "ccecp"
 _MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE = 14  # the most at which it was seen to be the quicker
 _MOST_WALKERS_FOR_SPRING = 2048  # its time goes as their square
 _MOST_ELECTRONS_FOR_A_QUICK_RATE = 6  # with more, and few walkers, its noise outweighs its pace
 
 _FOR_A_GPU: Keys = {"sampler.walkers": 1024}
 _FOR_A_CPU: Keys = {"sampler.walkers": 256, "checkpoint.every": 250, "pretrain.steps": 200}
+_FOR_FIRE: Keys = {"pretrain.steps": 1000}  # its envelopes start without a fit to the orbitals
 # Either way, the learning rates sum to about 8 over `train.fewest_steps`.
 _QUICK_RATE: Keys = {"learning_rate": 0.02, "decay_steps": 1000.0, "momentum": 0.98}
 _AT_SPRINGS_OWN_RATE: Keys = {"train.fewest_steps": 2000}
+
+
+def choices_by_size(settings: Settings, molecules: Sequence[Molecule]) -> Keys:
+    """FiRE, with pseudopotentials from boron on, for all `molecules` if any of them is large."""
+    cores: Keys = {}
+    if not (settings.system.ecp or molecules[0].ecp or "system.ecp" in settings.stated):
+        cores = pseudopotential(molecules, "B")
+    elements = cores.get("system.ecp_elements", "").split(",")
+    if cores:
+        molecules = [x.with_ecp(_ECP, sorted(set(x.symbols) & set(elements))) for x in molecules]
+    if max(x.n_up + x.n_down for x in molecules) < FEWEST_ELECTRONS_FOR_FIRE:
+        return {}
+    own = _within("ansatz", settings.config["ansatz"])
+    if still_open(own, settings) == own:
+        return cores | {"ansatz.name": "fire"}
+    return cores if own["ansatz.name"] == "fire" else {}
+
+
+def announce(by_size: Keys) -> None:
+    if "ansatz.name" in by_size:
+        _log.info(
+            "From %d valence electrons on, the ansatz is FiRE, with pseudopotentials from boron "
+            "on. Compare only energies that have the same pseudopotentials.",
+            FEWEST_ELECTRONS_FOR_FIRE,
+        )
+
+
+def pseudopotential(molecules: Sequence[Molecule], lightest: str) -> Keys:
+    """The keys that give one to each element from the `lightest` on."""
+    symbols = {x for molecule in molecules for x in molecule.symbols}
+    covered = [x for x in symbols if atomic_number(x) >= atomic_number(lightest) and table(_ECP, x)]
+    return {"system.ecp": _ECP, "system.ecp_elements": ",".join(sorted(covered))} if covered else {}
 
 
 def choices(settings: Settings, molecules: Sequence[Molecule]) -> Keys:
@@ -41,9 +82,11 @@ def choices_for(
     n_electrons = max(x.n_up + x.n_down for x in molecules)
     keys = dict(_FOR_A_CPU if is_cpu else _FOR_A_GPU)
     keys["sampler.walkers"] += -keys["sampler.walkers"] % n_devices
-    if settings.config["ansatz"]["name"] != default_name("ansatz"):
+    if settings.config["ansatz"]["name"] == "fire":
+        keys |= _FOR_FIRE | (_within("ansatz", {"width": 64, "heads": 4}) if is_cpu else {})
+    elif settings.config["ansatz"]["name"] != default_name("ansatz"):
         return still_open(keys, settings)
-    if is_cpu:
+    elif is_cpu:
         keys |= _within("ansatz", {"layers": 2, "width": 64, "pair_width": 16})
     elif n_electrons > _MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE:
         keys |= _within("ansatz", {"width": 256, "determinants": 8})
@@ -57,12 +100,15 @@ def choices_for(
 
 def still_open(choices: Mapping[str, object], settings: Settings) -> Keys:
     """Those that neither the user nor a config file has made."""
-    defaults = resolve(default_config()).config
+    fresh = default_config()
+    if "ansatz.name" not in choices:  # whose options are then those of the ansatz that is named
+        fresh.ansatz.name = settings.config["ansatz"]["name"]
+    defaults = resolve(fresh).config
 
     def is_open(key: str) -> bool:
         section, name = key.split(".")
-        own = settings.config[section]
-        return key not in settings.stated and name in own and own[name] == defaults[section][name]
+        own, usual = settings.config[section], defaults[section].get(name)
+        return key not in settings.stated and name in own and own[name] == usual
 
     return {key: value for key, value in choices.items() if is_open(key)}
 

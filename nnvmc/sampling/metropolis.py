@@ -48,7 +48,7 @@ class Metropolis(GaussianChain):
         r, accepted = spread(psi, system, step_size, r, draws)
         return Walkers(r, step_size), jnp.mean(accepted[-moves:], dtype=r.dtype)
 
-    def widths(self, system: System, step_size: Array, r: Array) -> Array:
+    def widths(self, system: System, step_size: Array | float, r: Array) -> Array:
         return step_size * (_sizes(system, r) if self.scaled else jnp.ones_like(r[:, :1]))
 
     def _sweep(

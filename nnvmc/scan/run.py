@@ -84,5 +84,10 @@ def _for_a_reaction(cfg: ConfigDict, settings: Settings) -> Settings:
     limits = recipe.still_open(recipe.DISTANT_LIMITS, settings)
     cfg = copy.deepcopy(cfg)
     assign(cfg, goals | limits, "user" if "train.tolerance" in settings.stated else "default")
+    assign(cfg, by_size := recipe.choices_by_size(settings, molecules), "default")
+    recipe.announce(by_size)
+    settings = resolve(cfg)
+    with muted():
+        molecules = [point.molecule for point in scan_points(settings)]
     assign(cfg, recipe.choices(settings, molecules), "default")
     return resolve(cfg)

@@ -20,15 +20,13 @@ from nnvmc.report.result import Result
 from nnvmc.report.units import format_millihartree
 from nnvmc.run import recipe
 from nnvmc.storage.digest import digest
-from nnvmc.systems import pseudopotentials
 from nnvmc.systems.builtin import builtins, display_name
-from nnvmc.systems.elements import SYMBOLS, atomic_number
+from nnvmc.systems.elements import SYMBOLS
 from nnvmc.systems.molecule import Molecule
 from nnvmc.train import dry_run, train_since
 
 _log = logging.getLogger(__name__)
 
-_ECP = "ccecp"
 _MOST_ELECTRONS_FOR_A_CPU = 6
 
 
@@ -63,9 +61,12 @@ class Request(NamedTuple):
             assign(config, self._statements(), "user")
             settings = resolve(config)
             molecule = _read(settings)
+            chosen = recipe.choices_by_size(settings, [molecule])
             if not (settings.system.ecp or molecule.ecp or "system.ecp" in settings.stated):
-                assign(config, _pseudopotential(molecule), "default")
-                molecule = _read(resolve(config))
+                chosen = recipe.pseudopotential([molecule], "Na") | chosen
+            assign(config, chosen, "default")
+            molecule = _read(settings := resolve(config))
+            recipe.announce(chosen)
             # Always stated: a command without --minutes has no limit, whatever was stored.
             tolerance = settings.train.accuracy
             goals = {k: x for k, x in recipe.DISTANT_LIMITS.items() if k not in settings.stated} | {
@@ -97,12 +98,6 @@ def _read(settings: Settings) -> Molecule:
         raise InputError("The molecule is empty. Give a file, a built-in name or inline atoms.")
     with muted():  # the run will read it again, and say all that there is to say
         return settings.system.read_one().molecule
-
-
-def _pseudopotential(molecule: Molecule) -> dict[str, object]:
-    heavy = sorted({x for x in molecule.symbols if atomic_number(x) > atomic_number("Ne")})
-    covered = [symbol for symbol in heavy if pseudopotentials.table(_ECP, symbol)]
-    return {"system.ecp": _ECP, "system.ecp_elements": ",".join(covered)} if covered else {}
 
 
 def workdir_for(settings: Settings, molecule: Molecule) -> str:

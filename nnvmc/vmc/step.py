@@ -121,8 +121,14 @@ class Vmc:
         return Updates(psi, cached, changed) if isinstance(self.ansatz, Updatable) else psi
 
     def sampled_psi(self, params: Params, system: System) -> BoundPsi:
-        """Computed as the sampler computes it, which is the fastest way to values alone."""
+        """The fastest way to values alone."""
         return self.bound_psi(params, system, self._with_lists(self.precision.sampling))
+
+    def swept_psi(self, params: Params, system: System) -> BoundPsi:
+        """The sampler's. Hundreds of updates in a row need more digits than float16 has."""
+        if not isinstance(self.ansatz, Updatable):
+            return self.sampled_psi(params, system)
+        return self.bound_psi(params, system, self._with_lists(self.precision.forward_laplacian))
 
     def differentiated_psi(self, params: Params, system: System) -> BoundPsi:
         """As the Laplacian takes it."""
@@ -139,7 +145,7 @@ class Vmc:
     @Phase.SAMPLING.scope()
     def sample(self, key: Array, state: State, system: System) -> tuple[Walkers, Array]:
         """The moved walkers and the acceptance."""
-        psi = self.sampled_psi(state.params, system)
+        psi = self.swept_psi(state.params, system)
         return moved(self.sampler, key, psi, system, state.walkers)
 
     @Phase.LOCAL_ENERGY.scope()

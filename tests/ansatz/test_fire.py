@@ -161,7 +161,7 @@ def test_the_non_local_term_and_the_spin_take_the_same_ratios_from_the_cache():
         np.linalg.norm(r[:, None] - system.coords, axis=-1) < system.cores.radii
     )
     assert {0, 1} <= set(nuclei)
-    cube = np.concatenate([non_local._TETRAHEDRON, -non_local._TETRAHEDRON])
+    cube = np.concatenate([non_local.TETRAHEDRON, -non_local.TETRAHEDRON])
 
     def afresh(electron, nucleus):
         points, factors = non_local.on_sphere(system, r[electron], nucleus, cube)

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 from support import (
+    FIRE,
     KEY,
     ORBFORMER,
     PAULINET,
@@ -52,6 +53,7 @@ from nnvmc.ops.means import spin_means
 from nnvmc.ops.neighbours import electron_neighbours, nuclear_neighbours
 from nnvmc.ops.norm import layer_norm
 from nnvmc.ops.orbitals import Decay, enveloped, orbital_matrices
+from nnvmc.ops.pointwise import silu
 from nnvmc.ops.products import Halves
 from nnvmc.optim.inverses import invert_all, solve
 from nnvmc.optim.score_matrix import ScoreMatrix, can_form
@@ -163,6 +165,18 @@ def test_dense_layers_in_float32(case):
     jets = [x and Random(*x, "float32") for x in case]
     compare(layer, FLOAT32.forward_laplacian, jets, [FINE] * 3, "dense_jets")
     compare(layer, FLOAT32.sampling, [x and Random(x[0]) for x in case], [FINE], "dense")
+
+
+def test_dense_layers_with_silu():
+    layer, case = dense_layer(20, 70, silu, kind="f4"), ((N, 20), DENSE)
+    compare(
+        layer,
+        FLOAT32.forward_laplacian,
+        [Random(*case, "f4"), *[None] * 3],
+        [FINE] * 3,
+        "dense_jets",
+    )
+    compare(layer, FLOAT32.sampling, [Random(case[0]), *[None] * 3], [FINE], "dense")
 
 
 @pytest.mark.parametrize("size", [1e-9, 1e9])
@@ -312,13 +326,13 @@ def test_the_way_back_through_attention(shape):
     compare(gradients, MIXED.differentiated, [Random(shape)] * 4, [SINGLE], "attention_gradient")
 
 
-@pytest.mark.parametrize("name", ["ferminet", "psiformer", "pairnet"])
+@pytest.mark.parametrize("name", ["ferminet", "psiformer", "pairnet", "fire"])
 def test_records_from_the_samplers_kernels_give_the_gradient_of_float64(name):
     system, weights = system_of("Li"), np.float32([1, -2, 3])
-    arguments = random_params(TINY[name], system), system, positions(system, 3)
+    arguments = random_params(MODELS[name], system), system, positions(system, 3)
 
     def gradient(precision, *arguments):
-        scores = Scores(TINY[name], *arguments, precision)
+        scores = Scores(MODELS[name], *arguments, precision)
         formed = ScoreMatrix(scores).transposed_times if precision.fused else scores.gradient
         return ravel_pytree(formed(weights - weights.mean()))[0]
 
@@ -634,7 +648,7 @@ def test_kfacs_inverses_are_as_good_as_choleskys_on_ill_conditioned_factors():
         assert np.linalg.norm(inverse - exact) < 4 * np.linalg.norm(twin - exact)
 
 
-MODELS = TINY | {"paulinet": PAULINET, "orbformer": ORBFORMER}
+MODELS = TINY | {"paulinet": PAULINET, "orbformer": ORBFORMER, "fire": FIRE}
 
 
 def in_type(dtype, tree):

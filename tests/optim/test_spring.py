@@ -7,6 +7,7 @@ from jax.flatten_util import ravel_pytree
 from support import TINY, forked, positions, random_params, system_of
 from user_models import Awkward
 
+from nnvmc.cli import main
 from nnvmc.optim import gram
 from nnvmc.optim.scores import Scores
 from nnvmc.optim.spring import Spring
@@ -150,3 +151,14 @@ def test_four_devices_take_the_step_of_one():
     devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "JAX_ENABLE_X64": "1"}
     done = forked("-c", SHARDED, timeout=200, **devices)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.usefixtures("forked_workers")
+def test_what_devices_exchange_grows_with_the_parameters_or_the_walkers_but_not_both(capsys):
+    def gathered(width):
+        sizes = {"ansatz.width": width, "ansatz.layers": 1, "sampler.walkers": 16}
+        flags = [f"--config.{k}={x}" for k, x in (sizes | {"optimizer.name": "spring"}).items()]
+        assert main(["benchmark", "--exchange=2", "--rows=small:H2", *flags]) == 0
+        return float(capsys.readouterr().out.splitlines()[-1].split()[2])
+
+    assert 0 < gathered(64) == gathered(256)
