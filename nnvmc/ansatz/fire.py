@@ -29,6 +29,7 @@ _LARGEST_LOGIT = 4.0  # a move updates the attention's sums by differences, whic
 
 _linear = functools.partial(Dense, bias_init=nn.initializers.zeros)
 _gained = nn.initializers.variance_scaling(2.5, "fan_in", "normal")  # for what silu takes away
+_faint = nn.initializers.variance_scaling(0.01, "fan_in", "normal")  # as orbitals of many atoms are
 _silu_layer = functools.partial(_linear, activation=silu, kernel_init=_gained)
 _read_out = functools.partial(_linear, 2, kernel_init=nn.initializers.zeros)
 
@@ -156,7 +157,9 @@ class Fire(nn.Module):
         h = _silu_layer(self.width, name="electron_0")(inputs)
         h = _silu_layer(self.width, name="electron_1")(h)
         with Part.ORBITALS.scope():
-            layers = {x: _linear(features, name=x) for x in system.spin_channels}
+            layers = {
+                x: _linear(features, kernel_init=_faint, name=x) for x in system.spin_channels
+            }
             rows = by_spin(system, layers, h, is_up).reshape(envelopes.shape) * envelopes
 
         y = _silu_layer(self.width, name="jastrow_0")(h)

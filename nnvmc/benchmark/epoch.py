@@ -29,7 +29,7 @@ def time_epoch(config: Config, n_epochs: int) -> dict[str, object]:
         loop = EpochLoop(plan, None)
         compile_s = time.perf_counter() - before
         memory.reset_host_peak()
-        start = first.fresh(plan, None)
+        start = first.fresh(plan, ())
         state = loop.park(plan.training_state(start.params, start.walkers, 0))
         outputs: list[np.ndarray] = []
         clock = []

@@ -12,7 +12,6 @@ from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError
 from nnvmc.harness.rig import Rig
 from nnvmc.run.start import first
-from nnvmc.run.start.stored_baseline import with_baseline
 from nnvmc.runtime import parallel
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.systems.conflicts import set_conflicts
@@ -35,13 +34,14 @@ def time_non_local(config: Config, n_steps: int) -> dict[str, object]:
     if not checkpoint or set_conflicts(checkpoint.header.molecules, [problem.molecule]):
         raise InputError(f"{problem.workdir.root} holds no run of this molecule. Train it first.")
     with problem.activated():
-        problem, row = with_baseline(problem), dict[str, object]()
+        problem = first.prepared(Ensemble(problem, (problem.molecule,))).problem
+        row = dict[str, object]()
         fields = {f.name: getattr(problem, f.name) for f in dataclasses.fields(problem)}
         variants = {"step_ms": problem, "local_ms": _WithoutNonLocalPart(**fields)}
         for name, variant in variants.items():
             rig = Rig.compile(variant)
             ensemble = Ensemble(variant, (variant.molecule,))
-            params, walkers, _ = first.stored(ensemble, checkpoint)
+            params, walkers, *_ = first.stored(ensemble, checkpoint)
             rig.start(ensemble.training_state(params, walkers, checkpoint.header.step))
             row[name] = statistics.median(rig.awaited_ms(n_steps))
         system, r = problem.host_system(float), checkpoint.archive.arrays["walkers/r"]

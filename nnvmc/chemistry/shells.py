@@ -12,11 +12,14 @@ _RADII = np.geomspace(1e-3, 15, 48)  # bohr
 _ANGULAR_ORDER = 7
 _MEAN_RADIUS = 1.5  # of exp(-zeta r), in units of 1 / zeta
 _LEAST_EXPONENT = 0.8  # 1/bohr. Slower tails leave the network much empty space to clear.
+_RYDBERG_RADIUS = 2.5  # the same of r exp(-zeta r)
 _LEAST_WEIGHT = 1e-4
 _INNERMOST = 0.7  # the least zeta / Z of a 1s orbital
 
 
-def fit_exponentials(orbitals: GaussianOrbitals, system: System) -> tuple[np.ndarray, np.ndarray]:
+def fit_exponentials(
+    orbitals: GaussianOrbitals, system: System, is_excited: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """pi and zeta (nuclei, orbitals), from the part of each orbital that is nearest each nucleus.
 
     pi exp(-zeta r) has that part's norm and mean radius, and in a 1s shell also its sign.
@@ -36,7 +39,9 @@ def fit_exponentials(orbitals: GaussianOrbitals, system: System) -> tuple[np.nda
         is_own = np.linalg.norm(points[:, None] - coords, axis=-1).argmin(1) == i
         density = (volumes * is_own)[:, None] * values(points) ** 2
         weight = density.sum(0)
-        zeta = np.maximum(_MEAN_RADIUS * weight / (radii @ density + 1e-30), _LEAST_EXPONENT)
+        mean_radius = (radii @ density + 1e-30) / (weight + 1e-30)
+        least = np.minimum(_RYDBERG_RADIUS / mean_radius, _LEAST_EXPONENT)
+        zeta = np.maximum(_MEAN_RADIUS / mean_radius, least if is_excited else _LEAST_EXPONENT)
         zeta = np.where(weight > _LEAST_WEIGHT, zeta, np.maximum(zeta, system.charges[i]))
         is_inner = (zeta > _INNERMOST * system.atomic_numbers[i]) & (system.atomic_numbers[i] > 2)
         sign = np.where(is_inner & (values(nucleus[None])[0] < 0), -1, 1)

@@ -11,6 +11,7 @@ from nnvmc.cli import (
     audit,
     benchmark,
     contract,
+    dmc,
     energy,
     evaluate,
     fit,
@@ -27,7 +28,7 @@ from nnvmc.cli.failure import exit_status, report
 from nnvmc.errors import InputError, RunError
 
 _MODULES = (
-    *(energy, train, evaluate, scan, optimize, fit, md),
+    *(energy, train, evaluate, dmc, scan, optimize, fit, md),
     *(audit, profile, sweep, survey, benchmark, contract),
 )
 _COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}

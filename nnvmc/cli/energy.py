@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tolerance", type=float, metavar="HA", help="the distance from exact (default: 0.0016)")
     add("--minutes", type=float, metavar="M", help="stop after this time, converged or not")
     add_electrons(parser)
+    add("--states", type=int, metavar="K", help="find the K lowest states of that spin")
     add("--observables", metavar="A,B", help="such as dipole,forces, or all")
     add_run(parser)
     distributed.add_arguments(parser)

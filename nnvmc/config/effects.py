@@ -8,7 +8,7 @@ from nnvmc.config.components import KEPT_ON_RENAME
 from nnvmc.config.schema import Config, Settings, changed_keys, resolve
 
 _ENDS_OF_TRAINING = "train.steps", "train.tolerance", "train.minutes", "train.fewest_steps"
-_OTHER_COMMANDS = "contract.", "scan.", "optimize.", "fit.", "md."
+_OTHER_COMMANDS = "contract.", "scan.", "optimize.", "fit.", "md.", "dmc."
 
 
 class Effect(enum.Enum):
@@ -69,7 +69,11 @@ def inherited(settings: Settings, stored: Config) -> Config:
         own, old = {k: x for k, x in fresh.items() if f"{name}.{k}" in stated}, stored.get(name, {})
         if "name" in own and own["name"] != old["name"]:  # another component has other options
             old = dict(fresh) | {k: old[k] for k in KEPT_ON_RENAME.get(name, ()) if k in old}
-        elif name == "system" and changed_keys(old, own):  # a unit or spin is of its own source
-            old = dict(fresh) | {"molecule": old.get("molecule", "")}
+        elif name == "system" and changed_keys(old, own).keys() - {"states"}:
+            # A unit or spin is of its own source.
+            old = dict(fresh) | {
+                "molecule": old.get("molecule", ""),
+                "states": old.get("states", 1),
+            }
         merged[name] = old | own
     return merged

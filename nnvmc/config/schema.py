@@ -156,6 +156,18 @@ class MdSettings:
 
 
 @dataclasses.dataclass(frozen=True)
+class DmcSettings:
+    time_steps: object = None  # 1/Ha: a number or a list of them, which `nnvmc.diffusion` checks
+    steps: Count | None = None
+    walkers: Count | None = None
+    error: Positive = 4e-4  # Ha
+    minutes: Positive | None = None
+    equilibration: Annotated[float, Bound("above 0 and at most 1000", lambda x: 0 < x <= 1e3)] = (
+        10.0
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class WhatIfSettings:
     """The assumptions of `nnvmc.profiling.projection`. Rates are relative to the real device's."""
 
@@ -181,6 +193,7 @@ SECTIONS: dict[str, type] = {
     "optimize": OptimizeSettings,
     "fit": FitSettings,
     "md": MdSettings,
+    "dmc": DmcSettings,
     "what_if": WhatIfSettings,
 }
 
@@ -203,6 +216,7 @@ class Settings:
     optimize: OptimizeSettings
     fit: FitSettings
     md: MdSettings
+    dmc: DmcSettings
     what_if: WhatIfSettings
     ansatz: nn.Module
     sampler: Sampler

@@ -1,13 +1,15 @@
-"""What a run trains: members that share their parameters, each with walkers of its own."""
+"""What a run trains: members, each with walkers of its own."""
 
 import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
+from nnvmc.chemistry.baseline import Baseline
 from nnvmc.engine import memory
 from nnvmc.engine.list_growth import with_growing_lists
 from nnvmc.engine.loop import Loop
@@ -19,6 +21,7 @@ from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.molecule import Molecule
 from nnvmc.types import Params, State, Walkers
+from nnvmc.vmc.step import Metrics
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +40,32 @@ class Ensemble:
     def is_single(self) -> bool:
         return len(self.molecules) == 1
 
+    @property
+    def owners(self) -> list[Problem]:
+        """Those that have parameters of their own."""
+        return [self.problem]
+
+    @property
+    def param_shapes(self) -> Params:
+        return self.of_all([x.param_shapes for x in self.owners])
+
+    @property
+    def baseline(self) -> object:
+        return self.of_all([x.baseline for x in self.owners])
+
+    def with_baselines(self, baselines: Sequence[Baseline]) -> "Ensemble":
+        """Given each owner's."""
+        problem = dataclasses.replace(self.problem, given_baseline=baselines[0])
+        return dataclasses.replace(self, problem=problem)
+
+    def of_all(self, each: Sequence[Any]) -> Any:
+        """The run's parameters, or the like, from each owner's."""
+        return each[0]
+
+    def of_member(self, tree: Any, index: int) -> Any:
+        """The inverse."""
+        return tree
+
     def folder(self, index: int) -> Workdir:
         """Where a member keeps its history and its result."""
         return self.problem.workdir if self.is_single else self.problem.workdir.of_system(index)
@@ -47,6 +76,9 @@ class Ensemble:
 
     def seed(self, seed: int, index: int) -> int:
         return seed if self.is_single else member_seed(seed, index)
+
+    def key(self, index: int) -> np.ndarray:
+        return key_of(self.seed(self.problem.settings.run.seed, index))
 
     def describe(self) -> str:
         (molecule,) = self.molecules
@@ -67,8 +99,8 @@ class Ensemble:
         return with_growing_lists(self.problem, checked)
 
     def member_state(self, index: int, params: Params, walkers: Walkers) -> State:
-        key = key_of(self.seed(self.problem.settings.run.seed, index))
-        return new_state(key, params, self.members[index].padded(walkers))
+        own = self.of_member(params, index)
+        return new_state(self.key(index), own, self.members[index].padded(walkers))
 
     def training_state(self, params: Params, walkers: Sequence[Walkers], step: int) -> State:
         """On the devices and with a fresh optimiser, from each member's walkers on the host."""
@@ -82,6 +114,13 @@ class Ensemble:
     def visits(self, step: int, metrics: np.ndarray) -> tuple[Sequence[int], np.ndarray]:
         """The members that a step took, and its output as (metrics, those members)."""
         return [0], metrics[:, None]
+
+    def summary(self, columns: np.ndarray) -> Metrics:
+        """The run's own row, from those of `visits`."""
+        return Metrics(*columns.mean(1).tolist())
+
+    def describe_energies(self, energies: Sequence[float]) -> str:
+        return f"mean of all molecules {np.mean(energies):.4f} Ha"
 
 
 def member_seed(seed: int, index: int) -> int:

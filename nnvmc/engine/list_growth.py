@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable
 
 import jax
+import numpy as np
 
 from nnvmc.engine.loop import Loop, Step
 from nnvmc.engine.problem import Problem
@@ -53,7 +54,8 @@ class _Growing(Loop):
     def _look(self, state: State) -> State:
         problem, old = self._problem, self._problem.vmc.list_slots
         system, full = problem.system, problem.settings.ansatz.full_lists(problem.system)
-        needed = problem.lists_needed(jax.device_get(self._longest(system, state.walkers.r)))
+        each = (self._longest(system, x) for x in jax.tree.leaves(state.walkers) if x.ndim)
+        needed = problem.lists_needed(np.concatenate(jax.device_get(list(each))))
         # A full list will soon overflow, if a proposed move has not already made it.
         pairs = zip(old, needed, slots_for(full, needed), strict=True)
         new = tuple(enough if slots and n >= slots else slots for slots, n, enough in pairs)

@@ -72,10 +72,11 @@ def check_state_fits(members: Sequence[Problem]) -> None:
         )
 
 
-def check_fits(problem: Problem, loop: TrainingLoop) -> None:
+def check_fits(problem: Problem, loop: TrainingLoop, n_states: int = 1) -> None:
     """Log the estimate, and stop a run that cannot fit before it spends any time."""
     plan, limit = footprint(problem, loop), limit_bytes()
     needed, fixed = plan.estimate_bytes, plan.params_bytes + plan.optimizer_bytes
+    needed, fixed = needed + (n_states - 1) * (fixed + plan.params_bytes), n_states * fixed
     sizes = format_bytes(needed), format_bytes(limit)
     if needed > limit:
         walkers = int(0.9 * problem.settings.sampler.walkers * (limit - fixed) / (needed - fixed))

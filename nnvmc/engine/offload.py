@@ -38,15 +38,15 @@ class TrainingLoop(Loop):
         """`update` is given the optimiser's state in `home`, and leaves it there."""
         shapes, system = sampling_shapes(problem), problem.system
         by_walker, everywhere = parallel.state_sharding().walkers
-        shardings = Measurement(by_walker, everywhere, by_walker)
+        shardings = Measurement(by_walker, everywhere, by_walker, by_walker)
         jit = functools.partial(parallel.jit_step, side_by_side=_leaves_a_gpu_idle(problem, shapes))
         whole, r = state_shapes(problem), shapes.walkers.r
         whole = whole._replace(opt_state=parallel.placed(whole.opt_state, home))
         energies: Any = jax.ShapeDtypeStruct(r.shape[:-2], r.dtype)
         penalties = energies if problem.vmc.spin_penalty else None
-        measured = parallel.placed(
-            Measurement(energies, shapes.walkers.step_size, penalties), shardings
-        )
+        overlaps = None if problem.state is None else energies
+        measured = Measurement(energies, shapes.walkers.step_size, penalties, overlaps)
+        measured = parallel.placed(measured, shardings)
         # The second takes XLA longer, so it starts first.
         second = Program(jit(update, opt_state=home).trace(whole, system, measured).lower)
         first = Program(jit(problem.vmc.measure, shardings).trace(shapes, system).lower)
@@ -64,15 +64,15 @@ class TrainingLoop(Loop):
         return twin
 
     def __call__(self, state: State) -> tuple[State, jax.Array]:
-        return self._update(*self._measure(state))
+        return self.update(*self.measure(state))
 
-    def _measure(self, state: State) -> tuple[State, Measurement]:
+    def measure(self, state: State) -> tuple[State, Measurement]:
         lean = state._replace(opt_state=None, average=None, pace=None)
         moved, measured = self.programs[0](lean, self._system)
         rest = {"opt_state": state.opt_state, "average": state.average, "pace": state.pace}
         return moved._replace(**rest), measured
 
-    def _update(self, state: State, measured: Measurement) -> tuple[State, jax.Array]:
+    def update(self, state: State, measured: Measurement) -> tuple[State, jax.Array]:
         return self.programs[1](state, self._system, measured)
 
 
@@ -95,7 +95,8 @@ def compile_training(problem: Problem, folder: Path | None = None) -> TrainingLo
             case _:
                 return _OnDevice(problem)
 
-    loop = copy.copy(once_per_shape(problem, "training", build))
+    name = "training" if problem.state is None else "training among states"
+    loop = copy.copy(once_per_shape(problem, name, build))
     loop._system, loop._folder = problem.system, folder or Path(tempfile.gettempdir())
     return loop
 
@@ -146,10 +147,9 @@ class _OnDisk(TrainingLoop):
         ]
         return state._replace(opt_state=jax.tree.unflatten(structure, views))
 
-    def __call__(self, state: State) -> tuple[State, jax.Array]:
-        views = state.opt_state
-        moved, measured = jax.block_until_ready(self._measure(state))
-        state, metrics = self._update(moved._replace(opt_state=_to_device(views)), measured)
+    def update(self, state: State, measured: Measurement) -> tuple[State, jax.Array]:
+        views, _ = state.opt_state, jax.block_until_ready(measured)
+        state, metrics = super().update(state._replace(opt_state=_to_device(views)), measured)
         jax.tree.map(np.copyto, views, jax.device_get(state.opt_state))
         for view in jax.tree.leaves(views)[:1]:
             view.base.madvise(mmap.MADV_DONTNEED)  # hands all pages back to the file

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from nnvmc.engine import memory
 from nnvmc.engine.ensemble import Ensemble
+from nnvmc.engine.ladder import Ladder
 from nnvmc.engine.loop import Loop
 from nnvmc.engine.offload import compile_training
 from nnvmc.engine.packing import Batch, pack, padding_share
@@ -28,7 +29,11 @@ from nnvmc.vmc.step import Vmc
 _log = logging.getLogger(__name__)
 
 
-def ensemble_of(problem: Problem, molecules: Sequence[Molecule]) -> Ensemble:
+def ensemble_of(
+    problem: Problem, molecules: Sequence[Molecule], joined: Sequence[int] = ()
+) -> Ensemble:
+    if problem.settings.system.states > 1 and not molecules[1:]:
+        return Ladder(problem, tuple(molecules), joined)
     return (Packed if molecules[1:] else Ensemble)(problem, tuple(molecules))
 
 

@@ -70,6 +70,8 @@ class Problem:
     programs: dict[Hashable, object] = dataclasses.field(
         default_factory=dict, compare=False, repr=False
     )
+    state: int | None = None  # which one, among several that are trained together
+    joined: int = 0  # the step of its run after which it was added
 
     @classmethod
     def from_config(cls, config: ConfigDict | Config) -> Self:

@@ -14,6 +14,7 @@ from nnvmc.systems.molecule import Molecule
 _log = logging.getLogger(__name__)
 
 _PENALTY_STEP = 0.1  # Ha. Round weights let the points of a scan share their programs.
+_AMONG_EXCITED_STATES = 0.2  # Ha. It lifts a triplet by 11 eV, above the singlets that are bound.
 
 
 class Input(Protocol):
@@ -64,6 +65,8 @@ def with_spin_penalty(settings: Settings, molecules: Sequence[Molecule]) -> Sett
             "%s may have a higher spin near or below system.spin=%d, so train.spin_penalty=%g.",
             *(display_name(molecules[nearest]), molecules[nearest].spin, weight),
         )
+    if settings.system.states > 1 and any(min(x.n_up, x.n_down) for x in molecules):
+        weight = max(weight, _AMONG_EXCITED_STATES)
     train = settings.config["train"] | {"spin_penalty": weight}
     return replaced(settings, settings.config | {"train": train})
 

@@ -29,9 +29,9 @@ def at_step(state: State, step: int) -> State:
     return state._replace(step=parallel.put(np.asarray(step, np.int32)))
 
 
-def fresh_params(problem: Problem) -> Params:
+def fresh_params(problem: Problem, key: np.ndarray | None = None) -> Params:
     """Random ones, on the host. An ansatz that is not antisymmetric with them is refused."""
-    ansatz, key = problem.settings.ansatz, key_of(problem.settings.run.seed)
+    ansatz, key = problem.settings.ansatz, key_of(problem.settings.run.seed) if key is None else key
 
     def init(key: jax.Array, system: System, r: jax.Array) -> Params:
         variables = ansatz.init(jax.random.fold_in(key, Stream.PARAMS), system, r)

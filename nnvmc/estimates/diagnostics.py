@@ -13,6 +13,7 @@ from nnvmc.systems.molecule import Molecule
 _SIGNIFICANT = 4.0  # standard errors; normal noise goes so far less than once in 10,000
 _NEGLIGIBLE = 1e-4  # Ha
 _PURE_SPIN = 0.05  # the most that <S^2> may exceed S (S + 1) by
+_ORTHOGONAL = 0.03  # the overlap that lowers an energy by a thousandth of the gap
 _STUCK_CORRELATION = 0.5
 _TRAINING_TAIL = 256  # steps at most, and a tenth of the training at most
 # A float32 determinant is exactly singular about once in ten million; more is a defect.
@@ -50,6 +51,16 @@ def check_spin(spin: int, spin_squared: float, error: float) -> Iterator[str]:
         yield (
             f"<S^2> is {spin_squared:.3f}, where system.spin={spin} means {lowest:g}. Train for "
             "longer, or raise train.spin_penalty."
+        )
+
+
+def check_overlap(lower: int, overlap: float, error: float) -> Iterator[str]:
+    if not overlap <= _ORTHOGONAL:
+        is_noise = overlap < _ORTHOGONAL + 2 * error
+        fix = "Evaluate for longer." if is_noise else "Train for longer, or with more walkers."
+        yield (
+            f"It overlaps state {lower} by {overlap:.3f} ± {error:.3f}, so its energy may be too "
+            f"low. {fix}"
         )
 
 

@@ -1,8 +1,10 @@
 """From electron features to the matrices whose determinants make psi antisymmetric."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -90,16 +92,22 @@ class SharedEnvelopes(nn.Module):
             holes = ops.sum(hole_exponents(system, distances) * ~has_inner_shell(system), 1)
             exponents = exponents + holes[:, None, None, None]
         basis = ops.exp(exponents).reshape(distances.shape[0], self.determinants, -1)
-        pi = nn.initializers.normal(_EXPONENTS**-0.5)
         envelopes = []
         for k in range(self.determinants):
             layers = {
-                spin: Dense(system.n_electrons, False, kernel_init=pi, name=f"{spin}_{k}")
+                spin: Dense(
+                    system.n_electrons, False, kernel_init=_nearly_equal, name=f"{spin}_{k}"
+                )
                 for spin in system.spin_channels
             }
             with Arithmetic().scope():  # the tails are beyond float16's range
                 envelopes.append(by_spin(system, layers, basis[:, k], is_up)[:, None])
         return ops.concatenate(envelopes, 1)
+
+
+def _nearly_equal(key: Array, shape: Sequence[int], dtype: Any = None, *_: Any, **__: Any) -> Array:
+    """With random signs, pre-training would end a hundred times farther from its target."""
+    return (1 + 0.3 * jax.random.normal(key, shape, dtype)) / _EXPONENTS
 
 
 def by_spin(

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnvmc.estimates.course import CHEMICAL_ACCURACY
 from nnvmc.report.figures import keep_as_text, new_figure, save_figure
-from nnvmc.report.result import JointResult, Result, format_energy
+from nnvmc.report.result import Result, format_energy
 from nnvmc.types import Arrays
 
 if TYPE_CHECKING:
@@ -35,14 +35,16 @@ def save_energy_plot(path: Path, history: Arrays, result: Result) -> None:
     save_figure(path, figure)
 
 
-def save_joint_plot(path: Path, histories: Sequence[Arrays], result: JointResult) -> None:
-    """Each molecule's way to its final energy, and its variance."""
+def save_joint_plot(
+    path: Path, histories: Sequence[Arrays], results: Sequence[Result], kind: str
+) -> None:
+    """Each member's way to its final energy, and its variance."""
     from matplotlib import colormaps
 
     figure = new_figure(11, 4.5)
     energy_axes, variance_axes = figure.subplots(1, 2)
     colours = colormaps["turbo"](np.linspace(0.05, 0.95, len(histories)))
-    for i, (history, system) in enumerate(zip(histories, result.systems, strict=True)):
+    for i, (history, system) in enumerate(zip(histories, results, strict=True)):
         steps, energy, variance = _finite(history)
         excess = 1e3 * (energy - system.energy)
         style = {"color": colours[i], "linewidth": 1.2}
@@ -55,7 +57,7 @@ def save_joint_plot(path: Path, histories: Sequence[Arrays], result: JointResult
     if len(histories) <= _MOST_IN_A_LEGEND:
         columns = 1 + (len(histories) > _MOST_IN_A_LEGEND // 2)
         figure.legend(loc="outside right center", ncols=columns, fontsize="small", frameon=False)
-    figure.suptitle(f"{len(histories)} molecules after {result.steps:,} training steps")
+    figure.suptitle(f"{len(histories)} {kind} after {results[0].steps:,} training steps")
     save_figure(path, figure)
 
 

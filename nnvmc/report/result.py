@@ -100,6 +100,8 @@ class Result(StoredResult):
     replaced_walkers: int | None = None  # in the training
     run_warnings: list[str] | None = None  # those of `warnings` that no evaluation can lift
     evaluations: list[dict[str, object]] | None = None  # see `report.evaluations`
+    states: list[dict[str, Any]] | None = None  # lowest first; see `report.spectrum`
+    transitions: dict[str, Any] | None = None  # between them, in the order of their training
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -152,7 +154,8 @@ class Result(StoredResult):
                     f"  {abs(gap):.2f} mHa {'above' if gap >= 0 else 'below'} the reference, "
                     f"{self.reference['energy']:.6f} Ha ({self.reference['kind']})"
                 )
-        lines += [f"  {line}" for line in self.observables_as_text()]
+        own = _states_as_text(self.states) if self.states else self.observables_as_text()
+        lines += [f"  {line}" for line in own]
         return "\n".join(lines + [f"  warning: {warning}" for warning in self.warnings])
 
 
@@ -233,6 +236,29 @@ def format_energy(energy: float, error: float, unit: str = "Ha") -> str:
         return f"{energy:.4f} {unit}"
     digits = min(7, max(1, 1 - math.floor(math.log10(error)))) if error > 0 else 7
     return f"{energy:.{digits}f} ± {error:.{digits}f} {unit}"
+
+
+def _states_as_text(states: Sequence[dict[str, Any]]) -> list[str]:
+    def figure(state: dict[str, Any], name: str) -> str:
+        pair = np.array([state.get(name), state.get(f"{name}_error")], float)
+        return _with_errors(pair[0], pair[1], "") if name in state else ""
+
+    names = "excitation_ev", "oscillator_strength", "spin_squared"
+    results = [
+        Result.from_dict(dict.fromkeys(("device", "xla_flags", "versions")) | x) for x in states
+    ]
+    rows = [
+        [str(k), format_energy(x.energy, x.error), *(figure(state, n) for n in names), x.verdict]
+        for k, (state, x) in enumerate(zip(states, results, strict=True))
+    ]
+    lines = Table(("state", "energy", "excitation, eV", "strength", "<S²>", ""), rows).as_text()
+    more = [
+        f"state {k}: {line}"
+        for k, x in enumerate(results)
+        for line in x.observables_as_text()
+        if line.startswith(("dipole", "force"))
+    ]
+    return lines.splitlines() + more
 
 
 def _with_errors(values: ArrayLike, errors: ArrayLike, unit: str) -> str:

@@ -3,24 +3,26 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import cast
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import numpy as np
 
 from nnvmc.config.effects import Effect, changes
 from nnvmc.engine.ensemble import Ensemble
+from nnvmc.engine.ladder import Ladder
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import Warnings
 from nnvmc.estimates import diagnostics
 from nnvmc.estimates.tally import Estimate
 from nnvmc.layers.precision import dtype_of
 from nnvmc.reblocking import reblock
+from nnvmc.report import spectrum
 from nnvmc.report.evaluations import Evaluation, Evaluations
 from nnvmc.report.messages import labelled
 from nnvmc.report.plots import save_energy_plot, save_joint_plot
 from nnvmc.report.result import JointResult, Result, format_energy, package_versions
-from nnvmc.run.evaluation import Measuring
+from nnvmc.run.evaluation import Measured, Measuring
 from nnvmc.run.resume import is_trained
 from nnvmc.run.training import RECENT_STEPS
 from nnvmc.run.verdict import judged
@@ -28,6 +30,7 @@ from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.archive import write_archive
 from nnvmc.storage.checkpoint import Checkpoint, Header
 from nnvmc.storage.history import read_history
+from nnvmc.storage.roots import cached_levels
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name, recognise
 from nnvmc.types import Arrays
@@ -58,7 +61,7 @@ def finished_result(
 def conclude(
     ensemble: Ensemble,
     header: Header,
-    measured: Sequence[Measuring | None],
+    measured: Measured,
     seed: int | None,
     warnings: Warnings,
 ) -> Result | JointResult:
@@ -72,8 +75,10 @@ def conclude(
         for i, member in enumerate(ensemble.members):
             with labelled(ensemble.subject(i)):
                 results.append(
-                    _conclude(member, ensemble.folder(i), header, measured[i], seed, own)
+                    _conclude(member, ensemble.folder(i), header, measured.members[i], seed, own)
                 )
+        if isinstance(ensemble, Ladder):
+            return _conclude_states(ensemble, results, measured.transitions, gathered)
         return results[0] if ensemble.is_single else _conclude_all(workdir, results, gathered)
 
     return cast(Result | JointResult, _from_leader(ensemble, alone))
@@ -90,6 +95,9 @@ def _judged_again(ensemble: Ensemble, stored: Result | JointResult) -> Result | 
     results = list(stored.systems) if isinstance(stored, JointResult) else [stored]
     if all(x.tolerance == tolerance for x in results):
         return stored
+    if isinstance(ensemble, Ladder):
+        folders = map(ensemble.folder, range(len(ensemble.members)))
+        results = [cast(Result, Result.read(folder.result)) for folder in folders]
     for i, member in enumerate(ensemble.members):
         history = read_history(ensemble.folder(i).history)
         results[i] = judged(results[i], history, member, ensemble.folder(i))
@@ -98,6 +106,8 @@ def _judged_again(ensemble: Ensemble, stored: Result | JointResult) -> Result | 
     if config := workdir.read_config():
         config["train"]["tolerance"] = ensemble.problem.settings.train.tolerance
         workdir.write_config(config)
+    if isinstance(ensemble, Ladder):
+        return _conclude_states(ensemble, results, None, Warnings())
     if isinstance(stored, Result):
         save_energy_plot(workdir.plot, history, results[0])
         return results[0]
@@ -106,7 +116,7 @@ def _judged_again(ensemble: Ensemble, stored: Result | JointResult) -> Result | 
 
 
 def _kind(ensemble: Ensemble) -> type[Result | JointResult]:
-    return Result if ensemble.is_single else JointResult
+    return JointResult if ensemble.molecules[1:] else Result
 
 
 def _from_leader(
@@ -123,7 +133,29 @@ def _conclude_all(workdir: Workdir, results: list[Result], warnings: Warnings) -
     lasting = [*(earlier.lasting_warnings if earlier else ()), *warnings.lasting]
     result = JointResult.of(results, lasting, warnings.passing)
     histories = [read_history(workdir.of_system(i).history) for i in range(len(results))]
-    save_joint_plot(workdir.plot, histories, result)
+    save_joint_plot(workdir.plot, histories, results, "molecules")
+    result.write(workdir.result)
+    return result
+
+
+def _conclude_states(
+    ladder: Ladder, results: list[Result], transitions: dict[str, Any] | None, warnings: Warnings
+) -> Result:
+    """As an energy does, the transitions come from the longest evaluation of these parameters."""
+    workdir, lasting = ladder.problem.workdir, warnings.lasting
+    earlier = Result.read(workdir.result)
+    if earlier and earlier.steps == results[0].steps and len(earlier.states or ()) == len(results):
+        both = filter(None, [transitions, earlier.transitions])
+        transitions = max(both, key=lambda x: x["size"], default=None)
+        lasting = [*(earlier.run_warnings or ()), *lasting]
+    else:
+        workdir.retire_result()
+    result = spectrum.of_states(results, transitions, cached_levels(workdir))
+    result = dataclasses.replace(result, run_warnings=list(dict.fromkeys(lasting)))
+    result = result.with_warnings([*lasting, *warnings.passing])
+    histories = [read_history(ladder.folder(k).history) for k in range(len(results))]
+    save_joint_plot(workdir.plot, histories, results, "states")
+    spectrum.save_spectrum_plot(workdir.spectrum_plot, result)
     result.write(workdir.result)
     return result
 
@@ -152,7 +184,7 @@ def _conclude(
     new = _evaluation(problem, header, history, measured, seed)
     earlier = Evaluations.read(workdir, header.training_steps)
     evaluations = earlier.added(new, warnings.lasting)
-    known = recognise(problem.molecule)
+    known = None if problem.state else recognise(problem.molecule)
     result = Result.from_dict(
         problem.molecule.summary()
         | evaluations.result_fields(warnings.passing)

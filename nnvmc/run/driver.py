@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import time
+from collections.abc import Sequence
 
 import jax
 
@@ -46,7 +47,7 @@ def run(
     problem, workdir = ensemble.problem, ensemble.problem.workdir
     with ended_before_a_failure(), workdir.claim(claims.TRAINING), BackgroundWriter() as writer:
         checkpoint = resume.find_checkpoint(ensemble)
-        given = None if checkpoint else first.given_params(ensemble)
+        given = () if checkpoint else first.given_params(ensemble)
         _announce(ensemble)
         if result := conclusion.finished_result(ensemble, checkpoint, warnings):
             _log.info("%s is finished, for the steps, tolerance and minutes asked.", workdir.root)
@@ -70,7 +71,7 @@ def run(
 
 
 def _train(
-    ensemble: Ensemble, journal: Journal, checkpoint: Checkpoint | None, given: Params | None
+    ensemble: Ensemble, journal: Journal, checkpoint: Checkpoint | None, given: Sequence[Params]
 ) -> State:
     memory.check_state_fits(ensemble.members)
     settings = ensemble.problem.settings
@@ -88,10 +89,10 @@ def _train(
     start = pretrain()
     walkers = [_burnt_in(ensemble, i, start) for i in range(len(ensemble.members))]
     state = ensemble.training_state(start.params, walkers, journal.header.training_steps)
-    if checkpoint and checkpoint.header.stage == "train":
-        state = resume.continued(ensemble.problem, journal.header, checkpoint, state)
-    else:
-        journal.save("train", 0, state, wait=True)  # a history must have a checkpoint
+    if checkpoint and checkpoint.header.stage == "train" and not start.new_states:
+        state = resume.continued(ensemble, journal.header, checkpoint, state)
+    else:  # a history must have a checkpoint
+        journal.save("train", journal.header.training_steps, state, wait=True)
     journal.start_history()
     while loop:
         training = Training(ensemble, loop, journal)

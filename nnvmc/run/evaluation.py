@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -22,6 +23,7 @@ from nnvmc.report.messages import labelled
 from nnvmc.report.result import format_energy
 from nnvmc.run.clock import FEWEST_EVALUATION_STEPS, Clock
 from nnvmc.run.stage import Stage
+from nnvmc.run.transitions import measure_transitions
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.archive import below
 from nnvmc.storage.digest import fingerprint
@@ -30,24 +32,38 @@ from nnvmc.storage.workdir import Workdir
 from nnvmc.types import Arrays, State, System, Walkers
 
 _FEWEST_STEPS_IN_ANY_TIME = 16
+_STEPS_FOR_TRANSITIONS = 400  # an exact energy needs few, but a dipole has its own noise
+
+
+class Measured(NamedTuple):
+    members: list["Measuring | None"]
+    transitions: dict[str, Any] | None = None  # between several states
 
 
 def measure(
     ensemble: Ensemble, states: Iterable[State], n_steps: int, clock: Clock | None = None
-) -> list["Measuring | None"]:
+) -> Measured:
     """Sample each member from its equilibrated state at step 0, or finish doing so.
 
     Until all results are written, a finished one is the checkpoint from which it would resume.
     With a `clock`, it may end before `n_steps`: at `evaluate.error`, or when the time is up.
     """
-    measured: list[Measuring | None] = [None] * len(ensemble.members)
-    for i, state in enumerate(states if n_steps else ()):
+    members, are_states = ensemble.members, len(ensemble.owners) > 1
+    if not n_steps:
+        return Measured([None] * len(members))
+    stages, last = [], []
+    for i, state in enumerate(states):
         with labelled(ensemble.subject(i)):
-            stage = measured[i] = Measuring(ensemble.members[i], ensemble.folder(i), state, n_steps)
+            stages.append(stage := Measuring(members[i], ensemble.folder(i), state, n_steps))
             if clock:
-                stage.limit(clock.settings.evaluate.error, clock.evaluation_ends(len(measured) - i))
-            stage.last_sizes = stage.cloud_sizes(stage.advance(stage.resumed(state)))
-    return measured
+                ends = clock.evaluation_ends(len(members) - i + are_states)
+                stage.limit(clock.settings.evaluate.error, ends)
+            state = stage.advance(stage.resumed(state))
+            stage.last_sizes = stage.cloud_sizes(state)
+            last += [state] * are_states
+    longest = max(stage.done for stage in stages)
+    n_steps = min(n_steps, max(longest // 2, min(2 * longest, _STEPS_FOR_TRANSITIONS)))
+    return Measured([*stages], measure_transitions(members, last, n_steps) if last else None)
 
 
 class Measuring(Stage[State, Arrays | np.ndarray]):

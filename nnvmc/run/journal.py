@@ -20,7 +20,7 @@ from nnvmc.storage.background import BackgroundWriter
 from nnvmc.storage.checkpoint import Checkpoint, Header, StageName, write_checkpoint
 from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.storage.digest import digest
-from nnvmc.storage.files import flush_to_disk
+from nnvmc.storage.files import atomic_write, flush_to_disk
 from nnvmc.storage.history import append_history, read_history, start_history
 from nnvmc.types import Params, State, Walkers
 from nnvmc.vmc.step import Metrics
@@ -45,9 +45,10 @@ class Journal:
     ) -> None:
         """The command `started` then, by `time.monotonic`."""
         settings, (first, *others) = ensemble.problem.settings, ensemble.molecules
+        members = ensemble.members
         self._ensemble, self._workdir, self._writer = ensemble, ensemble.problem.workdir, writer
         self._folder, self._warnings = CheckpointFolder(self._workdir), warnings
-        self._members = [ensemble.folder(i) for i in range(len(ensemble.molecules)) if others]
+        self._members = [] if ensemble.is_single else [*map(ensemble.folder, range(len(members)))]
         self._events = Events(self._workdir.tensorboard) if settings.run.tensorboard else None
         if checkpoint:
             _log.info("Resuming from %s.", checkpoint.archive.path)
@@ -56,6 +57,9 @@ class Journal:
             run_id = digest(settings.config | {"workdir": None}, *ensemble.molecules)
             subject = settings.config, first, package_versions(), tuple(others)
             self.header = Header(run_id, "pretrain", 0, *subject)
+        if resume.is_extended(settings, self.header):
+            joined = [member.joined for member in members]
+            self.header = dataclasses.replace(self.header, joined=joined, reached=None, rollbacks=0)
         self._finished = checkpoint if resume.is_trained(settings, self.header) else None
         self.clock = Clock(settings, started, self.header.minutes)
 
@@ -73,14 +77,17 @@ class Journal:
         start_history(self._workdir, self.header.step)
         for workdir in self._members:
             workdir.create()
+            if workdir is self._members[0] and self.header.joined and not workdir.history.exists():
+                with atomic_write(workdir.history) as file:  # so far it was the only state
+                    file.write(self._workdir.history.read_bytes())
             start_history(workdir, self.header.step, has_gaps=True)
 
     def courses(self) -> list[Course]:
         """Each member's, so far. Every process must call this."""
         folders = self._members or [self._workdir]
         histories = cluster.from_leader(lambda: [read_history(x.history) for x in folders])
-        pairs = zip(histories, self._ensemble.molecules, strict=True)
-        return [Course.of(x, self.header.step, molecule.charges.max()) for x, molecule in pairs]
+        pairs = zip(histories, self._ensemble.members, strict=True)
+        return [Course.of(x, self.header.step, own.molecule.charges.max()) for x, own in pairs]
 
     @cluster.leader_only
     def record(self, rows: Rows, visits: Mapping[int, Rows]) -> None:
@@ -162,7 +169,7 @@ class Journal:
         """At the end of the training. An earlier command's parameters keep their precision."""
         if self._events:
             self._events.close()
-        trees: dict[str, object] = {"params": params, "baseline": self._ensemble.problem.baseline}
+        trees: dict[str, object] = {"params": params, "baseline": self._ensemble.baseline}
         if self._finished:
             arrays = self._finished.archive.arrays
             trees = {key: x for key, x in arrays.items() if key.partition("/")[0] in trees}
@@ -171,8 +178,9 @@ class Journal:
     def _write(self, header: Header, state: State) -> None:
         # Or a power cut could leave a checkpoint without its rows.
         for workdir in (self._workdir, *self._members) if header.training_steps else ():
-            flush_to_disk(workdir.history)
+            if workdir.history.exists():  # a state that has just been added has none
+                flush_to_disk(workdir.history)
         if self._members:  # by molecule, so that a checkpoint does not depend on the packing
             state = state._replace(walkers=cast(Walkers, self._ensemble.walkers(state)))
-        problem = self._ensemble.problem
-        self._folder.save(header, state, problem.settings.checkpoint.keep, problem.baseline)
+        keep = self._ensemble.problem.settings.checkpoint.keep
+        self._folder.save(header, state, keep, self._ensemble.baseline)

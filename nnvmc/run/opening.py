@@ -16,6 +16,7 @@ from nnvmc.engine.problem import Problem, apply_to_process, workdir_of
 from nnvmc.engine.spin_choice import Input, with_ground_spins, with_spin_penalty
 from nnvmc.errors import InputError, warn
 from nnvmc.run import resume
+from nnvmc.run.start import excited
 from nnvmc.runtime import cluster
 from nnvmc.storage import claims
 from nnvmc.storage.archive import read_archive
@@ -61,21 +62,30 @@ def open_ensemble(settings: Settings, kind: claims.Kind, read: Read, dry: bool =
     return _ensemble(_like_its_source(settings), kind, with_ground_spins(read(settings)))
 
 
-def _ensemble(settings: Settings, kind: claims.Kind, molecules: Sequence[Molecule]) -> Ensemble:
+def _ensemble(
+    settings: Settings, kind: claims.Kind, molecules: Sequence[Molecule], joined: Sequence[int] = ()
+) -> Ensemble:
+    if kind is not claims.SCAN and (molecules[1:] or kind is not claims.TRAINING):
+        subject = "A joint run of several molecules" if molecules[1:] else "This command"
+        excited.check_one_state(settings, subject)
     if kind not in (claims.SOLVER, claims.SCAN):  # each point of such a scan chooses its own
         settings = with_spin_penalty(settings, molecules)
-    return ensemble_of(Problem(settings, molecules[0]), molecules)
+    return ensemble_of(Problem(settings, molecules[0]), molecules, joined)
 
 
 def _continued(fresh: Settings, kind: claims.Kind, read: Read, stored: Stored) -> Ensemble:
     config = inherited(fresh, stored.config)
+    if config["system"].get("states", 1) > 1 == stored.config.get("system", {}).get("states", 1):
+        # What held one state to its spin is too little for several.
+        config["train"] = config["train"] | {"spin_penalty": fresh.train.spin_penalty}
     _check_imports(config, fresh)
     settings = replaced(fresh, config)
     ensemble = _ensemble(settings, kind, with_ground_spins(read(settings), stored.molecules))
     if stored.header:
         resume.check_same_calculation(ensemble, stored.header)
+        joined = excited.joined(settings, stored.header)
         config = resume.without_idle_changes(ensemble.problem.settings, stored.header)
-        ensemble = _ensemble(replaced(fresh, config), kind, ensemble.molecules)
+        ensemble = _ensemble(replaced(fresh, config), kind, ensemble.molecules, joined)
     kept = changes(fresh.config, settings.config, *Effect)
     if own := [f"{key}={x}" for key, (default, x) in kept.items() if default is not None or x]:
         _log.info("The run keeps its own %s.", ", ".join(own))

@@ -20,7 +20,8 @@ def open_point(
     dry: bool = False,
 ) -> Ensemble:
     """With the programs and settings of `whole`, but for its `own` dotted keys."""
-    config = whole.settings.config | {"system": _inline(molecule), "scan": {}}
+    states = {"states": whole.settings.system.states}
+    config = whole.settings.config | {"system": _inline(molecule) | states, "scan": {}}
     for key, value in ({"workdir": str(folder.root)} | dict(own)).items():
         section, _, name = key.rpartition(".")
         config |= {section: config[section] | {name: value}} if section else {name: value}
@@ -29,7 +30,8 @@ def open_point(
     # A point that has begun keeps its own start, wherever the directory has moved since.
     settings = dataclasses.replace(resolve(config), stated=frozenset(stated - {"init_from"}))
     point = open_ensemble(settings, claims.TRAINING, readings_to_train, dry)
-    return Ensemble(dataclasses.replace(point.problem, programs=whole.programs), point.molecules)
+    problem = dataclasses.replace(point.problem, programs=whole.programs)
+    return dataclasses.replace(point, problem=problem)
 
 
 def _inline(molecule: Molecule) -> dict[str, object]:

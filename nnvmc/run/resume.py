@@ -9,7 +9,6 @@ from pathlib import Path
 from nnvmc.config.effects import Effect, changes, overlaid
 from nnvmc.config.schema import Config, Settings
 from nnvmc.engine.ensemble import Ensemble
-from nnvmc.engine.problem import Problem
 from nnvmc.engine.states import at_pace, with_average
 from nnvmc.errors import InputError, warn, was_and_is
 from nnvmc.estimates.course import steps_before_a_verdict
@@ -52,14 +51,21 @@ def is_trained(settings: Settings, header: Header) -> bool:
     train = settings.train
     is_close = False
     if train.tolerance and header.reached and header.reached <= train.tolerance:
-        is_close = header.step >= steps_before_a_verdict(train.fewest_steps, train.tolerance)
+        age = header.step - max(header.joined, default=0)
+        is_close = age >= steps_before_a_verdict(train.fewest_steps, train.tolerance)
     is_late = header.minutes >= (train.minutes or math.inf)
-    return header.stage == "train" and (header.step >= train.steps or is_late or is_close)
+    is_whole = header.stage == "train" and not is_extended(settings, header)
+    return is_whole and (header.step >= train.steps or is_late or is_close)
+
+
+def is_extended(settings: Settings, header: Header) -> bool:
+    """By further states."""
+    return settings.system.states > header.n_states
 
 
 def without_idle_changes(settings: Settings, header: Header) -> Config:
     """The config, but with the stored settings of every stage that is over."""
-    over = [Effect.PRETRAINING] * (header.stage == "train")
+    over = [Effect.PRETRAINING] * (header.stage == "train" and not is_extended(settings, header))
     over += [Effect.TRAINING] * is_trained(settings, header)
     if idle := changes(header.config, settings.config, *over):
         listed = "; ".join(was_and_is(key, *pair) for key, pair in idle.items())
@@ -90,11 +96,12 @@ def continued_header(settings: Settings, header: Header) -> Header:
     )
 
 
-def continued(problem: Problem, header: Header, checkpoint: Checkpoint, fresh: State) -> State:
+def continued(ensemble: Ensemble, header: Header, checkpoint: Checkpoint, fresh: State) -> State:
     """`fresh` with what a training keeps besides its parameters and walkers."""
+    problem = ensemble.problem
     state = with_stored_optimizer(problem.settings, checkpoint, fresh)
     if state.average is not None:
-        state = with_average(state, checkpoint.archive.restore("params", problem.param_shapes))
+        state = with_average(state, checkpoint.archive.restore("params", ensemble.param_shapes))
     return at_pace(state, 0.5**header.rollbacks, problem)
 
 

@@ -20,7 +20,7 @@ def roll_back(ensemble: Ensemble, journal: Journal, calm_step: int) -> State:
         *(calm_step, header.step, 2**header.rollbacks),
     )
     state = ensemble.training_state(start.params, start.walkers, header.step)
-    state = resume.continued(ensemble.problem, header, checkpoint, state)
+    state = resume.continued(ensemble, header, checkpoint, state)
     journal.save("train", header.step, state, wait=True)
     journal.start_history()
     return state

@@ -24,8 +24,9 @@ _GROWTH = 4  # of the steps from one forecast to the next
 class Stopping:
     """The tolerance is judged at fixed steps, so a resumed run ends where it would have."""
 
-    def __init__(self, clock: Clock, done: int) -> None:
-        self._clock, self._train = clock, clock.settings.train
+    def __init__(self, clock: Clock, done: int, joined: int = 0) -> None:
+        """The youngest member was added after the step `joined`."""
+        self._clock, self._train, self._joined = clock, clock.settings.train, joined
         self._first, self._began, self._next_forecast = done, time.monotonic(), 0
         self._variance = math.nan
         self.remaining: float | None = None  # Ha, at the last look
@@ -57,6 +58,7 @@ class Stopping:
         course = max(courses, key=Course.remaining) if courses[1:] else courses[0]
         self.remaining, self._variance = course.remaining(), course.variance
         fewest = steps_before_a_verdict(self._train.fewest_steps, self._train.tolerance)
+        fewest += self._joined
         is_due = done >= fewest and min(map(len, courses)) >= FEWEST_STEPS_TO_JUDGE
         if is_due:
             self.reached = max(MARGIN * max(map(Course.steadily_remaining, courses)), math.ulp(0))

@@ -24,7 +24,7 @@ from nnvmc.run import conclusion, evaluation
 from nnvmc.run.burn_in import burn_in, steps_for_trained
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage import claims
-from nnvmc.storage.checkpoint import Checkpoint
+from nnvmc.storage.checkpoint import Checkpoint, Header
 from nnvmc.storage.newest import newest_parameters
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name
@@ -43,14 +43,27 @@ def open_run(
     walkers: int | None = None,
     precision: str | None = None,
     system: int | str | None = None,
+    state: int = 0,
 ) -> tuple[Problem, Checkpoint]:
-    """A stored run's newest parameters, and the problem of its one molecule, or of `system`."""
+    """A stored run's newest parameters, and the problem of one `state` of one `system`."""
     checkpoint = newest_parameters(path)
-    checkpoint = checkpoint.of_system(_index(checkpoint.header.molecules, system))
+    checkpoint = checkpoint.of_state(trained_as(path, checkpoint.header, state))
+    checkpoint = checkpoint.of_system(system_index(checkpoint.header.molecules, system))
     return _problem(checkpoint, allow_import, walkers, precision), checkpoint
 
 
-def _index(molecules: Sequence[Molecule], system: int | str | None) -> int:
+def trained_as(path: str | os.PathLike, header: Header, state: int) -> int:
+    """A state's place in the training, from its place by energy where a result gives that."""
+    if not isinstance(state, int | np.integer) or not 0 <= state < header.n_states:
+        held = "the ground state alone" if header.n_states == 1 else f"0 to {header.n_states - 1}"
+        raise InputError(f"There is no state {state!r}: this run has {held}. See system.states.")
+    result = Result.read(Workdir(path).result)
+    if result and result.steps == header.step and len(result.states or ()) == header.n_states:
+        return int((result.states or [])[state]["folder"].rpartition("/")[2])
+    return int(state)
+
+
+def system_index(molecules: Sequence[Molecule], system: int | str | None) -> int:
     names = [display_name(molecule) for molecule in molecules]
     matches = [
         i for i, x in enumerate(molecules) if system in (None, i, str(i), names[i], x.formula)
@@ -92,7 +105,7 @@ def _problem(
             )
     problem = Problem(resolve(config), checkpoint.header.molecule)
     if problem.recipe:
-        problem = dataclasses.replace(problem, given_baseline=checkpoint.baseline())
+        problem = dataclasses.replace(problem, given_baseline=checkpoint.of_state(0).baseline())
     return problem
 
 
@@ -140,10 +153,13 @@ def evaluate_run(
             cluster.check_same(flags | {"the run": dataclasses.asdict(checkpoint.header)})
             parallel.check_walkers_divide(n_walkers)
             check_same_programs(problem)
-            ensemble = ensemble_of(problem, header.molecules)
+            ensemble = ensemble_of(problem, header.molecules, header.joined)
+            if problem.recipe:
+                each = map(checkpoint.of_state, range(header.n_states))
+                ensemble = ensemble.with_baselines([x.baseline() for x in each])
             memory.check_state_fits(ensemble.members)
             states = (
-                equilibrated_state(x, checkpoint.of_system(i), n_walkers, ensemble.seed(seed, i))
+                equilibrated_state(x, checkpoint.of_member(i), n_walkers, ensemble.seed(seed, i))
                 for i, x in enumerate(ensemble.members)
             )
             measured = evaluation.measure(ensemble, states, n_steps)

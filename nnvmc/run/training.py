@@ -11,7 +11,7 @@ from nnvmc.engine import failures
 from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.loop import Loop
 from nnvmc.errors import RunError
-from nnvmc.estimates.course import WINDOW
+from nnvmc.estimates.course import WINDOW, Course
 from nnvmc.reblocking import reblock
 from nnvmc.report.result import format_energy
 from nnvmc.report.units import format_millihartree
@@ -41,10 +41,11 @@ class Training(Stage[State, np.ndarray]):
         length = max(RECENT_STEPS // len(members), 32)
         self._recent = [collections.deque[float](maxlen=length) for _ in members]
         self._skipped: dict[int, Metrics] = {}  # by step, since the last update that was applied
-        self._stopping = Stopping(journal.clock, self.done)
+        self._joined = max(member.joined for member in members)
+        self._stopping = Stopping(journal.clock, self.done, self._joined)
         self._courses = journal.courses()
         self._may_roll_back = (
-            ensemble.is_single and journal.header.rollbacks < settings.train.rollbacks
+            len(ensemble.molecules) == 1 and journal.header.rollbacks < settings.train.rollbacks
         )
 
     def advance(self, state: State) -> State:
@@ -52,7 +53,7 @@ class Training(Stage[State, np.ndarray]):
         if self.has_failed and self.calm_step is None:
             if not (self._may_roll_back and self._is_ruined):
                 raise self._failure(state)
-            self.calm_step = max(min(self._skipped) - 2, 0)
+            self.calm_step = max(min(self._skipped) - 2, self._joined)
         return state
 
     def is_done(self) -> bool:
@@ -62,13 +63,12 @@ class Training(Stage[State, np.ndarray]):
         return self._stopping.expected_steps
 
     def record(self, outputs: list[np.ndarray]) -> None:
-        """The run's own row is the mean over the members of its step."""
         rows: dict[int, Metrics] = {}
         visits: dict[int, dict[int, Metrics]] = collections.defaultdict(dict)
         for step, output in enumerate(outputs, self.done + 1):
             members, columns = self._ensemble.visits(step, output)
             with np.errstate(invalid="ignore"):  # of a step that was skipped
-                row = rows[step] = Metrics(*columns.mean(1).tolist())
+                row = rows[step] = self._ensemble.summary(columns)
             for index, column in zip(members, columns.T, strict=True):
                 visits[index][step] = Metrics(*column.tolist())
                 self._recent[index].extend([] if row.skipped else [visits[index][step].energy])
@@ -85,22 +85,21 @@ class Training(Stage[State, np.ndarray]):
 
     def _look(self, step: int) -> None:
         if self._may_roll_back:
-            self.calm_step = self._courses[0].last_calm_step()
+            steps = [x for x in map(Course.last_calm_step, self._courses) if x is not None]
+            self.calm_step = max(min(steps), self._joined) if steps else None
             self.has_failed = self.calm_step is not None
         if not self.has_failed:
             self._stopping.look(step, self._courses)
 
     def describe(self) -> str:
         if not all(self._recent):
-            return "no finite step yet" if self._ensemble.is_single else "not all molecules seen"
+            return "no finite step yet" if self._ensemble.is_single else "not all members seen"
         if self._ensemble.is_single:
             blocks = reblock(list(self._recent[0]))
             remaining = self._stopping.remaining
             distance = "" if remaining is None else f", {format_millihartree(remaining)} to go"
             return format_energy(blocks.mean, blocks.error) + distance
-        return (
-            f"mean of all molecules {statistics.fmean(map(statistics.fmean, self._recent)):.4f} Ha"
-        )
+        return self._ensemble.describe_energies([*map(statistics.fmean, self._recent)])
 
     def save(self, state: State, is_last: bool) -> None:
         # Checkpoints of a run that is failing would push the good ones out.
@@ -122,10 +121,9 @@ class Training(Stage[State, np.ndarray]):
         if is_ruined:
             self._journal.withdraw(min(self._skipped) - 1)
         params = jax.device_get(parallel.whole(state.params))
-        for member, walkers in zip(
-            self._ensemble.members, self._ensemble.walkers(state), strict=True
-        ):
-            if fault := failures.fault_of_psi(member, params, walkers, not has_energies):
+        for i, walkers in enumerate(self._ensemble.walkers(state)):
+            member, own = self._ensemble.members[i], self._ensemble.of_member(params, i)
+            if fault := failures.fault_of_psi(member, own, walkers, not has_energies):
                 break
         return RunError(
             f"{self._most_skips} updates in a row were not finite, from step {min(self._skipped)}. "

@@ -30,7 +30,7 @@ def judged(result: Result, history: Arrays, problem: Problem, workdir: Workdir) 
     molecule, tolerance = problem.molecule, problem.settings.train.accuracy
     course = Course.of(history, result.steps, molecule.charges.max())
     remaining = course.remaining(result.variance) + course.rise_to(result.energy, result.error)
-    if result.hartree_fock is None and math.isfinite(result.energy):
+    if result.hartree_fock is None and not problem.state and math.isfinite(result.energy):
         result = _with_hartree_fock(result, problem, workdir)
     if (mean_field := result.hartree_fock) is not None:
         result = dataclasses.replace(result, correlation=result.energy - mean_field)
@@ -55,7 +55,8 @@ def _advice(
         more = "Tighten the tolerance"
     more += ", and the same command goes on from here."
     fewest = steps_before_a_verdict(limits.fewest_steps, tolerance)
-    if len(course) < FEWEST_STEPS_TO_JUDGE or (result.steps < fewest and remaining <= tolerance):
+    is_young = result.steps - problem.joined < fewest
+    if len(course) < FEWEST_STEPS_TO_JUDGE or (is_young and remaining <= tolerance):
         return f"{len(course):,} steps are too few to judge: it takes {fewest:,}. {more}"
     if not _LEAST_MARGIN * remaining <= tolerance:
         needed = float(f"{max(course.steps_to(tolerance / MARGIN, remaining), fewest):.1g}")

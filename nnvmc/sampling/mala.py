@@ -22,12 +22,12 @@ class Mala(GaussianChain):
 
     def probe(self, log_abs: LogAbs, system: System, r: Array, step_size: Array) -> Probe:
         value, force = jax.value_and_grad(log_abs)(r)
-        drift = jax.vmap(_limited_drift, (None, 0, 0, None))(system, r, force, step_size**2)
+        drift = jax.vmap(limited_drift, (None, 0, 0, None))(system, r, force, step_size**2)
         return Probe(value, drift)
 
 
-def _limited_drift(system: System, r: Array, force: Array, tau: Array) -> Array:
-    """The drift of one electron at `r` (3,), never longer than the way to the nearest nucleus."""
+def limited_drift(system: System, r: Array, force: Array, tau: Array) -> Array:
+    """The drift of one electron at `r` (3,), never longer than the way to a nucleus's cusp."""
     displacements = r - system.coords
     distances = jnp.linalg.norm(displacements, axis=-1)
     nearest = jnp.argmin(jnp.where(system.charges > 0, distances, jnp.inf))
@@ -37,5 +37,12 @@ def _limited_drift(system: System, r: Array, force: Array, tau: Array) -> Array:
     cosine = jnp.sum(force * displacements[nearest]) / (strength * distance + tiny)
     scaled = (system.charges * distances)[nearest] ** 2
     crossover = jnp.maximum(1 + cosine, 0) / 2 + scaled / (10 * (4 + scaled))
+    longest = distance / (strength + tiny)
+    if system.cores is not None:
+        is_smooth = jnp.asarray(system.softening)[nearest] > 0
+        crossover, longest = (
+            jnp.where(is_smooth, 0.5, crossover),
+            jnp.where(is_smooth, tau, longest),
+        )
     time = 2 * tau / (1 + jnp.sqrt(1 + 2 * crossover * tau * strength**2))
-    return jnp.minimum(time, distance / (strength + tiny)) * force
+    return jnp.minimum(time, longest) * force

@@ -40,7 +40,7 @@ def run_points(whole: Ensemble, warnings: Warnings) -> JointResult:
                 settings = replaced(problem.settings, config | {"init_from": source})
                 problem = dataclasses.replace(problem, settings=settings)
             with reporting(whole.subject(i), own):
-                results.append(cast(Result, run(Ensemble(problem, point.molecules), own)))
+                results.append(cast(Result, run(dataclasses.replace(point, problem=problem), own)))
             done.append(problem)
         result = JointResult.of(results, warnings.lasting, warnings.passing)
         finish = functools.partial(_finish, whole.problem, done[-1], result)
@@ -69,7 +69,8 @@ def _last_fitting(problem: Problem, done: Sequence[Problem]) -> str | None:
     def shapes(problem: Problem) -> object:
         return jax.tree.map(lambda x: x.shape, problem.param_shapes)
 
-    for earlier in reversed(done):
+    # States cross, so each point of an excited scan must find its own lowest.
+    for earlier in reversed(done if problem.settings.system.states == 1 else ()):
         if shapes(earlier) == shapes(problem) and not mismatch(earlier.molecule, problem):
             return str(earlier.workdir.root)
     return None

@@ -35,6 +35,7 @@ class Header:
     rollbacks: int = 0  # each has halved the pace
     reached: float | None = None  # Ha, the tightest `train.tolerance` that holds at this step
     minutes: float = 0.0  # of `train.minutes` that are spent
+    joined: Sequence[int] = ()  # of several states, the step after which each was added
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -47,6 +48,10 @@ class Header:
     @property
     def molecules(self) -> tuple[Molecule, ...]:
         return self.molecule, *self.others
+
+    @property
+    def n_states(self) -> int:
+        return len(self.joined) or 1
 
     @property
     def training_steps(self) -> int:
@@ -64,6 +69,19 @@ class Checkpoint:
         own, arrays = f"walkers/{index}/", self.archive.arrays
         arrays = {key.replace(own, "walkers/"): x for key, x in arrays.items()}
         return Checkpoint(header, dataclasses.replace(self.archive, arrays=arrays))
+
+    def of_state(self, index: int) -> "Checkpoint":
+        """Likewise for one of its states, in the order of their training."""
+        if not self.header.joined:
+            return self
+        config = self.header.config | {"system": self.header.config["system"] | {"states": 1}}
+        paths = ((key.split("/"), x) for key, x in self.archive.arrays.items())
+        arrays = {"/".join([p[0], *p[2:]]): x for p, x in paths if p[1:2] == [str(index)]}
+        header = dataclasses.replace(self.header, config=config, joined=())
+        return Checkpoint(header, dataclasses.replace(self.archive, arrays=arrays))
+
+    def of_member(self, index: int) -> "Checkpoint":
+        return self.of_state(index) if self.header.joined else self.of_system(index)
 
     def walkers(self, n_walkers: int, dtype: DTypeLike) -> Walkers | None:
         """The stored walkers, repeated or cut to `n_walkers`; None in an export."""

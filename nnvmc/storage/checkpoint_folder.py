@@ -5,7 +5,6 @@ import itertools
 import re
 from pathlib import Path
 
-from nnvmc.chemistry.baseline import Baseline
 from nnvmc.errors import warn
 from nnvmc.storage.archive import DamagedArchiveError
 from nnvmc.storage.checkpoint import Checkpoint, Header, read_checkpoint, write_checkpoint
@@ -57,9 +56,7 @@ class CheckpointFolder:
         with atomic_write(self._workdir.run_id) as file:
             file.write(f"{run_id}\n".encode())
 
-    def save(
-        self, header: Header, state: State, keep: int, baseline: Baseline | None = None
-    ) -> None:
+    def save(self, header: Header, state: State, keep: int, baseline: object = None) -> None:
         path = self.path_of(header.stage, header.step)
         trees: dict[str, object] = {
             "key": state.key,

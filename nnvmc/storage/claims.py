@@ -31,7 +31,7 @@ TRAINING = Kind(
     (
         *(*_OF_ANY_RUN, "run_id", "train.csv", "energy.png", "evaluation*.npz", "systems/[0-9]*"),
         *("hartree_fock.npz", "determinants.npz", "*density*.cube", "pairs.csv", "pairs.png"),
-        "forces.npz",
+        *("forces.npz", "states/[0-9]*", "roots.npz", "spectrum.png"),
     ),
 )
 JOINT_SCAN = TRAINING._replace(writes=TRAINING.writes + _OF_A_SCAN)
@@ -59,6 +59,7 @@ SWEEP = Kind(
     {"sweep.json": rb'\{\s*"version": 1,\s*"rows"', "sweep.csv": rb"preset,.*,recommended"},
     ("sweep.json", "sweep.csv", "sweep.png"),
 )
+DIFFUSION = Kind("", {"dmc.npz": b""}, ("dmc.json", "dmc.png"))
 SURVEY = Kind("", {"cells/*.json": b""}, ("survey.csv", "survey.html", "survey_*.png"))
 
 

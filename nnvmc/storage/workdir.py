@@ -13,7 +13,7 @@ from typing import Any
 
 from nnvmc.errors import InputError
 from nnvmc.runtime import cluster
-from nnvmc.storage.claims import SOLVER, Kind, objection
+from nnvmc.storage.claims import DIFFUSION, SOLVER, Kind, objection
 from nnvmc.storage.files import explain_write_failure, write_json
 
 _log = logging.getLogger(__name__)
@@ -38,6 +38,11 @@ class Workdir:
         self.unfinished_evaluation = self.root / "evaluation.unfinished.npz"
         self.hartree_fock = self.root / "hartree_fock.npz"
         self.determinants = self.root / "determinants.npz"
+        self.diffusion = self.root / "dmc.json"
+        self.diffusion_plot = self.root / "dmc.png"
+        self.diffusion_record = self.root / "dmc.npz"
+        self.roots = self.root / "roots.npz"
+        self.spectrum_plot = self.root / "spectrum.png"
         self.solver_checkpoint = self.record(SOLVER)
         self.solver_history = self.root / "contract.csv"
         self.checkpoints = self.root / "checkpoints"
@@ -67,6 +72,10 @@ class Workdir:
     def of_system(self, index: int) -> "Workdir":
         """Where a joint run keeps one molecule's history, evaluation and result."""
         return Workdir(self.root / "systems" / str(index))
+
+    def of_state(self, index: int) -> "Workdir":
+        """Likewise for one of several states, in the order of their training."""
+        return Workdir(self.root / "states" / str(index))
 
     def of_point(self, index: int) -> "Workdir":
         """The ordinary run of a scan's point."""
@@ -120,7 +129,9 @@ class Workdir:
 
     def retire_result(self) -> None:
         """Move a result aside that is of earlier parameters, with its observables' files."""
-        for path in (self.result, *self.cubes.values(), self.pairs, self.pairs_plot, self.forces):
+        others = *self.cubes.values(), self.pairs, self.pairs_plot, self.forces
+        diffusion = (self.diffusion, self.diffusion_plot) if DIFFUSION.is_in(self.root) else ()
+        for path in (self.result, *others, *diffusion):
             with explain_write_failure(path), contextlib.suppress(FileNotFoundError):
                 path.replace(path.with_suffix(f".previous{path.suffix}"))
 

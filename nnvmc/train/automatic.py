@@ -42,6 +42,7 @@ class Request(NamedTuple):
     ecp: str | None
     observables: str | Sequence[str] | None
     workdir: str | os.PathLike | None
+    states: int | None = None
 
     def run(self, config: ConfigDict | None, started: float) -> Result:
         return cast(Result, train_since(self.config(config), started))
@@ -82,9 +83,8 @@ class Request(NamedTuple):
         return config
 
     def _statements(self) -> dict[str, object]:
-        keys = {
-            f"system.{x}": getattr(self, x) for x in ("molecule", "charge", "spin", "unit", "ecp")
-        }
+        names = "molecule", "charge", "spin", "unit", "ecp", "states"
+        keys = {f"system.{x}": getattr(self, x) for x in names}
         keys |= {"train.tolerance": self.tolerance, "train.minutes": self.minutes}
         keys |= {"evaluate.observables": self.observables, "workdir": self.workdir}
         stated = {key: value for key, value in keys.items() if value is not None}

@@ -59,6 +59,7 @@ class Stream(enum.IntEnum):
     TRAIN = 3
     EVALUATE = 4
     SPIN = 5
+    DIFFUSION = 6
 
 
 def step_key(state: State, stream: Stream) -> Array:
@@ -70,6 +71,7 @@ class Measurement(NamedTuple):
     energies: Array  # (walkers,), Ha
     acceptance: Array
     penalties: Array | None = None  # (walkers,), Ha: minimised along with the energies
+    overlaps: Array | None = None  # likewise, from `overlap_penalty`, which has clipped them
 
 
 class Metrics(NamedTuple):
@@ -229,6 +231,9 @@ class Vmc:
         state, energies, losses, n_lost = _without_lost_walkers(state, measured)
         acceptance = measured.acceptance
         weights = objective.gradient_weights(losses, self.clip, system.share)
+        if measured.overlaps is not None:
+            overlaps = parallel.gathered(measured.overlaps)
+            weights += (overlaps - overlaps.mean()) / len(overlaps)
         scores = self.scores(state, system)
         if isinstance(self.ansatz, Penalised) and self.ansatz.has_penalty:
             spreads = parallel.by_walker(objective.spreads(weights)).ravel()

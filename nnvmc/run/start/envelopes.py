@@ -16,7 +16,9 @@ from nnvmc.vmc.pretrain import Target
 def with_fitted_envelopes(problem: Problem, params: Params, target: Target) -> Params:
     """Those of any `OrbitalHead` in `params`. All is on the host; every process must call this."""
     system, flat = problem.molecule.system(float), flatten_dict(params)
-    fitted = cluster.from_leader(lambda: list(fit_exponentials(target.orbitals, system)))
+    fitted = cluster.from_leader(
+        lambda: list(fit_exponentials(target.orbitals, system, bool(problem.state)))
+    )
     for name, by_orbital in zip(("pi", "zeta"), fitted, strict=True):
         by_column = by_orbital[:, np.ravel(target.columns)]
         ends = {(f"envelope_{spin}", name) for spin in system.spin_channels}

@@ -3,11 +3,13 @@
 import contextlib
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from nnvmc.chemistry import roots
 from nnvmc.chemistry.baseline import Baseline
 from nnvmc.chemistry.broken_bonds import unpaired
 from nnvmc.chemistry.gaussians import GaussianOrbitals
@@ -20,6 +22,7 @@ from nnvmc.errors import InputError, warn
 from nnvmc.runtime import cluster
 from nnvmc.storage.determinants import read_determinants, report_weight, write_determinants
 from nnvmc.storage.orbitals import Store, cached_orbitals
+from nnvmc.storage.roots import cached_roots
 from nnvmc.types import HasOrbitals, Params, System
 from nnvmc.vmc.pretrain import Target
 
@@ -30,8 +33,10 @@ def pretrains(ensemble: Ensemble) -> bool:
 
 def _is_asked_for(ensemble: Ensemble) -> bool:
     problem, settings = ensemble.problem, ensemble.problem.settings
-    has_a_start = settings.run.init_from is not None or problem.recipe is not None
-    return settings.pretrain.steps > 0 and not has_a_start and ensemble.is_single
+    # Of several states, the source may lack some.
+    is_given = settings.run.init_from is not None and ensemble.is_single
+    has_a_start = is_given or problem.recipe is not None
+    return settings.pretrain.steps > 0 and not has_a_start and len(ensemble.molecules) == 1
 
 
 def check_pretraining(ensemble: Ensemble) -> None:
@@ -50,7 +55,7 @@ def check_baseline_from(ensemble: Ensemble) -> None:
     if run.baseline_from is None:
         return
     if not ensemble.is_single:
-        raise InputError("baseline_from is a start for one molecule, not for several. Unset it.")
+        raise InputError("baseline_from is a start for one molecule in one state. Unset it.")
     if run.init_from is not None:
         raise InputError("init_from and baseline_from both name a start. Unset one.")
     if recipe and (recipe.active_electrons or recipe.active_orbitals):
@@ -81,6 +86,24 @@ def pretraining_target(problem: Problem, is_resumed: bool, store: Store = operat
     columns: Any = np.arange(problem.system.n_electrons, dtype=np.int32)[None]
     scales: Any = np.ones(columns.shape, problem.dtype)
     return Target(GaussianOrbitals(**arrays).astype(problem.dtype), columns, scales)
+
+
+def state_targets(members: Sequence[Problem], store: Store) -> list[Target]:
+    """CASSCF's roots, for some of a run's states. Every process must call this."""
+    first = members[0]
+    basis, count = first.settings.pretrain.basis, first.settings.system.states
+    subject = first.workdir, first.molecule, basis, count, "pretrain.basis", store
+    arrays = cluster.from_leader(lambda: [x.arrays() for x in cached_roots(*subject).baselines])
+    baselines = (Baseline.from_arrays(arrays[x.state or 0]).astype(x.dtype) for x in members)
+    size = _determinants(first)
+    return [_by_column(shared_out(roots.leading(x, size), size)) for x in baselines]
+
+
+def _by_column(target: Target) -> Target:
+    """With an orbital for each column, so that all states' targets have one shape."""
+    coefficients = target.orbitals.coefficients[:, target.columns.ravel()]
+    columns: Any = np.arange(target.columns.size, dtype=np.int32).reshape(target.columns.shape)
+    return Target(target.orbitals._replace(coefficients=coefficients), columns, target.scales)
 
 
 def _expansion(problem: Problem, is_resumed: bool, store: Store) -> Baseline | None:

@@ -24,7 +24,7 @@ _LARGEST_TURN = 65  # degrees: more than a methyl group's bonds turn from stagge
 
 
 def initial_params(problem: Problem) -> Params | None:
-    """The parameters that `init_from` names, on the host; None if it is unset."""
+    """Those that `init_from` names, on the host; None if there are none for this state."""
     path = problem.settings.run.init_from
     if path is None:
         return None
@@ -32,6 +32,9 @@ def initial_params(problem: Problem) -> Params | None:
         source = newest_parameters(path)
     except InputError as error:
         raise InputError(f"init_from: {error}") from None
+    if source.header.n_states <= (problem.state or 0):
+        return None
+    source = source.of_state(problem.state or 0)
     header, old, ansatz = source.header, source.header.molecule, problem.settings.ansatz
     changes = changed_keys(header.config["ansatz"], problem.settings.config["ansatz"])
     for key, (theirs, ours) in changes.items():

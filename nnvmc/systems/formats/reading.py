@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from nnvmc.systems.formats.geometry import Geometry, Parser
 from nnvmc.systems.formats.sidecars import with_sidecars
 from nnvmc.systems.formats.xyz import parse_inline
 from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
-from nnvmc.types import Count
+from nnvmc.types import Bound, Count
 
 MAX_MOLECULES = 1000
 
@@ -48,6 +48,7 @@ class SystemSettings:
     ignore_cell: bool = False
     ecp: str | None = None
     ecp_elements: str | None = None
+    states: Annotated[int, Bound("between 1 and 16", lambda x: 1 <= x <= 16)] = 1
 
     @property
     def length_unit(self) -> str:
