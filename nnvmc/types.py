@@ -85,6 +85,7 @@ class System:
     present: Any = None  # if padded, (electrons,): True for the real ones, first in each spin
     share: Any = None  # in a batch, the molecule's weight in the gradient; 0 for an empty place
     cores: Any = None  # `Cores`, if the run has pseudopotentials
+    extent: Any = None  # among several states: how much farther than a ground state's it may reach
 
     def at(self, coords: Array) -> "System":
         return dataclasses.replace(self, coords=coords)

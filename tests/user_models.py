@@ -61,6 +61,40 @@ class Hydrogenic(nn.Module):
         return jnp.ones(()), -zeta * distances[0, 0]
 
 
+class Nodal(nn.Module):
+    """z exp(-zeta r), which has the node of hydrogen's 2p state, and is that for zeta = 1/2."""
+
+    zeta: float = 0.5
+
+    @nn.compact
+    def __call__(self, system, r):
+        zeta = self.param("zeta", lambda key: jnp.asarray(self.zeta))
+        return jnp.sign(r[0, 2]), jnp.log(jnp.abs(r[0, 2])) - zeta * jnp.linalg.norm(r[0])
+
+
+class Hollow(nn.Module):
+    """exp(-zeta sqrt(r^2 + 1) - depth exp(-b r^2)), for one electron in a pseudopotential."""
+
+    zeta: float = 0.8
+    depth: float = 0.0
+    b: float = 1.0
+
+    @nn.compact
+    def __call__(self, system, r):
+        zeta, square = self.param("zeta", lambda key: jnp.asarray(self.zeta)), jnp.sum(r**2)
+        return jnp.ones(()), -zeta * jnp.sqrt(square + 1) - self.depth * jnp.exp(-self.b * square)
+
+
+class Mixture(nn.Module):
+    """cos t 2s + sin t 1s of hydrogen. Its runs begin wherever `t` is drawn."""
+
+    @nn.compact
+    def __call__(self, system, r):
+        t, d = self.param("t", nn.initializers.uniform(1.5), ()), jnp.linalg.norm(r[0])
+        psi = jnp.cos(t) * (2 - d) * jnp.exp(-d / 2) / 32**0.5 + jnp.sin(t) * jnp.exp(-d)
+        return jnp.sign(psi), jnp.log(jnp.abs(psi))
+
+
 class Bosons(nn.Module):
     @nn.compact
     def __call__(self, system, r):

@@ -9,6 +9,7 @@ import functools
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from nnvmc import ops
 from nnvmc.ansatz import realignment
@@ -16,7 +17,7 @@ from nnvmc.layers import Dense, OrbitalHead, PadeJastrow
 from nnvmc.ops import Value
 from nnvmc.runtime.labels import Part
 from nnvmc.systems.alignment import Alignment
-from nnvmc.types import Count, Params, Positive, Psi, System
+from nnvmc.types import Count, Params, Psi, System
 
 _tanh_layer = functools.partial(Dense, activation=ops.tanh, bias_init=nn.initializers.normal(0.3))
 
@@ -33,7 +34,6 @@ class PairNet(nn.Module):
     pair_width: Count = 32
     determinants: Count = 4
     cusps: bool = True
-    reach: Positive = 1.0
 
     @nn.compact
     def __call__(self, system: System, r: Value) -> Psi:
@@ -47,9 +47,8 @@ class PairNet(nn.Module):
     def orbitals(self, system: System, r: Value) -> Value:
         """The (determinants, electrons, orbitals) matrices."""
         displacements, distances = ops.electron_nucleus(r, system.coords, system.softening)
-        h = _tanh_layer(self.width, name="embedding")(
-            _own_features(displacements, distances, self.reach)
-        )
+        own = _own_features(displacements, distances, system.extent)
+        h = _tanh_layer(self.width, name="embedding")(own)
         features, falling = _pair_features(system, r)
         w = _tanh_layer(self.pair_width, name="pair_0")(features)
         w = _tanh_layer(self.pair_width, name="pair_1")(w, residual=w) * falling
@@ -65,12 +64,11 @@ class PairNet(nn.Module):
 
 
 @Part.FEATURES.scope()
-def _own_features(displacements: Value, distances: Value, reach: float) -> Value:
-    """[|d|; d] / sqrt(1 + d^2 / 2 reach^2) for each nucleus: linear near it, and bounded far away."""
+def _own_features(displacements: Value, distances: Value, extent: Array | None) -> Value:
+    """[|d|; d] / sqrt(1 + (d / extent)^2 / 2) for each nucleus: linear near it, then bounded."""
     length = distances[..., None]
-    features = ops.concatenate([length, displacements], -1) * ops.rsqrt(
-        1 + ops.square(length) / (2 * reach**2)
-    )
+    squared = ops.square(length) / (2 if extent is None else 2 * extent**2)
+    features = ops.concatenate([length, displacements], -1) * ops.rsqrt(1 + squared)
     return features.reshape(distances.shape[0], -1)
 
 

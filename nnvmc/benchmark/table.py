@@ -23,6 +23,7 @@ from nnvmc.benchmark.cumulenes import PARTS, time_parts
 from nnvmc.benchmark.epoch import time_epoch
 from nnvmc.benchmark.non_local_cost import time_non_local
 from nnvmc.benchmark.potential import time_techniques
+from nnvmc.benchmark.relative import time_diffusion, time_states
 from nnvmc.benchmark.worker import count_exchange, time_step
 from nnvmc.config.schema import Config, resolve
 from nnvmc.errors import InputError, RunError
@@ -182,6 +183,25 @@ def cumulenes(sizes: Sequence[int], overrides: dict[str, str], n_steps: int) -> 
         last[way] = row
         yield row
     print("{device}, {walkers} walkers".format_map(row))
+
+
+def ratios(
+    rows: str | None, overrides: dict[str, str], n_steps: int, n_states: int | None
+) -> Iterator[Row]:
+    """A step of `n_states` against a ground state's; or without them, DMC's against an energy."""
+    names = rows.split(",") if rows else CPU_ROWS if _on_cpu() else ["energy:LiH", "energy:H2O"]
+    configs = [row_config(name, overrides) for name in names]
+    columns = ("one state", f"{n_states} states") if n_states else ("local energy", "DMC step")
+    print(f"{'ms':<18}{columns[0]:>14}{columns[1]:>14}{'ratio':>7}", flush=True)
+    for name, config in zip(names, configs, strict=True):
+        arguments: Row = {"config": config, "n_steps": n_steps}
+        arguments |= {"n_states": n_states} if n_states else {}
+        row: Row = isolation.call(time_states if n_states else time_diffusion, arguments)
+        print(
+            f"{name:<18}{row['base_ms']:14.2f}{row['step_ms']:14.2f}{row['ratio']:7.2f}", flush=True
+        )
+        yield _identity(name, config) | row
+    print("{device}, {precision}".format_map(row))
 
 
 def _identity(name: str, config: Config) -> Row:

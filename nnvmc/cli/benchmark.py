@@ -12,6 +12,8 @@ _CHOICES = {
     "exchange": ("packing", "rows"),
     "peers": ("rows",),
     "convolution": ("rows",),
+    "states": ("rows",),
+    "dmc": ("rows",),
     "chains": (),
     "cumulenes": (),
     "non_local": (),
@@ -52,6 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N,N",
         help="time it on hydrogen chains, with and without a list",
     )
+    parser.add_argument("--states", type=at_least(2), metavar="K", help="time K states against one")
+    parser.add_argument("--dmc", action="store_true", help="time DMC against a local energy")
     parser.add_argument("--cumulenes", type=_sizes, metavar="N,N", help="time FiRE on N electrons")
     parser.add_argument(
         "--packing", metavar="FILE", help="time a joint config's epoch, packed and in one shape"
@@ -69,6 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N,R",
         help="time a SchNet's forces on R replicas of N atoms",
     )
+    parser.usage = "%(prog)s [options]"
     parser.epilog = "--config.KEY=VALUE changes every row, as in --config.laplacian.name=jvp."
 
 
@@ -96,6 +101,8 @@ def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
                 f"--potential takes up to {_MOST_ATOMS} atoms, the replicas, and no --config."
             )
         rows = table.potentials(a.potential[0], a.potential[1], a.steps)
+    elif a.states or a.dmc:
+        rows = table.ratios(a.rows, overrides, a.steps, a.states)
     elif a.cumulenes:
         rows = table.cumulenes(a.cumulenes, overrides, a.steps)
     elif a.convolution or a.chains:

@@ -12,7 +12,7 @@ from nnvmc.config import components
 from nnvmc.config.options import Option, as_tuples, defaults, instantiate, options, unknown_key
 from nnvmc.config.statements import default_section, stated_keys
 from nnvmc.errors import InputError
-from nnvmc.estimates.course import CHEMICAL_ACCURACY
+from nnvmc.estimates.course import CHEMICAL_ACCURACY, steps_before_a_verdict
 from nnvmc.layers.precision import Mode
 from nnvmc.observables import read_names
 from nnvmc.runtime.xla import XlaSettings
@@ -27,6 +27,7 @@ Seed = Annotated[int, Bound("between 0 and 4294967295", lambda x: 0 <= x < 2**32
 Tolerance = Annotated[float, Bound("above 0 and at most 0.001", lambda x: 0 < x <= 1e-3)]
 Determinants = Annotated[int, Bound("between 1 and 4096", lambda x: 1 <= x <= 4096)]
 
+_FOR_EXCITED_STATES = 4
 _NAMES_WITH_COMMAS = "evaluate.observables", "system.ecp_elements"  # from Python, also as lists
 
 
@@ -223,6 +224,11 @@ class Settings:
     laplacian: Laplacian
     optimizer: Optimizer
     stated: frozenset[str]  # the dotted keys that are the user's, and not defaults
+
+    def steps_before_a_verdict(self, tolerance: float) -> int:
+        """Excited states lie close together, and so take longer to part from each other."""
+        factor = _FOR_EXCITED_STATES if self.system.states > 1 else 1
+        return steps_before_a_verdict(factor * self.train.fewest_steps, tolerance)
 
 
 def default_config() -> ConfigDict:

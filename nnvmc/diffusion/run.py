@@ -22,7 +22,7 @@ from nnvmc.diffusion.step import Diffusion, Means
 from nnvmc.engine.checks import check_same_programs
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.programs import ahead, stepper
-from nnvmc.engine.states import sampling_shapes
+from nnvmc.engine.states import on_devices, sampling_shapes
 from nnvmc.errors import InputError, RunError, Warnings, warn
 from nnvmc.report.messages import reporting
 from nnvmc.report.result import Result, package_versions
@@ -37,7 +37,7 @@ from nnvmc.storage.newest import newest_parameters
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name, recognise
 from nnvmc.systems.molecule import Molecule
-from nnvmc.types import Bound, State, Walkers
+from nnvmc.types import Bound, State
 
 _log = logging.getLogger(__name__)
 
@@ -198,7 +198,7 @@ def _diffused(job: _Job, started: float) -> Diffusing:
         archive = Archive(job.folder.diffusion_record, {}, stored["arrays"])
         params = job.checkpoint.archive.restore("params", problem.param_shapes)
         lean = archive.restore("states", [shapes._replace(params={})] * len(populations))
-        states = [_on_devices(x._replace(params=params)) for x in lean]
+        states = [on_devices(x._replace(params=params)) for x in lean]
         series = [archive.arrays[f"series/{k}"] for k in populations]
         _log.info("Resuming at step %d.", sum(map(len, series)))
     else:
@@ -238,14 +238,8 @@ def _fresh(job: _Job, diffusion: Diffusion) -> Iterator[State]:
     start = stepper(problem, diffusion.started, state)
     state, energy = jax.device_get(parallel.whole(start(state)))
     for k, (tau, steps) in enumerate(zip(turns.taus, turns.settling, strict=True)):
-        means: Any = Means._make([energy, np.ones_like(energy), np.int32(steps)])
-        walkers = Walkers.of(state.walkers.r, np.array(tau, problem.dtype))
         key = np.random.SeedSequence([seed, k]).generate_state(2)
-        yield _on_devices(state._replace(key=key, walkers=walkers, opt_state=means))
-
-
-def _on_devices(state: State) -> State:
-    return parallel.put(jax.tree.map(np.array, state), parallel.state_sharding())
+        yield diffusion.population(state, energy, tau, steps, key)
 
 
 def _concluded(job: _Job, stage: Diffusing, warnings: Warnings) -> DmcResult:

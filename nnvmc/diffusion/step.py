@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from nnvmc.diffusion.probes import Probe, probed
 from nnvmc.diffusion.t_moves import jumped
+from nnvmc.engine.states import on_devices
 from nnvmc.runtime import parallel
 from nnvmc.sampling.mala import limited_drift
 from nnvmc.types import State, System, Walkers
@@ -71,6 +73,12 @@ class Diffusion:
         return state._replace(walkers=Walkers.of(crowd, state.walkers.step_size)), jnp.median(
             probe.energy
         )
+
+    def population(self, started: State, energy: Array, tau: float, steps: int, key: Any) -> State:
+        """On the devices, from what `started` gave, on the host. It equilibrates for `steps`."""
+        means: Any = Means._make([energy, np.ones_like(energy), np.int32(steps)])
+        walkers = Walkers.of(started.walkers.r, np.array(tau, energy.dtype))
+        return on_devices(started._replace(key=key, walkers=walkers, opt_state=means))
 
     def step(self, state: State, system: System) -> tuple[State, Array]:
         """The `Figures` come as one array."""

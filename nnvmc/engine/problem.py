@@ -54,6 +54,7 @@ from nnvmc.vmc.step import Vmc
 
 _WALKERS_TO_SIZE_LISTS = 256
 _USUAL_WALKERS = 0.9  # the share whose lists set the size, to which a margin is added
+_RYDBERG_EXTENT = 3.0  # part of a stored excited state's definition
 KEY_SHAPE = jax.ShapeDtypeStruct((2,), jnp.uint32)
 
 
@@ -126,7 +127,11 @@ class Problem:
 
     def host_system(self, dtype: DTypeLike) -> System:
         baseline = self.baseline.astype(np.dtype(dtype)) if self.baseline else None
-        return dataclasses.replace(self.system_of(self.molecule, dtype), baseline=baseline)
+        extent = (
+            None if self.state is None else np.array(_RYDBERG_EXTENT if self.state else 1, dtype)
+        )
+        system = self.system_of(self.molecule, dtype)
+        return dataclasses.replace(system, baseline=baseline, extent=extent)
 
     def system_of(self, molecule: Molecule, dtype: DTypeLike) -> System:
         shape = self.padded_to

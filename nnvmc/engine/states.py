@@ -20,9 +20,13 @@ def key_of(seed: int) -> np.ndarray:
 
 def new_state(key: np.ndarray, params: Params, walkers: Walkers, step: int = 0) -> State:
     """On the devices and without the optimiser's part, from arrays on the host."""
+    parts: Any = np.int32(step), key, params, walkers, None
+    return on_devices(State(*parts))
+
+
+def on_devices(state: State) -> State:
     # A step uses its state up, and a CPU device may take over a NumPy array's memory.
-    arrays = jax.tree.map(np.array, (np.int32(step), key, params, walkers, None))
-    return parallel.put(State(*arrays), parallel.state_sharding())
+    return parallel.put(jax.tree.map(np.array, state), parallel.state_sharding())
 
 
 def at_step(state: State, step: int) -> State:

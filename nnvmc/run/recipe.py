@@ -31,6 +31,7 @@ _MOST_ELECTRONS_FOR_A_QUICK_RATE = 6  # with more, and few walkers, its noise ou
 
 _FOR_A_GPU: Keys = {"sampler.walkers": 1024}
 _FOR_A_CPU: Keys = {"sampler.walkers": 256, "checkpoint.every": 250, "pretrain.steps": 200}
+_FOR_EXCITED_STATES: Keys = {"pretrain.steps": 1000}  # their tails take long to fit
 # Either way, the learning rates sum to about 8 over `train.fewest_steps`.
 _QUICK_RATE: Keys = {"learning_rate": 0.02, "decay_steps": 1000.0, "momentum": 0.98}
 _AT_SPRINGS_OWN_RATE: Keys = {"train.fewest_steps": 2000}
@@ -81,6 +82,7 @@ def choices_for(
     n_electrons = max(x.n_up + x.n_down for x in molecules)
     keys = dict(_FOR_A_CPU if is_cpu else _FOR_A_GPU)
     keys["sampler.walkers"] += -keys["sampler.walkers"] % n_devices
+    keys |= _FOR_EXCITED_STATES if settings.system.states > 1 else {}
     if settings.config["ansatz"]["name"] == "fire":
         keys |= _within("ansatz", {"width": 64, "heads": 4}) if is_cpu else {}
     elif settings.config["ansatz"]["name"] != default_name("ansatz"):

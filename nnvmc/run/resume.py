@@ -11,7 +11,6 @@ from nnvmc.config.schema import Config, Settings
 from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.states import at_pace, with_average
 from nnvmc.errors import InputError, warn, was_and_is
-from nnvmc.estimates.course import steps_before_a_verdict
 from nnvmc.report.result import package_versions
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.archive import Archive
@@ -52,7 +51,7 @@ def is_trained(settings: Settings, header: Header) -> bool:
     is_close = False
     if train.tolerance and header.reached and header.reached <= train.tolerance:
         age = header.step - max(header.joined, default=0)
-        is_close = age >= steps_before_a_verdict(train.fewest_steps, train.tolerance)
+        is_close = age >= settings.steps_before_a_verdict(train.tolerance)
     is_late = header.minutes >= (train.minutes or math.inf)
     is_whole = header.stage == "train" and not is_extended(settings, header)
     return is_whole and (header.step >= train.steps or is_late or is_close)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import jax
 
-from nnvmc.estimates.course import FEWEST_STEPS_TO_JUDGE, WINDOW, Course, steps_before_a_verdict
+from nnvmc.estimates.course import FEWEST_STEPS_TO_JUDGE, WINDOW, Course
 from nnvmc.report.units import format_duration, format_millihartree
 from nnvmc.run.clock import Clock
 from nnvmc.runtime import cluster
@@ -57,7 +57,7 @@ class Stopping:
             return
         course = max(courses, key=Course.remaining) if courses[1:] else courses[0]
         self.remaining, self._variance = course.remaining(), course.variance
-        fewest = steps_before_a_verdict(self._train.fewest_steps, self._train.tolerance)
+        fewest = self._clock.settings.steps_before_a_verdict(self._train.tolerance)
         fewest += self._joined
         is_due = done >= fewest and min(map(len, courses)) >= FEWEST_STEPS_TO_JUDGE
         if is_due:

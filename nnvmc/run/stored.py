@@ -47,9 +47,10 @@ def open_run(
 ) -> tuple[Problem, Checkpoint]:
     """A stored run's newest parameters, and the problem of one `state` of one `system`."""
     checkpoint = newest_parameters(path)
-    checkpoint = checkpoint.of_state(trained_as(path, checkpoint.header, state))
+    checkpoint = checkpoint.of_state(member := trained_as(path, checkpoint.header, state))
     checkpoint = checkpoint.of_system(system_index(checkpoint.header.molecules, system))
-    return _problem(checkpoint, allow_import, walkers, precision), checkpoint
+    problem = _problem(checkpoint, allow_import, walkers, precision)
+    return dataclasses.replace(problem, state=member or None), checkpoint
 
 
 def trained_as(path: str | os.PathLike, header: Header, state: int) -> int:

@@ -11,7 +11,6 @@ from nnvmc.estimates import diagnostics
 from nnvmc.estimates.course import (
     FEWEST_STEPS_TO_JUDGE,
     Course,
-    steps_before_a_verdict,
 )
 from nnvmc.report.result import Result
 from nnvmc.run.stopping import MARGIN
@@ -54,7 +53,7 @@ def _advice(
     elif limits.tolerance and result.steps < limits.steps:
         more = "Tighten the tolerance"
     more += ", and the same command goes on from here."
-    fewest = steps_before_a_verdict(limits.fewest_steps, tolerance)
+    fewest = problem.settings.steps_before_a_verdict(tolerance)
     is_young = result.steps - problem.joined < fewest
     if len(course) < FEWEST_STEPS_TO_JUDGE or (is_young and remaining <= tolerance):
         return f"{len(course):,} steps are too few to judge: it takes {fewest:,}. {more}"

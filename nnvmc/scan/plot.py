@@ -19,13 +19,16 @@ _SCALE = PER_HARTREE["kcal/mol"]
 def save_plot(path: Path, rows: Sequence[Row], reaction: Reaction | None = None) -> None:
     figure = new_figure(7.5, 4.5)
     axes: Any = figure.subplots()  # its stubs take neither columns by name nor keywords by dict
+    names: dict[Any, str] = {}
     if reaction:
         _draw_levels(axes, reaction)
-    elif any(row["relative"] is None for row in rows):
-        _draw_points(axes, rows, "energy", "error")
+    elif "energy_1" in rows[0] or any(row["relative"] is None for row in rows):
+        n_states = 1 + sum(key.startswith("energy_") for key in rows[0])
+        for end in "", *(f"_{k}" for k in range(1, n_states)):
+            _draw_points(axes, rows, f"energy{end}", f"error{end}", names)
         axes.set_ylabel("total energy (Ha)")
     else:
-        _draw_points(axes, rows, "relative_kcal_mol", "relative_error_kcal_mol")
+        _draw_points(axes, rows, "relative_kcal_mol", "relative_error_kcal_mol", names)
         _label_relative(axes, rows)
     save_figure(path, figure)
 
@@ -40,7 +43,9 @@ def _draw_levels(axes: Any, reaction: Reaction) -> None:
     axes.set_title(f"ΔE = {format_energy(energy, error, 'kcal/mol')}\n{reaction.verdict}")
 
 
-def _draw_points(axes: Any, rows: Sequence[Row], y: str, error: str) -> None:
+def _draw_points(axes: Any, rows: Sequence[Row], y: str, error: str, names: dict[Any, str]) -> None:
+    """`names` gathers the legend."""
+
     def draw(x: str, chosen: Sequence[Row], **style: object) -> object:
         columns = ([row.get(key) for row in chosen] for key in (x, y, error))
         return axes.errorbar(*columns, capsize=3, **style)
@@ -51,8 +56,11 @@ def _draw_points(axes: Any, rows: Sequence[Row], y: str, error: str) -> None:
         for row in sorted(rows, key=operator.itemgetter("length")):
             curves.setdefault((row["source"], row["charge"], row["spin"]), []).append(row)
         lines = [draw("length", curve, fmt="o-", markersize=4) for curve in curves.values()]
-        if len(curves) > 1:
-            keep_as_text(axes.legend(lines, [labels[x[0]["point"]] for x in curves.values()]))
+        for line, curve in zip(lines, curves.values(), strict=True):
+            state = f"state {y.partition('_')[2] or 0}" * ("energy_1" in rows[0])
+            names[line] = ", ".join(filter(None, [labels[curve[0]["point"]], state]))
+        if len(names) > 1:
+            keep_as_text(axes.legend(list(names), list(names.values())))
         axes.set_xlabel(f"bond length ({str(rows[0]['unit']).replace('angstrom', 'Å')})")
     else:
         draw("point", rows, fmt="o")

@@ -4,13 +4,17 @@ import collections
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict, cast
 
 from nnvmc.report.result import JointResult, format_energy
 from nnvmc.report.table import Table
 from nnvmc.report.units import PER_HARTREE
 
 _LONGEST_LABEL = 32
+_OF_A_STATE = (
+    *("energy", "error", "excitation_ev", "excitation_ev_error"),
+    *("oscillator_strength", "oscillator_strength_error"),
+)
 
 
 class Label(NamedTuple):
@@ -23,7 +27,10 @@ class Label(NamedTuple):
 
 
 class Row(TypedDict):
-    """A line of `scan.csv`. Energies are in hartree, unless named otherwise."""
+    """A line of `scan.csv`. Energies are in hartree, unless named otherwise.
+
+    Each excited state k adds columns that end in _k.
+    """
 
     point: int
     source: str
@@ -91,6 +98,8 @@ def rows_of(labels: Sequence[Label], whole: JointResult, reference: int | None) 
                 "remaining": result.remaining,
             }
         )
+        for k, state in list(enumerate(result.states or ()))[1:]:
+            cast(dict, rows[-1]).update({f"{name}_{k}": state.get(name) for name in _OF_A_STATE})
     return rows
 
 
@@ -106,9 +115,10 @@ def as_text(rows: Sequence[Row], whole: JointResult) -> str:
         in_kcal = relative(row["relative_kcal_mol"], row["relative_error_kcal_mol"], "kcal/mol")
         energy = format_energy(row["energy"], row["error"])
         spin = "" if row["spin_squared"] is None else f"{row['spin_squared']:.3f}"
-        cells = _label(row, rows), energy, in_ha, in_kcal, spin, result.verdict
+        gaps = "  ".join(f"{x['excitation_ev']:.3f}" for x in (result.states or ())[1:])
+        cells = _label(row, rows), energy, in_ha, in_kcal, gaps, spin, result.verdict
         lines.append([str(row["point"]), *cells])
-    heading = ["point", "", "energy", "relative", "relative", "<S²>", ""]
+    heading = ["point", "", "energy", "relative", "relative", "excitations, eV", "<S²>", ""]
     used = [any(column) for column in zip(*lines, strict=True)]
     heading, *lines = ([*itertools.compress(line, used)] for line in (heading, *lines))
     text = [Table(heading, lines, 2).as_text()]

@@ -79,7 +79,7 @@ def test_refused_input_gives_one_line_and_status_2(arguments, capsys, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "command", ["train", "evaluate", "scan", "profile", "sweep", "survey", "benchmark"]
+    "command", ["train", "evaluate", "scan", "profile", "sweep", "survey", "benchmark", "dmc"]
 )
 def test_help_is_short_and_imports_no_jax(command):
     done = python("-X", "importtime", "-m", "nnvmc", command, "--help")

@@ -4,10 +4,11 @@ import json
 from types import SimpleNamespace
 from unittest import mock
 
+import ase.build
 import numpy as np
 import pytest
 from pyscf import gto
-from support import configured, contents, newest, tiny_config
+from support import build, configured, contents, newest, tiny_config
 
 import nnvmc
 from nnvmc.cli import main
@@ -15,6 +16,7 @@ from nnvmc.config.schema import resolve
 from nnvmc.estimates.course import Course
 from nnvmc.history import load_history
 from nnvmc.run.clock import Clock
+from nnvmc.run.recipe import choices_by_size
 from nnvmc.run.stopping import Stopping
 from nnvmc.run.verdict import _advice
 from nnvmc.train import train
@@ -57,6 +59,21 @@ def test_what_the_user_states_is_not_chosen_over():
     own = chosen("LiH", configured(optimizer__damping=0.01, ansatz__width=128, sampler__walkers=8))
     assert (own.config["optimizer"]["name"], own.optimizer.damping) == ("kfac", 0.01)
     assert (own.ansatz.width, own.sampler.walkers) == (128, 8)
+
+
+def test_fire_is_chosen_from_thirty_valence_electrons_and_for_all_species_of_a_reaction():
+    benzene = chosen(ase.build.molecule("C6H6"))
+    assert (benzene.config["ansatz"]["name"], benzene.system.ecp_elements) == ("fire", "C")
+    assert benzene.config["optimizer"]["name"] == "spring"
+    butane = chosen(ase.build.molecule("trans-butane"))  # 34 electrons, but 26 of the valence
+    assert (butane.config["ansatz"]["name"], butane.system.ecp) == ("pairnet", None)
+    assert chosen(ase.build.molecule("C6H6"), ecp="none").system.ecp is None
+    own = chosen(ase.build.molecule("C6H6"), configured(ansatz__layers=3))
+    assert (own.config["ansatz"]["name"], own.system.ecp) == ("pairnet", None)
+
+    species = [build(ase.build.molecule(x)) for x in ("H2O", "C6H6")]
+    keys = choices_by_size(resolve(configured()), species)
+    assert (keys["ansatz.name"], keys["system.ecp_elements"]) == ("fire", "C,O")
 
 
 def test_other_input_gets_another_directory():
