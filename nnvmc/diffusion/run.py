@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from nnvmc.config.effects import inherited, replaced
+from nnvmc.config.effects import Effect, inherited, overlaid, replaced
 from nnvmc.config.options import Option
 from nnvmc.config.schema import Settings
 from nnvmc.diffusion.estimate import Fit, doubts
@@ -45,7 +45,7 @@ _TimeStep = Annotated[float, Bound("between 0.00001 and 1", lambda x: 1e-5 <= x 
 _MOST_TIME_STEPS = 8
 _LONGEST_FIRST, _REACH = 0.02, 0.16  # 1/Ha, and the same times the sum of the squared charges
 _FEW_ELECTRONS = 4  # with more, the moves of all at once need a shorter time step
-_OWN_KEYS = "dmc.", "seed", "workdir", "checkpoint.every"
+_OWN_KEYS = "dmc.", "seed", *Effect.NEUTRAL.value
 
 
 class _Job(NamedTuple):
@@ -112,7 +112,7 @@ def _opened(settings: Settings, allow_import: bool, system: int | str | None, st
     if settings.run.workdir is None or not root.root.is_dir():
         raise InputError(f"{settings.run.workdir} is not a directory. Give a run's work directory.")
     for key in sorted(x for x in settings.stated if not x.startswith(_OWN_KEYS)):
-        raise InputError(f"dmc takes {key} from the stored run. State only dmc.* and seed.")
+        raise InputError(f"dmc takes {key} from the stored run. Leave it out.")
     header = newest_parameters(root.root).header
     own = folder = root
     if header.joined:
@@ -130,6 +130,9 @@ def _opened(settings: Settings, allow_import: bool, system: int | str | None, st
         kept["dmc"]["minutes"] = None  # a command without them has no limit
         settings = replaced(settings, inherited(settings, kept))
     problem, _ = open_run(root.root, allow_import, settings.dmc.walkers, system=system, state=state)
+    config = problem.settings.config
+    config = overlaid(config, inherited(settings, config), Effect.NEUTRAL)
+    problem = dataclasses.replace(problem, settings=replaced(problem.settings, config))
     if problem.settings.sampler.walkers < 2:
         raise InputError("A population needs at least two walkers. Raise --walkers.")
     vmc = Result.read(own.result)

@@ -106,8 +106,10 @@ class Problem:
 
     @property
     def observables(self) -> tuple[str, ...]:
-        """What the evaluation measures. A spin penalty adds the spin, to show that it worked."""
-        spin = ",spin" if self.settings.train.spin_penalty else ""
+        """What the evaluation measures. A spin penalty or several states add the spin."""
+        spin = (
+            ",spin" if self.settings.train.spin_penalty or self.settings.system.states > 1 else ""
+        )
         return read_names(self.settings.evaluate.observables + spin, "evaluate.observables")
 
     @property

@@ -5,7 +5,8 @@ With u_k = psi_k / sqrt(n_k) for any numbers n, and w_ij = u_i u_j / sum_k u_k^2
     integral of u_i u_j g = sum_k N_k <w_ij g>_k,
 
 where <>_k is the mean over state k's walkers, and N_k the norm of u_k. No w exceeds 1 in size. For
-i = j and g = 1 these are linear equations for N (Thiede et al., J. Chem. Phys. 145, 084115 (2016)).
+i = j and g = 1 these are linear equations for N, as in umbrella sampling. Pooling the walkers is
+due to Gao et al. (arXiv:2603.14515).
 """
 
 from typing import NamedTuple

@@ -17,6 +17,7 @@ from nnvmc.report.units import PER_HARTREE
 _EV = PER_HARTREE["eV"]
 _OF_THE_RUN = "versions", "xla_flags", "device", "evaluations", "run_warnings", "changes"
 _UNCERTAIN_ORDER = 0.3 / _EV  # CASSCF often has states this close the wrong way round
+_UNMEASURED = "Its overlaps with the others are not measured. Run `nnvmc evaluate`."
 _LINE_WIDTH = 0.1  # eV
 
 
@@ -39,6 +40,8 @@ def of_states(
             for text in check_overlap(order.index(lower), sizes[lower], error):
                 own = dataclasses.replace(own, converged=False, advice=own.advice or text)
                 own = own.with_warnings([text])
+        elif own.converged:
+            own = dataclasses.replace(own, converged=False, advice=_UNMEASURED)
         if place:
             more |= _excitation(lowest, own, transitions, order[0], k)
         fields = {key: x for key, x in own.as_dict().items() if key not in _OF_THE_RUN}

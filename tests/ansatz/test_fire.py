@@ -7,15 +7,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.tree_util import Partial
+from pyscf import scf
 from scipy.special import expit, factorial2
-from support import FIRE, KEY, random_params, system_of
+from support import FIRE, KEY, optimised, random_params, slow, system_of, tiny_config
 
+import nnvmc
+from nnvmc.audit import audit
+from nnvmc.chemistry import hartree_fock
 from nnvmc.hamiltonian import non_local
 from nnvmc.hamiltonian.spin import local_spin_squared
 from nnvmc.hamiltonian.term import ratios_afresh
 from nnvmc.laplacian.forward import Forward
-from nnvmc.ops.low_rank import Determinants
+from nnvmc.ops.low_rank import Determinants, Updates
+from nnvmc.sampling.metropolis import Metropolis
 from nnvmc.sampling.start import initial_positions
+from nnvmc.systems.formats.reading import SystemSettings
+from nnvmc.train import train
+from nnvmc.types import Walkers
+from nnvmc.vmc.pretrain import Target
 from nnvmc.vmc.step import Vmc
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -188,3 +198,67 @@ def test_the_tetrahedra_average_polynomials_exactly(which, degree):
             odd = np.prod([factorial2(n - 1) if n else 1 for n in powers])
             exact = 0 if np.any(np.mod(powers, 2)) else odd / factorial2(sum(powers) + 1)
             assert np.prod(corners**powers, 1).mean() == pytest.approx(exact, abs=1e-12)
+
+
+def swept(psi, system, n_steps=40):
+    """Positions (steps, walkers, electrons, 3) after a burn-in, and the acceptance."""
+
+    def step(walkers, key):
+        walkers, acceptance = Metropolis().move_psi(key, psi, system, walkers)
+        return walkers, (walkers.r, acceptance)
+
+    start = Walkers(initial_positions(np.random.default_rng(0), system, 512), 0.5)
+    keys = jax.random.split(jax.random.key(0), 20 + n_steps)
+    r, acceptance = jax.jit(
+        lambda: jax.lax.scan(step, start, keys)[1], compiler_options=optimised()
+    )()
+    return np.asarray(r[20:]), float(acceptance.mean())
+
+
+def mean_and_error(values):
+    by_walker = values.mean(0)
+    return by_walker.mean(0), by_walker.std(0) / len(by_walker) ** 0.5
+
+
+def test_sweeps_and_jumps_sample_hartree_focks_density():
+    molecule = SystemSettings("LiH").read()
+    system, orbitals = molecule.system(float), hartree_fock.solve(molecule, "6-31g").orbitals
+    target = Target(orbitals, np.arange(4)[None], np.ones((1, 4)))
+    psi = Updates(*(Partial(x, system) for x in (target.psi, target.cached, target.changed)))
+    r, _ = swept(psi, system)
+    mean, error = mean_and_error(np.stack([r[..., 2].sum(2), (r**2).sum((2, 3))], -1))
+    solution = scf.RHF(hartree_fock.pyscf_molecule(molecule, "6-31g")).run()
+    operators = solution.mol.intor("int1e_r")[2], solution.mol.intor("int1e_r2")
+    assert np.all(np.abs(mean - [np.sum(x * solution.make_rdm1()) for x in operators]) < 4 * error)
+
+
+@pytest.mark.slow
+def test_refusing_moves_that_overflow_keeps_the_distribution():
+    system, found = chain(6), []
+    for slots in (None, None), (4, 4):
+        vmc, params, _ = prepared(system, slots)
+        r, acceptance = swept(vmc.swept_psi(params, system), system, 200)
+        pairs = np.sum(np.linalg.norm(r[:, :, None] - r[..., None, :], axis=-1) < 3, (2, 3))
+        found.append((*mean_and_error(pairs), acceptance))
+    (whole, error, usual), (short, other_error, rare) = found
+    assert rare < 0.9 * usual
+    assert short == pytest.approx(whole, abs=4 * np.hypot(error, other_error))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"optimizer__name": "adam"},
+        slow({"optimizer__name": "spring", "evaluate__observables": "all", "precision": "mixed"}),
+        slow({"sampler__name": "mala", "laplacian__name": "jvp", "train__spin_penalty": 0.1}),
+    ],
+)
+def test_a_run_with_a_pseudopotential_loads_and_is_audited(changes, tmp_path):
+    keys = {"system__molecule": "LiH", "system__ecp": "ccecp", "system__ecp_elements": "Li"}
+    result = train(tiny_config(tmp_path, ansatz__name="fire", pretrain__steps=4, **keys | changes))
+    assert np.isfinite(result.energy) and not any("not finite" in x for x in result.warnings)
+    if changes != {"optimizer__name": "adam"}:
+        wf = nnvmc.load(tmp_path)
+        assert np.isfinite(wf.local_energy(wf.sample(4))).all()
+        row = audit(tmp_path, 2, modes=["mixed"])["modes"]["mixed"]
+        assert 0 < row["drift_log_psi"] < 1e-4 and row["noise_mha"] < 10

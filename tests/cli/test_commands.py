@@ -156,3 +156,19 @@ def test_benchmark_compares_the_ways_of_a_convolution(tmp_path):
     rows = json.loads((tmp_path / "b.json").read_text())
     assert [row["way"] for row in rows] == ["all pairs", "list of 4"] * 2
     assert main(["benchmark", "--convolution", "--rows=small:H2"]) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "fields"),
+    [
+        (["--cumulenes=12,16", "--config.ansatz.width=8"], ["moves_ms", "ratios_ms", "exponent"]),
+        (["--states=2", "--rows=small:H2"], ["base_ms", "ratio"]),
+        (["--dmc", "--rows=small:H2"], ["base_ms", "ratio"]),
+    ],
+)
+def test_the_benchmarks_of_fire_states_and_dmc(arguments, fields, tmp_path):
+    sizes = "--steps=1", "--config.sampler.walkers=8", f"--json={tmp_path / 'rows.json'}"
+    assert main(["benchmark", *arguments, *sizes]) == 0
+    row = json.loads((tmp_path / "rows.json").read_text())[-1]
+    assert all(row[name] > 0 for name in fields)

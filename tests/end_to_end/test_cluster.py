@@ -254,3 +254,24 @@ def test_the_slurm_script_requeues_only_a_run_that_was_told_to_stop(
     ]
     requests = [path.read_text() for path in tmp_path.glob("scontrol.log")]
     assert requests == (["requeue 7\n"] if requeued else [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ansatz", ["ferminet", "fire"])
+def test_several_states_and_their_dmc_are_the_same_on_two_processes(ansatz, tmp_path):
+    keys = EXACT | {"system__states": 2, "optimizer__name": "spring", "ansatz__name": ansatz}
+    keys |= {"train__steps": 4, "system__molecule": "LiH"}
+    short = "--state=1", "--steps=16", "--config.dmc.equilibration=0.1"
+    alone = train(tiny_config(tmp_path / "alone", **keys))
+    assert main(["dmc", f"--workdir={tmp_path / 'alone'}", *short]) == 0
+    for command in (
+        ["train", *tiny_arguments(tmp_path / "both", **keys)],
+        ["dmc", f"--workdir={tmp_path / 'both'}", *short],
+    ):
+        both = pair([*NNVMC, *command], [*NNVMC, *command])
+        assert [done.returncode for done in both] == [0, 0], both
+    states = json.loads((tmp_path / "both/result.json").read_text())["states"]
+    for name in "energy", "oscillator_strength":
+        assert states[1][name] == pytest.approx(alone.states[1][name], rel=1e-4)
+    one, two = (json.loads(path.read_text())["energy"] for path in tmp_path.rglob("dmc.json"))
+    assert one == pytest.approx(two, rel=1e-4)

@@ -38,6 +38,7 @@ LESS_WORK = {
         "--config.optimize.retraining=2",
         "--config.optimize.frequency_error=1e9",
     ],
+    "dmc": ["--steps=16", "--config.dmc.equilibration=0.1"],
     "fit": ["--config.fit.steps=50"],
     "md": ["--steps=4", "--temperature=1"],
     "survey": ["--ansatze=ferminet", "--paths=jvp", "--seconds=0.5", "--steps=2", "--jobs=1"],
@@ -46,6 +47,7 @@ SMALLER = {
     "--molecules=LiH,CH4": "--molecules=H2",
     "--molecules=C2H6,C4H4": "--molecules=He",
     "--jobs=16 --ncu": "--molecules=H2",
+    "--cumulenes=36,68,100,200": "--cumulenes=12",
     "--exchange=64": "--exchange=2",
     ":C4H4": ":H2",
     "--packing=mixed_sizes": "--packing=mixed_sizes --config.system.molecule=H2,Li",
@@ -102,12 +104,13 @@ def reduced(command):
     for old, new in SMALLER.items():
         text = text.replace(old, new)
     command = [*shlex.split(text), *LESS_WORK.get(command[0], [])]
-    if command[0] in ("audit", "evaluate", "contract", "fit", "md"):
+    if command[0] in ("audit", "evaluate", "contract", "fit", "md", "dmc"):
         return command
     arguments, overrides = parse(command)
     keys = FEW_STEPS | {"sampler.walkers": 16}
     if command[0] in ("energy", "scan", "optimize") and not arguments.config:
-        keys |= {f"ansatz.{key}": x for key, x in TINY_OPTIONS["pairnet"].items()}
+        sizes = TINY_OPTIONS[overrides.get("ansatz.name", "pairnet")]
+        keys |= {f"ansatz.{key}": x for key, x in sizes.items()}
     elif spec := getattr(arguments, "config", None) or arguments.packing or arguments.non_local:
         name = read_config(spec, overrides).ansatz.name
         sizes = {key: x for key, x in TINY_OPTIONS.get(name, {}).items() if key != "elements"}

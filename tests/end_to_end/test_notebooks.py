@@ -40,6 +40,11 @@ REDUCED = {
         1,
         "2.0 bohr: ",
     ),
+    "excited_curves": (
+        SMALL + 'cfg.scan.lengths, basis, n_references = [1.4, 2.0], "sto-3g", 3',
+        1,
+        "2.0 bohr: ",
+    ),
     "tensor_network": (
         SMALL
         + """

@@ -123,6 +123,7 @@ def test_the_report_sorts_by_energy_and_the_worst_state_decides(two):
     assert [x["folder"] for x in result.states] == ["states/1", "states/0"]
     assert (result.energy, result.converged) == (-2.5, True)
     assert "has 3 degenerate states, and this run lacks 2" in result.warnings[0]
+    assert not spectrum.of_states(members, None, None).converged
     overlapping = orthogonal | {"overlaps": [[1, -0.1], [-0.1, 1]]}
     assert "State 1: It overlaps" in spectrum.of_states(members, overlapping, None).advice
 
