@@ -104,9 +104,10 @@ def dmc(
     Without `steps` it goes on until the error bar is `dmc.error`. The same call resumes. `state`,
     `system` and `allow_import` are as for `load`. See `result.converged`.
     """
+    from nnvmc.diffusion.job import open_job
     from nnvmc.diffusion.run import dmc
 
     taus = None if time_steps is None else tuple(time_steps)
     keys = {"dmc.time_steps": taus, "dmc.steps": steps, "dmc.walkers": walkers}
     given: dict[str, object] = {**keys, "dmc.minutes": minutes, "workdir": workdir}
-    return dmc(given, config, allow_import, system, state)
+    return dmc(lambda: open_job(given, config, allow_import, system, state))

@@ -1,6 +1,7 @@
 """Fixed-node diffusion Monte Carlo on a stored run. The same command again resumes."""
 
 import argparse
+import functools
 import json
 
 from nnvmc.cli import distributed
@@ -25,13 +26,15 @@ def _numbers(text: str) -> tuple[float, ...]:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
+    from nnvmc.diffusion.job import open_job
     from nnvmc.diffusion.run import dmc, dry_run
 
     a = arguments
     keys = {f"dmc.{x}": getattr(a, x) for x in ("time_steps", "steps", "walkers", "minutes")}
     with distributed.joined(a):
         given = keys | {"workdir": a.workdir}, read_config(a.config, overrides)
+        job = functools.partial(open_job, *given, a.allow_import, a.system, a.state)
         if a.dry_run:
-            print(json.dumps(dry_run(*given, a.allow_import, a.system, a.state)))
+            print(json.dumps(dry_run(job)))
         else:
-            dmc(*given, a.allow_import, a.system, a.state)
+            dmc(job)

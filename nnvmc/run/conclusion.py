@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -17,20 +17,19 @@ from nnvmc.estimates import diagnostics
 from nnvmc.estimates.tally import Estimate
 from nnvmc.layers.precision import dtype_of
 from nnvmc.reblocking import reblock
-from nnvmc.report import spectrum
 from nnvmc.report.evaluations import Evaluation, Evaluations
 from nnvmc.report.messages import labelled
 from nnvmc.report.plots import save_energy_plot, save_joint_plot
 from nnvmc.report.result import JointResult, Result, format_energy, package_versions
 from nnvmc.run.evaluation import Measured, Measuring
 from nnvmc.run.resume import is_trained
+from nnvmc.run.spectrum import conclude_states
 from nnvmc.run.training import RECENT_STEPS
 from nnvmc.run.verdict import judged
 from nnvmc.runtime import cluster, parallel
 from nnvmc.storage.archive import write_archive
 from nnvmc.storage.checkpoint import Checkpoint, Header
 from nnvmc.storage.history import read_history
-from nnvmc.storage.roots import cached_levels
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.builtin import display_name, recognise
 from nnvmc.types import Arrays
@@ -78,7 +77,7 @@ def conclude(
                     _conclude(member, ensemble.folder(i), header, measured.members[i], seed, own)
                 )
         if isinstance(ensemble, Ladder):
-            return _conclude_states(ensemble, results, measured.transitions, gathered)
+            return conclude_states(ensemble, results, measured.transitions, gathered)
         return results[0] if ensemble.is_single else _conclude_all(workdir, results, gathered)
 
     return cast(Result | JointResult, _from_leader(ensemble, alone))
@@ -107,7 +106,7 @@ def _judged_again(ensemble: Ensemble, stored: Result | JointResult) -> Result | 
         config["train"]["tolerance"] = ensemble.problem.settings.train.tolerance
         workdir.write_config(config)
     if isinstance(ensemble, Ladder):
-        return _conclude_states(ensemble, results, None, Warnings())
+        return conclude_states(ensemble, results, None, Warnings())
     if isinstance(stored, Result):
         save_energy_plot(workdir.plot, history, results[0])
         return results[0]
@@ -134,28 +133,6 @@ def _conclude_all(workdir: Workdir, results: list[Result], warnings: Warnings) -
     result = JointResult.of(results, lasting, warnings.passing)
     histories = [read_history(workdir.of_system(i).history) for i in range(len(results))]
     save_joint_plot(workdir.plot, histories, results, "molecules")
-    result.write(workdir.result)
-    return result
-
-
-def _conclude_states(
-    ladder: Ladder, results: list[Result], transitions: dict[str, Any] | None, warnings: Warnings
-) -> Result:
-    """As an energy does, the transitions come from the longest evaluation of these parameters."""
-    workdir, lasting = ladder.problem.workdir, warnings.lasting
-    earlier = Result.read(workdir.result)
-    if earlier and earlier.steps == results[0].steps and len(earlier.states or ()) == len(results):
-        both = filter(None, [transitions, earlier.transitions])
-        transitions = max(both, key=lambda x: x["size"], default=None)
-        lasting = [*(earlier.run_warnings or ()), *lasting]
-    else:
-        workdir.retire_result()
-    result = spectrum.of_states(results, transitions, cached_levels(workdir))
-    result = dataclasses.replace(result, run_warnings=list(dict.fromkeys(lasting)))
-    result = result.with_warnings([*lasting, *warnings.passing])
-    histories = [read_history(ladder.folder(k).history) for k in range(len(results))]
-    save_joint_plot(workdir.plot, histories, results, "states")
-    spectrum.save_spectrum_plot(workdir.spectrum_plot, result)
     result.write(workdir.result)
     return result
 
