@@ -18,6 +18,7 @@ _FEWEST_BLOCKS = 16
 _UNLIKELY = 0.003  # as three standard errors are
 _LEAST_ACCEPTANCE = 0.9
 _LEAST_EFFECTIVE = 0.5
+_LARGEST_CUT_PART = 2.0  # error bars
 _DRIFT = 4.0  # standard errors
 _RESOLUTION = 1e-6  # of an energy, in float32
 
@@ -38,6 +39,7 @@ class Run:
     effective_steps: float  # their share, under the weights that correct the bias
     oldest_walker: int
     cut_energies: float  # their share
+    cut_part: float  # of the energy. A part of it is a bias, of which a line removes only some.
 
     @classmethod
     def of(cls, tau: float, series: np.ndarray, equilibration_steps: int) -> Self:
@@ -68,6 +70,7 @@ class Run:
             effective_steps=float(1 / np.mean(products**2)),
             oldest_walker=int(x.oldest.max()),
             cut_energies=float(x.cut.mean()),
+            cut_part=float(x.excess.mean()),
         )
 
 
@@ -100,6 +103,11 @@ def doubts(runs: Sequence[Run], fit: Fit) -> Iterator[str]:
         )
     if runs[0].acceptance < _LEAST_ACCEPTANCE:
         yield f"At most {runs[0].acceptance:.0%} of the moves are accepted. Halve --time_steps."
+    if abs(runs[0].cut_part) > _LARGEST_CUT_PART * fit.error:
+        yield (
+            f"The weights miss {1e3 * abs(runs[0].cut_part):.1f} mHa in the local energy's poles, "
+            "which may bias the result. Train for longer, or halve --time_steps."
+        )
     if (oldest := max(x.oldest_walker for x in runs)) > OLD_AGE:
         yield f"A walker was stuck for {oldest} steps. Halve --time_steps, or train for longer."
     if min(min(x.effective_walkers, x.effective_steps) for x in runs) < _LEAST_EFFECTIVE:

@@ -26,6 +26,7 @@ from nnvmc.vmc.step import Stream, Vmc, step_key
 OLD_AGE = 50  # rejections in a row, after which a walker is helped on
 _HELP = 0.1  # in the logarithm of its acceptance, for each further one
 _CUT = 0.2  # times sqrt(N / tau), which keeps fragments additive (Zen et al., PRB 93, 241118)
+_FEW_ELECTRONS = 25  # N counts as no less, since the poles at cusps do not shrink with it
 _FEWEST_EFFECTIVE = 0.9  # of the walkers, below which they are combed
 _MEMORY = 0.25  # the share of the steps so far that the running means mostly rest on
 
@@ -55,6 +56,7 @@ class Figures(NamedTuple):
     growth: Any  # the logarithm of the factor that the mean weight grew by
     acceptance: Any
     cut: Any  # the share of the energies that the weights did not follow in full
+    excess: Any  # Ha: the part of `energy` that they did not follow
     oldest: Any
     effective: Any  # (sum w)^2 / (walkers sum w^2), before any comb
 
@@ -89,7 +91,7 @@ class Diffusion:
         chances = jax.random.uniform(keys[1], crowd.weights.shape, crowd.r.dtype)
         moved, acceptance, share, ends = self._moved(state, system, keys[2], noise, chances)
 
-        limit = _CUT * jnp.sqrt(system.n_electrons / tau)
+        limit = _CUT * jnp.sqrt(max(system.n_electrons, _FEW_ELECTRONS) / tau)
         before, after = crowd.probe.energy - means.energy, ends - means.energy
         cut_before, cut_after = (jnp.clip(x, -limit, limit) for x in (before, after))
         rate = cut_before + share * (cut_after - cut_before) / 2
@@ -103,8 +105,9 @@ class Diffusion:
         weights /= weights.mean()
         energy, effective = jnp.mean(weights * local), 1 / jnp.mean(weights**2)
         is_cut, oldest = jnp.abs(local) > limit, ages.max().astype(energy.dtype)
+        excess = jnp.mean(weights * (local - jnp.clip(local, -limit, limit)))
         shares = acceptance.mean(), is_cut.mean(dtype=energy.dtype)
-        figures = Figures(energy, means.energy, growth, *shares, oldest, effective)
+        figures = Figures(energy, means.energy, growth, *shares, excess, oldest, effective)
 
         is_due = effective < _FEWEST_EFFECTIVE
         offset = jax.random.uniform(keys[3], (), weights.dtype)

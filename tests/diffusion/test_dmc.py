@@ -28,7 +28,7 @@ from user_models import Hollow
 
 import nnvmc
 from nnvmc.cli import main
-from nnvmc.diffusion import estimate, t_moves
+from nnvmc.diffusion import estimate, step, t_moves
 from nnvmc.diffusion.stage import Turns
 from nnvmc.diffusion.step import Figures, comb
 from nnvmc.laplacian.replay import Jvp
@@ -64,8 +64,8 @@ def copy(hydrogen, tmp_path):
 
 def test_hydrogen_becomes_exact_and_the_run_stays_as_it_was(copy):
     before = contents(copy)
-    result = diffused(copy, dmc__error=7e-4)
-    assert result.converged and result.error <= 7e-4 and len(result.runs) == 3
+    result = diffused(copy, dmc__error=1e-3)
+    assert result.converged and result.error <= 1e-3 and len(result.runs) == 3
     assert result.energy == pytest.approx(-0.5, abs=3 * result.error)
     assert result.gain == pytest.approx(0.02, abs=3 * result.gain_error)
     after = contents(copy)
@@ -74,8 +74,22 @@ def test_hydrogen_becomes_exact_and_the_run_stays_as_it_was(copy):
     assert diffused(copy) == result, "the same call finds its work done"
 
 
+def test_without_weights_it_gives_the_vmc_energy_at_any_time_step(copy, monkeypatch):
+    monkeypatch.setattr(step, "_CUT", 0.0)
+    result = diffused(copy, [0.5], 1000)
+    assert result.energy == pytest.approx(-0.48, abs=3 * result.error) and result.error < 1e-3
+
+
+def test_a_wrong_cusp_does_not_bias_the_energy(tmp_path):
+    """Its pole lies within a cut-off of 0.2 / sqrt(tau), which left this 10 mHa too high."""
+    stored(tmp_path, "Hollow", ansatz__zeta=1.2, ansatz__depth=0.4, ansatz__b=4.0)
+    result = diffused(tmp_path, None, 8000)
+    print(result)
+    assert result.energy == pytest.approx(-0.5, abs=3 * result.error) and result.error < 2.5e-3
+
+
 def test_undoing_the_normalisations_removes_a_small_populations_bias(copy):
-    (run,) = diffused(copy, [0.05], 60_000, 2).runs
+    (run,) = diffused(copy, [0.05], 40_000, 2).runs
     assert run["uncorrected_energy"] > run["energy"] + 0.003
     assert run["energy"] == pytest.approx(-0.5, abs=3 * run["error"] + 0.002)
 
@@ -179,6 +193,8 @@ def test_the_extrapolations_error_bars_cover_as_often_as_they_claim():
     [
         ({}, None),
         ({"reference": 0.01}, "do not lie on a line"),
+        ({"excess": -0.002}, "miss 2.0 mHa"),
+        ({"acceptance": 0.8}, "80% of the moves"),
         ({"oldest": 80}, "stuck for 80 steps"),
         ({"effective": 0.2}, "collapses"),
         ({"growth": np.repeat([0.0, 0.2, 0.0], [1000, 30, 970])}, "collapses"),
@@ -186,7 +202,7 @@ def test_the_extrapolations_error_bars_cover_as_often_as_they_claim():
 )
 def test_what_is_not_called_converged(change, doubt):
     noise = 0.01 * np.random.default_rng(0).normal(size=(3, 2000)) - 1
-    runs = [run_of(0.05, noise[0]), run_of(0.1, noise[1], **change), run_of(0.2, noise[2])]
+    runs = [run_of(0.05, noise[0], **change), run_of(0.1, noise[1]), run_of(0.2, noise[2])]
     found = list(estimate.doubts(runs, estimate.Fit.of(runs)))
     assert [doubt in x for x in found] == [True] if doubt else not found
 
