@@ -11,10 +11,10 @@ import scipy
 from nnvmc.diffusion.step import OLD_AGE, Figures
 from nnvmc.reblocking import reblock
 
-SHORTEST = 40.0  # 1/Ha at the smallest time step, before an error bar is believed
+SHORTEST = 80.0  # 1/Ha at the smallest time step, before an error bar is believed
 
 _UNDONE = 10.0  # 1/Ha: so far back, the normalisation of the weights is undone
-_FEWEST_BLOCKS = 16
+_FEWEST_BLOCKS = 12
 _UNLIKELY = 0.003  # as three standard errors are
 _LEAST_ACCEPTANCE = 0.9
 _LEAST_EFFECTIVE = 0.5
@@ -43,7 +43,7 @@ class Run:
 
     @classmethod
     def of(cls, tau: float, series: np.ndarray, equilibration_steps: int) -> Self:
-        """`series` is (steps, figures), with at least two steps after the equilibration.
+        """`series` is (steps, figures), with several steps after the equilibration.
 
         Normalising the weights raises the energy by O(1 / walkers). Each step therefore counts
         with the product of the last normalisations, which undoes them.
@@ -56,10 +56,7 @@ class Run:
         products /= products.mean()
         energy = float(np.mean(products * energies))
         deviations = products * (energies - energy)
-        blocks = reblock(deviations)
-        longest = min(length, len(energies) // _FEWEST_BLOCKS)
-        level = np.searchsorted(blocks.block_sizes, longest, "right") - 1
-        error = float(blocks.errors[level] if level > (blocks.plateau or np.inf) else blocks.error)
+        error = _error(deviations, length)
         first, rest = np.split(deviations, [max(1, len(deviations) // 4)])
         spread = error * math.sqrt(len(deviations) * (1 / len(first) + 1 / len(rest)))
         return cls(
@@ -72,6 +69,18 @@ class Run:
             cut_energies=float(x.cut.mean()),
             cut_part=float(x.excess.mean()),
         )
+
+
+def _error(deviations: np.ndarray, length: int) -> float:
+    """From all blocks of up to `length` steps, or of as many as reblocking asks for.
+
+    Blocks of b steps miss a part of the variance that goes as 1/b. Two lengths remove that.
+    """
+    n, sums, blocks = len(deviations), np.cumsum([0, *deviations]), reblock(deviations)
+    plateau = 1 if blocks.plateau is None else blocks.block_sizes[blocks.plateau]
+    half = max(min(length, n // _FEWEST_BLOCKS), plateau, 2) // 2
+    short, long = (np.mean((sums[b:] - sums[:-b]) ** 2) / (b * (n - b)) for b in (half, 2 * half))
+    return math.sqrt(max(long, 2 * long - short))
 
 
 class Fit(NamedTuple):

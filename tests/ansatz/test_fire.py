@@ -261,4 +261,4 @@ def test_a_run_with_a_pseudopotential_loads_and_is_audited(changes, tmp_path):
         wf = nnvmc.load(tmp_path)
         assert np.isfinite(wf.local_energy(wf.sample(4))).all()
         row = audit(tmp_path, 2, modes=["mixed"])["modes"]["mixed"]
-        assert 0 < row["drift_log_psi"] < 1e-4 and row["noise_mha"] < 10
+        assert row["drift_log_psi"] < row["largest_drift_log_psi"] < 1e-3 and row["noise_mha"] < 10

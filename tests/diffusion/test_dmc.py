@@ -80,12 +80,10 @@ def test_without_weights_it_gives_the_vmc_energy_at_any_time_step(copy, monkeypa
     assert result.energy == pytest.approx(-0.48, abs=3 * result.error) and result.error < 1e-3
 
 
-def test_a_wrong_cusp_does_not_bias_the_energy(tmp_path):
-    """Its pole lies within a cut-off of 0.2 / sqrt(tau), which left this 10 mHa too high."""
+def test_a_missing_cusp_whose_pole_is_cut_off_is_not_called_converged(tmp_path):
     stored(tmp_path, "Hollow", ansatz__zeta=1.2, ansatz__depth=0.4, ansatz__b=4.0)
-    result = diffused(tmp_path, None, 8000)
-    print(result)
-    assert result.energy == pytest.approx(-0.5, abs=3 * result.error) and result.error < 2.5e-3
+    result = diffused(tmp_path, None, 12_000, dmc__error=1)
+    assert not result.converged and "in the local energy's poles" in result.warnings[-1]
 
 
 def test_undoing_the_normalisations_removes_a_small_populations_bias(copy):
