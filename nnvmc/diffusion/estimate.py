@@ -16,7 +16,7 @@ SHORTEST = 80.0  # 1/Ha at the smallest time step, before an error bar is believ
 _UNDONE = 10.0  # 1/Ha: so far back, the normalisation of the weights is undone
 _FEWEST_BLOCKS = 12
 _UNLIKELY = 0.003  # as three standard errors are
-_LEAST_ACCEPTANCE = 0.9
+_LEAST_ACCEPTANCE = 0.85
 _LEAST_EFFECTIVE = 0.5
 _LARGEST_CUT_PART = 2.0  # error bars
 _DRIFT = 4.0  # standard errors
@@ -110,8 +110,8 @@ def doubts(runs: Sequence[Run], fit: Fit) -> Iterator[str]:
         yield (
             f"The energies do not lie on a line: chi² is {fit.chi_squared:.1f}. Halve --time_steps."
         )
-    if runs[0].acceptance < _LEAST_ACCEPTANCE:
-        yield f"At most {runs[0].acceptance:.0%} of the moves are accepted. Halve --time_steps."
+    if runs[-1].acceptance < _LEAST_ACCEPTANCE:
+        yield f"Only {runs[-1].acceptance:.0%} of the moves are accepted. Halve --time_steps."
     if abs(runs[0].cut_part) > _LARGEST_CUT_PART * fit.error:
         yield (
             f"The weights miss {1e3 * abs(runs[0].cut_part):.1f} mHa in the local energy's poles, "

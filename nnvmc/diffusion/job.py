@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from nnvmc.config.effects import Effect, inherited, overlaid, replaced
@@ -27,7 +26,10 @@ from nnvmc.types import Bound
 
 _TimeStep = Annotated[float, Bound("between 0.00001 and 1", lambda x: 1e-5 <= x <= 1)]
 _MOST_TIME_STEPS = 8
-_LONGEST_FIRST, _REACH = 0.02, 0.16  # 1/Ha, and the same times the sum of the squared charges
+_LONGEST_FIRST = 0.02  # 1/Ha
+_BY_CHARGE = 0.16  # the same, times the sum of the bare nuclei's squared charges
+_BY_SPREAD = 0.003  # the same, times the local energy's standard deviation
+_WIDEST_SPREAD = 10.0  # Ha: one walker at a node can make any variance
 _FEW_ELECTRONS = 4  # with more, the moves of all at once need a shorter time step
 _OWN_KEYS = "dmc.", "seed", *Effect.NEUTRAL.value
 
@@ -43,9 +45,9 @@ class Job(NamedTuple):
 
     @property
     def turns(self) -> Turns:
-        return Turns(
-            _time_steps(self.settings, self.problem.molecule), self.settings.dmc.equilibration
-        )
+        given, variance = self.settings.dmc.time_steps, self.vmc.variance if self.vmc else 0.0
+        taus = _checked(given) if given is not None else _suitable(self.problem.molecule, variance)
+        return Turns(taus, self.settings.dmc.equilibration)
 
     @property
     def subject(self) -> list[object]:
@@ -95,18 +97,18 @@ def open_job(
     return Job(settings, problem, checkpoint, folder, vmc, state, parameters)
 
 
-def _time_steps(settings: Settings, molecule: Molecule) -> list[float]:
-    """Ascending. Unless they are given: one that suits the nuclei, and twice and four times it."""
-    given = settings.dmc.time_steps
-    if given is None:
-        bare = [
-            z
-            for x, z in zip(molecule.symbols, molecule.charges, strict=True)
-            if x not in molecule.ecp_elements
-        ]
-        crowding = min(1, _FEW_ELECTRONS / (molecule.n_up + molecule.n_down)) ** (2 / 3)
-        tau = float(f"{min(_LONGEST_FIRST * crowding, _REACH / max(np.dot(bare, bare), 1)):.2g}")
-        return [tau, 2 * tau, 4 * tau]
+def _suitable(molecule: Molecule, variance: float) -> list[float]:
+    """Three time steps at which the error is still linear. A rough psi needs short ones."""
+    pairs = zip(molecule.symbols, molecule.charges, strict=True)
+    squares = sum(z**2 for symbol, z in pairs if symbol not in molecule.ecp_elements)
+    crowding = max(1, (molecule.n_up + molecule.n_down) / _FEW_ELECTRONS) ** (2 / 3)
+    spread = min(variance**0.5, _WIDEST_SPREAD) if variance > 0 else 0.0
+    rates = crowding / _LONGEST_FIRST, squares / _BY_CHARGE, spread / _BY_SPREAD
+    tau = float(f"{1 / max(rates):.2g}")
+    return [tau, 2 * tau, 4 * tau]
+
+
+def _checked(given: object) -> list[float]:
     listed = given if isinstance(given, tuple | list) else (given,)
     taus: list[Any] = [Option(_TimeStep, None).check("Each time step", x) for x in listed]
     if not 0 < len(set(taus)) == len(taus) <= _MOST_TIME_STEPS:

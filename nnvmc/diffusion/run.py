@@ -88,7 +88,9 @@ def _diffused(job: Job, started: float) -> Diffusing:
             "states": parallel.whole([x._replace(params={}) for x in states]),
             "series": series,
         }
-        config = {key: job.settings.config[key] for key in ("dmc", "seed")}
+        # Another evaluation's variance must not change the time steps of a series.
+        own = job.settings.config["dmc"] | {"time_steps": turns.taus}
+        config = {"dmc": own, "seed": job.settings.run.seed}
         minutes = spent + bool(limits.minutes) * (time.monotonic() - started) / 60
         manifest = {"parameters": job.parameters, "subject": job.subject, "minutes": minutes}
         if cluster.is_leader():

@@ -82,7 +82,7 @@ def test_without_weights_it_gives_the_vmc_energy_at_any_time_step(copy, monkeypa
 
 def test_a_missing_cusp_whose_pole_is_cut_off_is_not_called_converged(tmp_path):
     stored(tmp_path, "Hollow", ansatz__zeta=1.2, ansatz__depth=0.4, ansatz__b=4.0)
-    result = diffused(tmp_path, None, 12_000, dmc__error=1)
+    result = diffused(tmp_path, [0.02, 0.04, 0.08], 12_000, dmc__error=1)
     assert not result.converged and "in the local energy's poles" in result.warnings[-1]
 
 
@@ -200,7 +200,8 @@ def test_the_extrapolations_error_bars_cover_as_often_as_they_claim():
 )
 def test_what_is_not_called_converged(change, doubt):
     noise = 0.01 * np.random.default_rng(0).normal(size=(3, 2000)) - 1
-    runs = [run_of(0.05, noise[0], **change), run_of(0.1, noise[1]), run_of(0.2, noise[2])]
+    runs = [run_of(0.05, noise[0], **change), run_of(0.1, noise[1])]
+    runs += [run_of(0.2, noise[2], acceptance=change.get("acceptance", 1))]
     found = list(estimate.doubts(runs, estimate.Fit.of(runs)))
     assert [doubt in x for x in found] == [True] if doubt else not found
 
@@ -229,6 +230,18 @@ def test_two_devices_give_the_result_of_one(tmp_path):
     one, two = (json.loads((tmp_path / n / "dmc.json").read_text()) for n in "12")
     assert one["runs"][0]["effective_walkers"] < 0.9, "there must have been a comb"
     assert two["energy"] == pytest.approx(one["energy"], abs=1e-9)
+
+
+def test_a_rough_psi_gets_shorter_time_steps_which_a_series_then_keeps(copy, capsys):
+    def planned(variance):
+        result = json.loads((copy / "result.json").read_text())
+        (copy / "result.json").write_text(json.dumps(result | {"variance": variance}))
+        assert main(["dmc", f"--workdir={copy}", "--dry_run"]) == 0
+        return json.loads(capsys.readouterr().out)["time_steps"]
+
+    assert (planned(1e-4), planned(2.25)) == ([0.02, 0.04, 0.08], [0.002, 0.004, 0.008])
+    nnvmc.dmc(copy, steps=16, config=configured(dmc__equilibration=0.01))
+    assert planned(1e-4) == [0.002, 0.004, 0.008]
 
 
 def test_other_settings_set_the_last_result_aside_and_further_training_retires_it(copy):
