@@ -57,7 +57,7 @@ class Fire(nn.Module):
 
     def setup(self) -> None:
         self.pairs = PairWeights(self.width, self.cutoff)
-        self.cusps = PadeJastrow()
+        self.cusps = PadeJastrow(0.5)  # a longer range would inflate a large molecule's density
 
     def __call__(self, system: System, r: Value) -> Psi:
         """psi at one configuration `r` of shape (electrons, 3), in bohr."""

@@ -17,6 +17,8 @@ _CUSPS = 0.25, 0.5  # of equal spins, and of opposite ones
 class PadeJastrow(nn.Module):
     """`pade_jastrow`, with a trainable a for equal spins and another for opposite spins."""
 
+    start: float = 1.0  # bohr
+
     def __call__(self, system: System, r: Value) -> Value:
         return pade_jastrow(system, r, *self._ranges(r))
 
@@ -33,8 +35,8 @@ class PadeJastrow(nn.Module):
 
     @nn.compact
     def _ranges(self, like: Value) -> tuple[Array, Array]:
-        same = self.param("alpha_same", nn.initializers.ones, (1,), like.dtype)
-        return same, self.param("alpha_opposite", nn.initializers.ones, (1,), like.dtype)
+        kind = nn.initializers.constant(self.start), (1,), like.dtype
+        return self.param("alpha_same", *kind), self.param("alpha_opposite", *kind)
 
 
 class ExponentialJastrow(nn.Module):
