@@ -46,7 +46,7 @@ def time_diffusion(config: Config, n_steps: int) -> dict[str, object]:
         state = diffusion.population(state, energy, _TIME_STEP, 0, np.array(state.key))
         both = (
             (alone, fresh_state(problem)),
-            (Stepper(diffusion.step, state, problem.system), state),
+            (Stepper(diffusion.step, state, problem.system).ready(), state),
         )
         base_ms, step_ms = (_step_ms(loop, state, n_steps) for loop, state in both)
     return _row(vmc.precision.mode, base_ms, step_ms, 1)

@@ -169,7 +169,9 @@ def _values(member: Problem, is_exact: bool = False) -> Program:
     vmc = member.exact_vmc if is_exact else member.vmc
 
     def on_device(params: Params, system: System, pool: list[Array]) -> Psi:
-        return jax.vmap(jax.vmap(vmc.sampled_psi(params, system)))(jnp.stack(pool, 1))
+        psi, r = vmc.sampled_psi(params, system), jnp.stack(pool, 1)
+        values = vmc.chunking.map(lambda r: jnp.stack(psi(r)), r.reshape(-1, *r.shape[2:]))
+        return Psi(*values.T.reshape(2, *r.shape[:2]))
 
     def build() -> Program:
         shapes, count = sampling_shapes(member), member.settings.system.states

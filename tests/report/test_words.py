@@ -47,7 +47,7 @@ def test_a_force_is_on_a_numbered_atom(original):
         ("system.multiplicity", "Set system.spin, .* less 1"),
         ("scan.multiplicities", "Set scan.spins"),
         ("molecule", "Did you mean 'system.molecule'"),
-        ("train.walkers", "Did you mean 'sampler.walkers'"),
+        ("train.walkers", "or 'sampler.walkers'"),
         ("optimiser.damping", "Did you mean 'optimizer.damping'"),
         ("system.xyzzy", "Choose from: molecule, "),
         ("xyzzy", "Choose from: workdir, "),

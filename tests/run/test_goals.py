@@ -153,7 +153,7 @@ def test_an_unstable_training_goes_back_and_halves_its_pace(tmp_path):
 @pytest.mark.parametrize(("share", "is_converged"), [(0.6, True), (0.8, False), (1.2, False)])
 def test_an_estimate_that_is_barely_within_the_tolerance_is_not_enough(share, is_converged):
     """Boron was 3.4 mHa off where 1.3 were estimated."""
-    steps, problem = np.arange(1, 2001), SimpleNamespace(settings=chosen("B"))
+    steps, problem = np.arange(1, 2001), SimpleNamespace(settings=chosen("B"), joined=0)
     result = SimpleNamespace(steps=2000, warnings=[], error=1e-4)
     advice = _advice(result, Course(steps, 1 / steps, 1 / steps, 5), share * 1e-3, 1e-3, problem)
     assert (advice is None) == is_converged
