@@ -3,6 +3,8 @@
 A program walks through the lists of a few receivers. Distances, basis and filters stay in its
 registers, and are made again on the way back. Lists are symmetric, so an atom's own list also names
 all that it sends to, and no two programs write to the same place.
+
+Tiles are (channels, slots). Then the weights are the left factors, which spills no registers.
 """
 
 import triton
@@ -10,7 +12,6 @@ import triton.language as tl
 
 from nnvmc.kernels.dense_jets import tanh_and_slope
 from nnvmc.kernels.filters import LOG2_E, fade, load_matrix, load_vector
-from nnvmc.kernels.halves import times
 from nnvmc.kernels.launch import Launch, Shape, Shapes, tile_size, tiles
 
 WIDEST = 128
@@ -20,38 +21,38 @@ _PROGRAMS_TO_FILL_A_GPU = 1024
 
 @triton.jit
 def _held(parts: tl.tuple, ROWS: tl.constexpr, ROW_TILE: tl.constexpr, C: tl.constexpr) -> tl.tuple:
-    """A matrix alone, or one or two float16 parts of it and then its columns' units."""
-    held: tl.tuple = ()
-    for i in tl.static_range(len(parts)):
-        if i > 0 and i == len(parts) - 1:
-            held += (load_vector(parts[i], C.WIDTH, C.TILE),)
-        else:
-            matrix = load_matrix(parts[i], ROWS, C.WIDTH, ROW_TILE, C.TILE)
-            held += (matrix.T if C.FLIPPED else matrix,)
-    return held
+    """Transposed: a matrix alone, or one or two float16 parts of it; and its columns' units."""
+    factors: tl.tuple = ()
+    for i in tl.static_range(max(len(parts) - 1, 1)):
+        factors += (load_matrix(parts[i], ROWS, C.WIDTH, ROW_TILE, C.TILE).T,)
+    return factors, load_vector(parts[-1], C.WIDTH, C.TILE).T if len(parts) > 1 else 1.0
 
 
 @triton.jit
-def _times(x: tl.tensor, w: tl.tuple, C: tl.constexpr) -> tl.tensor:
-    if len(w) == 1:
-        y = tl.dot(w[0], x.T).T if C.FLIPPED else tl.dot(x, w[0])  # in TF32
-    elif len(w) == 2:
-        y = times(x, (w[0],), C.FLIPPED) * w[1]
+def _product(factors: tl.tuple, x: tl.tensor) -> tl.tensor:
+    """Without the units. With x of order 1, its remainder needs no scale, as in `halves.times`."""
+    if factors[0].dtype == tl.float32:
+        y = tl.dot(factors[0], x)  # in TF32
     else:
-        y = times(x, w, C.FLIPPED)
+        high, y = x.to(tl.float16), None
+        if len(factors) > 1:
+            y = tl.dot(factors[1], high) * (1 / 2048)
+        y = tl.dot(factors[0], high, tl.dot(factors[0], (x - high).to(tl.float16), y))
     return y
 
 
 @triton.jit
-def _filters(weights: tl.tuple, r: tl.tensor, C: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """w and w' / r, for a column of distances. The compiler drops what is not used."""
-    offset = r * C.DENSITY - tl.arange(0, C.BASIS_TILE)[None, :]
+def _filters(
+    first: tl.tuple, bias: tl.tensor, last: tl.tuple, r: tl.tensor, C: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """w and w' in `last`'s units, for a row of distances. The compiler drops what is not used."""
+    offset = r * C.DENSITY - tl.arange(0, C.BASIS_TILE)[:, None]
     basis = tl.exp2(-0.5 * LOG2_E * offset * offset)
-    hidden, slope = tanh_and_slope(_times(basis, weights[0], C) + weights[1])
-    w = _times(hidden, weights[2], C)
-    dw = _times(slope * _times(-offset * basis, weights[0], C), weights[2], C)
+    hidden, slope = tanh_and_slope(_product(first[0], basis) * first[1] + bias)
+    slope *= C.DENSITY * first[1] * _product(first[0], -offset * basis)
     f, df, _ = fade(r, C.CUTOFF)
-    return f * w, f * C.DENSITY / r * dw + df * w
+    dw = _product(last[0], f * slope + df * r * hidden)
+    return _product(last[0], f * hidden), dw
 
 
 @triton.jit
@@ -67,33 +68,38 @@ def atom_messages_kernel(
     C: tl.constexpr,
 ) -> None:
     first, last = _held(hidden, C.BASIS, C.BASIS_TILE, C), _held(output, C.WIDTH, C.TILE, C)
-    weights = first, load_vector(bias, C.WIDTH, C.TILE), last
-    channels, axes = tl.arange(0, C.TILE)[None, :], tl.arange(0, 4)[None, :]
-    inside = channels < C.WIDTH
+    bias = load_vector(bias, C.WIDTH, C.TILE).T
+    channels, axes = tl.arange(0, C.TILE)[:, None], tl.arange(0, 4)[:, None]
+    inside, every = channels < C.WIDTH, tl.arange(0, C.LIST_TILE)
     for k in range(C.RECEIVERS):
         i = tl.minimum(tl.program_id(0) * C.RECEIVERS + k, C.ROWS - 1).to(tl.int64)
-        total, pull = tl.zeros((1, C.TILE), tl.float32), tl.zeros((1, 4), tl.float32)
-        for start in range(0, C.SLOTS, C.SLOT_TILE):
-            if tl.load(lists + i * C.SLOTS + start) >= 0:
-                slots = start + tl.arange(0, C.SLOT_TILE)[:, None]
-                j = tl.load(lists + i * C.SLOTS + slots, slots < C.SLOTS, -1)
-                live, j = j >= 0, i // C.N * C.N + tl.maximum(j, 0)
-                gaps = tl.load(coords + 3 * i + axes, axes < 3, 0.0)
-                gaps -= tl.load(coords + 3 * j + axes, axes < 3, 0.0)
-                r = tl.sqrt_rn(tl.sum(gaps * gaps, 1, keep_dims=True))
-                w, dw = _filters(weights, tl.where(live, r, 2 * C.CUTOFF), C)
-                sent = tl.load(y + j * C.WIDTH + channels, inside, 0.0)
-                if cotangents is not None:
-                    theirs = tl.load(cotangents + j * C.WIDTH + channels, inside, 0.0)
-                    both_ways = sent * tl.load(cotangents + i * C.WIDTH + channels, inside, 0.0)
-                    both_ways += theirs * tl.load(y + i * C.WIDTH + channels, inside, 0.0)
-                    along = tl.sum(dw * both_ways, 1, keep_dims=True)
-                    pull += tl.sum(along * gaps, 0, keep_dims=True)
-                    sent = theirs
-                total += tl.sum(w * sent, 0, keep_dims=True)
-        tl.store(out[0] + i * C.WIDTH + channels, total, inside)
+        length = tl.sum(
+            tl.where(tl.load(lists + i * C.SLOTS + every, every < C.SLOTS, -1) < 0, 0, 1)
+        )
+        centre, own = tl.load(coords + 3 * i + axes, axes < 3, 0.0), i * C.WIDTH + channels
         if cotangents is not None:
-            tl.store(out[1] + 3 * i + axes, pull, axes < 3)
+            y_i, cotangent_i = tl.load(y + own, inside, 0.0), tl.load(cotangents + own, inside, 0.0)
+            y_i, cotangent_i = y_i * last[1], cotangent_i * last[1]
+        total, pull = tl.zeros((C.TILE, 1), tl.float32), tl.zeros((4, C.SLOT_TILE), tl.float32)
+        start = 0
+        while start < length:  # Triton's interpreter has no range that ends at a loaded value
+            slots = start + tl.arange(0, C.SLOT_TILE)[None, :]
+            j = i // C.N * C.N + tl.load(lists + i * C.SLOTS + slots, slots < length, 0)
+            gaps = centre - tl.load(coords + 3 * j + axes, axes < 3, 0.0)
+            squares = tl.where(slots < length, gaps * gaps, C.CUTOFF * C.CUTOFF)
+            r = tl.sqrt(tl.sum(squares, 0, keep_dims=True))
+            w, dw = _filters(first, bias, last, r, C)
+            sent = tl.load(y + j * C.WIDTH + channels, inside, 0.0)
+            if cotangents is not None:
+                theirs = tl.load(cotangents + j * C.WIDTH + channels, inside, 0.0)
+                along = tl.sum(dw * (sent * cotangent_i + theirs * y_i), 0, keep_dims=True)
+                pull += along * (gaps / r)
+                sent = theirs
+            total += tl.sum(w * sent, 1, keep_dims=True)
+            start += C.SLOT_TILE
+        tl.store(out[0] + own, total * last[1], inside)
+        if cotangents is not None:
+            tl.store(out[1] + 3 * i + axes, tl.sum(pull, 1, keep_dims=True), axes < 3)
 
 
 def launch(
@@ -115,6 +121,7 @@ def launch(
         "N": n,
         "RECEIVERS": receivers,
         "SLOTS": slots,
+        "LIST_TILE": tile_size(slots),
         "SLOT_TILE": min(tile_size(slots), 32),
         "BASIS": basis,
         "BASIS_TILE": tile_size(basis),
@@ -122,10 +129,9 @@ def launch(
         "TILE": tile_size(width),
         "CUTOFF": cutoff,
         "DENSITY": (basis - 1) / cutoff,
-        "FLIPPED": width > 32,  # see `halves.times`
     }
     outputs = (y, coords) if cotangents else (y,)
     flops = lists.size * 2 * width * (basis + width + 1) * len(outputs)
-    warps = max(2, tile_size(width) // 16)
+    warps = 4 if width > 32 else 2  # with more, one program would fill a multiprocessor
     programs = tiles(replicas * n, receivers)
     return Launch(atom_messages_kernel, outputs, programs, warps, flops, constants)
