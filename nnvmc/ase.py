@@ -80,6 +80,7 @@ class Potential(Calculator):
     def __init__(self, path: str | os.PathLike, precision: str = "float64") -> None:
         super().__init__()
         settings = with_arguments(None, {"precision": precision})
+        settings.xla.apply(insist=False)
         self._potential, self._slots, self._has_warned = Fitted.read(path), 1, False
         field, self._cutoff = (
             ForceField.of(self._potential, settings.run.precision),

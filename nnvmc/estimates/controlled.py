@@ -1,4 +1,8 @@
-"""Means, less the part of their noise that least squares finds in values of known mean zero."""
+"""Means, less the part of their noise that least squares finds in values of known mean zero.
+
+A fit to the very samples that it corrects is biased by about controls / samples, which no average
+over many evaluations removes. So each half of the walkers is corrected by the other half's fit.
+"""
 
 from collections.abc import Callable
 
@@ -30,9 +34,12 @@ class ControlledMeans(Means):
             self._steps = list(np.pad(self._steps, padding))
             self._sums, self._fit = np.pad(self._sums, padding), _NOTHING
         super().add(values)
-        kept = values[np.isfinite(values).all((1, 2))].astype(float)
-        moments = np.tensordot(kept[..., self._n_values :], kept, (0, 0))
-        new = {"count": len(kept), "totals": kept.sum(0), "moments": moments}
+        halves = [x[np.isfinite(x).all((1, 2))].astype(float) for x in np.array_split(values, 2)]
+        new = {
+            "count": [len(x) for x in halves],
+            "totals": [x.sum(0) for x in halves],
+            "moments": [np.tensordot(x[..., self._n_values :], x, (0, 0)) for x in halves],
+        }
         self._fit = {name: total + new[name] for name, total in self._fit.items()}
 
     def arrays(self) -> Arrays:
@@ -46,15 +53,23 @@ class ControlledMeans(Means):
         self._fit = {name: arrays[name] for name in self._fit}
 
     def _deviations(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, ...]:
-        n, (groups, entries) = self._n_values, self._steps[0].shape
-        weights = np.zeros((groups, k := entries - n, groups, n))
-        if (count := self._fit["count"]) >= _SAMPLES_FOR_A_CONTROL * groups * k > 0:
-            mean = self._fit["totals"] / count
-            covariance = self._fit["moments"] / count - np.multiply.outer(mean[:, n:], mean)
-            gram = covariance[..., n:].reshape(groups * k, -1)
-            gram = gram + np.diag(_RIDGE * np.diag(gram) + np.finfo(float).tiny)
-            solved = np.linalg.solve(gram, covariance[..., :n].reshape(groups * k, -1))
-            weights = solved.reshape(weights.shape)
+        n, (groups, entries), counts = self._n_values, self._steps[0].shape, self._fit["count"]
+        if not 2 * counts.min() >= _SAMPLES_FOR_A_CONTROL * groups * (entries - n) > 0:
+            return super()._deviations(lambda x: function(x[..., :n]))
+        halves = np.array([self._weights(half) for half in (0, 1)])
+        weights = halves.mean(0)  # for the scatter, which is not kept by halves
+        shares = self._fit["totals"][..., n:] / counts.sum()
+        shift = np.tensordot(shares, halves[::-1] - weights, 3)
         return super()._deviations(
-            lambda x: function(x[..., :n] - np.tensordot(x[..., n:], weights, 2))
+            lambda x: function(x[..., :n] - np.tensordot(x[..., n:], weights, 2) - shift)
         )
+
+    def _weights(self, half: int) -> np.ndarray:
+        """(groups, controls, groups, values)."""
+        n, count = self._n_values, self._fit["count"][half]
+        mean = self._fit["totals"][half] / count
+        covariance = self._fit["moments"][half] / count - np.multiply.outer(mean[:, n:], mean)
+        gram = covariance[..., n:].reshape(size := mean[:, n:].size, -1)
+        gram = gram + np.diag(_RIDGE * np.diag(gram) + np.finfo(float).tiny)
+        solved = np.linalg.solve(gram, covariance[..., :n].reshape(size, -1))
+        return solved.reshape(covariance[..., :n].shape)

@@ -10,6 +10,7 @@ from nnvmc.config import default_config
 from nnvmc.config.components import default_name
 from nnvmc.config.schema import Settings, resolve
 from nnvmc.engine.problem import apply_to_process
+from nnvmc.optim.spring import Spring
 from nnvmc.systems.elements import atomic_number
 from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.pseudopotentials import table
@@ -96,9 +97,15 @@ def choices_for(
     own = _within("optimizer", settings.config["optimizer"])
     if still_open(own, settings) != own or settings.sampler.walkers > _MOST_WALKERS_FOR_SPRING:
         return still_open(keys, settings)
+    spring: Keys = {"name": "spring"}
     if is_cpu and n_electrons <= _MOST_ELECTRONS_FOR_A_QUICK_RATE:
-        return still_open(keys, settings) | _within("optimizer", {"name": "spring"} | _QUICK_RATE)
-    return still_open(keys | _AT_SPRINGS_OWN_RATE, settings) | {"optimizer.name": "spring"}
+        spring |= _QUICK_RATE
+    else:
+        keys |= _AT_SPRINGS_OWN_RATE
+    # The rate is a step in imaginary time, and a dilute gas's gaps are far below any atom's.
+    if (stiffness := max(x.stiffness for x in molecules)) < 1:
+        spring["learning_rate"] = spring.get("learning_rate", Spring.learning_rate) / stiffness
+    return still_open(keys, settings) | _within("optimizer", spring)
 
 
 def still_open(choices: Mapping[str, object], settings: Settings) -> Keys:

@@ -213,6 +213,16 @@ def test_controls_take_out_their_part_of_the_noise_and_keep_the_error_bar_true()
     assert np.median(errors) == pytest.approx(0.1 / 32, rel=0.2)
 
 
+def test_fitting_the_controls_adds_no_bias():
+    """A fit to the same samples would be off by -2 for each control, over their number: -0.02."""
+    found, rng = [], np.random.default_rng(0)
+    for _ in range(2000):
+        z, means = rng.normal(size=(400, 1, 4)), ControlledMeans(1)
+        means.add(np.concatenate([np.sum(z**2 - 1, -1, keepdims=True), z], -1))
+        found.append(means.estimate()[0].item())
+    assert abs(np.mean(found)) < 0.01  # three errors
+
+
 def test_sums_of_forces_from_before_the_controls_go_on():
     rng, old, new = np.random.default_rng(0), Means(), ControlledMeans(9)
     values = rng.normal(size=(2, 4, 2, 11))

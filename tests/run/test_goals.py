@@ -61,6 +61,12 @@ def test_what_the_user_states_is_not_chosen_over():
     assert (own.ansatz.width, own.sampler.walkers) == (128, 8)
 
 
+@pytest.mark.parametrize(("rs", "factor"), [(0.5, 1), (1.0, 1), (4.0, 8)])
+def test_a_dilute_gas_learns_at_a_rate_that_follows_its_plasmons_period(rs, factor):
+    settings = chosen("gas", configured(system__electrons=14, system__rs=rs))
+    assert settings.optimizer.learning_rate == pytest.approx(0.005 * factor)
+
+
 def test_fire_is_chosen_from_thirty_valence_electrons_and_for_all_species_of_a_reaction():
     benzene = chosen(ase.build.molecule("C6H6"))
     assert (benzene.config["ansatz"]["name"], benzene.system.ecp_elements) == ("fire", "C")
