@@ -54,6 +54,7 @@ class Bound:
 Count = Annotated[int, Bound("at least 1", lambda x: x >= 1)]
 Natural = Annotated[int, Bound("at least 0", lambda x: x >= 0)]
 Positive = Annotated[float, Bound("above 0", lambda x: x > 0)]
+NotNegative = Annotated[float, Bound("at least 0", lambda x: x >= 0)]
 BelowOne = Annotated[float, Bound("at least 0 and below 1", lambda x: 0 <= x < 1)]
 Fraction = Annotated[float, Bound("between 0 and 1, exclusive", lambda x: 0 < x < 1)]
 

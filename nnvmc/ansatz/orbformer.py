@@ -38,7 +38,7 @@ from nnvmc.runtime.labels import Part
 from nnvmc.systems.elements import SYMBOLS
 from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.names import usual_formula
-from nnvmc.types import Bound, Count, Params, Psi, System
+from nnvmc.types import Bound, Count, NotNegative, Params, Psi, System
 
 Width = Annotated[int, Bound("at least 2", lambda x: x >= 2)]
 Element = Annotated[int, Bound(f"between 1 and {len(SYMBOLS)}", lambda x: 1 <= x <= len(SYMBOLS))]
@@ -73,7 +73,7 @@ class Orbformer(nn.Module):
     nuclear_width: Width = 64
     orbital_width: Width = 128
     elements: Element = 10
-    determinant_penalty: Annotated[float, Bound("at least 0", lambda x: x >= 0)] = 1e-3
+    determinant_penalty: NotNegative = 1e-3
     single_molecule: bool = False
 
     def __call__(self, system: System, r: Value) -> Psi:

@@ -24,8 +24,8 @@ _CUSP_RANGE = 0.1  # bohr, of the fixed Jastrow factor
 class PauliNet(nn.Module):
     """psi = exp(J) sum_p c_p det(up) det(down), of baseline orbitals times a backflow factor.
 
-    SchNet gives the backflow and the smooth part of J. With no `layers` and no `cusps`, this is
-    the bare baseline.
+    SchNet gives the backflow and the smooth part of J. Without `backflow`, the nodes are the
+    baseline's. With no `layers` and no `cusps`, this is the bare baseline.
     """
 
     basis: str = "6-311g"
@@ -38,6 +38,7 @@ class PauliNet(nn.Module):
     filter_width: Count = 64
     radial_functions: Count = 32
     cutoff: Positive | None = None
+    backflow: bool = True
 
     @property
     def recipe(self) -> Recipe:
@@ -61,9 +62,10 @@ class PauliNet(nn.Module):
         if self.layers:
             sizes = self.layers, self.width, self.filter_width, self.radial_functions
             x = SchNet(*sizes, self.cutoff, name="schnet")(system, r)
-            with Part.ORBITALS.scope():
-                kappa = Perceptron(orbitals.shape[1], last_bias=True, name="backflow")(x)
-                orbitals = orbitals * (1 + 2 * ops.tanh(kappa / 4))
+            if self.backflow:
+                with Part.ORBITALS.scope():
+                    kappa = Perceptron(orbitals.shape[1], last_bias=True, name="backflow")(x)
+                    orbitals = orbitals * (1 + 2 * ops.tanh(kappa / 4))
             with Part.DETERMINANTS.scope():
                 jastrow = Perceptron(1, name="jastrow")(ops.sum(x, 0))[0] + jastrow
 

@@ -19,7 +19,17 @@ from nnvmc.observables import read_names
 from nnvmc.runtime.xla import XlaSettings
 from nnvmc.systems.formats import sources
 from nnvmc.systems.formats.reading import SystemSettings
-from nnvmc.types import BelowOne, Bound, Count, Laplacian, Natural, Optimizer, Positive, Sampler
+from nnvmc.types import (
+    BelowOne,
+    Bound,
+    Count,
+    Laplacian,
+    Natural,
+    NotNegative,
+    Optimizer,
+    Positive,
+    Sampler,
+)
 
 Config = dict[str, Any]
 """Keys and sections with their values, as JSON holds them."""
@@ -69,7 +79,8 @@ class TrainSettings:
     average: BelowOne = 0.05
     rollbacks: Natural = 4
     clip: Positive = 5.0
-    spin_penalty: Annotated[float, Bound("at least 0", lambda x: x >= 0)] | None = None
+    least_clip: NotNegative = 0.0
+    spin_penalty: NotNegative | None = None
     molecules: Count = 8
     shapes: Annotated[int, Bound("between 1 and 4", lambda x: 1 <= x <= 4)] = 4
 
@@ -161,7 +172,7 @@ class MdSettings:
     potential: str | None = None
     steps: Count = 10_000
     replicas: Count = 8
-    temperature: Annotated[float, Bound("at least 0", lambda x: x >= 0)] = 300.0  # K
+    temperature: NotNegative = 300.0  # K
     ensemble: Literal["nve", "nvt"] = "nvt"
     time_step: Positive = 0.25  # fs
     friction: Positive = 5.0  # 1/ps
@@ -189,7 +200,7 @@ class WhatIfSettings:
     pim_intensity: Positive = 2.0  # operations per byte
     link_bandwidth: Positive = 0.15
     mode_gain: Annotated[float, Bound("at least 1", lambda x: x >= 1)] = 2.0
-    switch_us: Annotated[float, Bound("at least 0", lambda x: x >= 0)] = 10.0
+    switch_us: NotNegative = 10.0
 
 
 SECTIONS: dict[str, type] = {

@@ -189,7 +189,7 @@ class Problem:
         components = s.ansatz, s.sampler, self.laplacian, s.optimizer
         mode, slots = Precision(self.mode, self.fuses), self.list_slots or self._first_slots()
         penalty = s.train.spin_penalty or 0.0
-        others = penalty, s.train.average, s.hamiltonian.additions()
+        others = penalty, s.train.average, s.hamiltonian.additions(), s.train.least_clip
         return Vmc(*components, s.train.clip, mode, chunking, slots, *others)
 
     @functools.cached_property

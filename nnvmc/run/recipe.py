@@ -33,6 +33,8 @@ _MOST_ELECTRONS_FOR_A_QUICK_RATE = 6  # with more, and few walkers, its noise ou
 _FOR_A_GPU: Keys = {"sampler.walkers": 1024}
 _FOR_A_CPU: Keys = {"sampler.walkers": 256, "checkpoint.every": 250, "pretrain.steps": 200}
 _FOR_EXCITED_STATES: Keys = {"pretrain.steps": 1000}  # their tails take long to fit
+# A good wave function's narrow window would clip true tails, which biases energies and forces.
+_FOR_A_MOLECULES_GROUND_STATE: Keys = {"train.least_clip": 0.5}
 # Either way, the learning rates sum to about 8 over `train.fewest_steps`.
 _QUICK_RATE: Keys = {"learning_rate": 0.02, "decay_steps": 1000.0, "momentum": 0.98}
 _AT_SPRINGS_OWN_RATE: Keys = {"train.fewest_steps": 2000}
@@ -97,6 +99,8 @@ def choices_for(
     own = _within("optimizer", settings.config["optimizer"])
     if still_open(own, settings) != own or settings.sampler.walkers > _MOST_WALKERS_FOR_SPRING:
         return still_open(keys, settings)
+    if settings.system.states == 1 and not any(x.lattice for x in molecules):
+        keys |= _FOR_A_MOLECULES_GROUND_STATE
     spring: Keys = {"name": "spring"}
     if is_cpu and n_electrons <= _MOST_ELECTRONS_FOR_A_QUICK_RATE:
         spring |= _QUICK_RATE

@@ -11,6 +11,7 @@ _OF_AN_EVALUATION = (
     *(_TRAINING_MEAN, "Training stopped ", "A changed setting ", "The run already has "),
 )
 _OF_COMPONENTS: dict[tuple[str, str], dict[str, object]] = {
+    ("ansatz", "paulinet"): {"backflow": True},
     ("sampler", "metropolis"): {"jumps": False, "scaled": False},
     ("sampler", "mala"): {"jumps": False},
     ("optimizer", "kfac"): {"momentum": 0.0},
@@ -22,7 +23,7 @@ def upgraded_config(config: dict[str, Any], molecule: Molecule) -> dict[str, Any
     """With the keys that it lacks set to what its run did, where that is not their default."""
     sections = {
         kind: _OF_COMPONENTS.get((kind, config[kind]["name"]), {}) | config[kind]
-        for kind in ("sampler", "optimizer")
+        for kind in ("ansatz", "sampler", "optimizer")
     }
     train = {"spin_penalty": 0.0, "average": 0.0, "rollbacks": 0} | config["train"]
     plain = dict.fromkeys(

@@ -100,6 +100,7 @@ class Vmc:
     spin_penalty: float = 0.0  # Ha, the weight of S^2
     average: float = 0.0  # the share of the steps so far that `State.average` mostly rests on
     additions: tuple[Term, ...] = ()  # to the molecule's own Hamiltonian
+    least_clip: float = 0.0  # Ha
 
     def psi(self, params: Params, system: System, r: Value) -> Psi:
         """The wave function at one walker (electrons, 3), by plain operations."""
@@ -239,7 +240,7 @@ class Vmc:
         """
         state, energies, losses, n_lost = _without_lost_walkers(state, measured)
         acceptance = measured.acceptance
-        weights = objective.gradient_weights(losses, self.clip, system.share)
+        weights = objective.gradient_weights(losses, self.clip, system.share, self.least_clip)
         if measured.overlaps is not None:
             overlaps = parallel.gathered(measured.overlaps)
             weights += (overlaps - overlaps.mean()) / len(overlaps)

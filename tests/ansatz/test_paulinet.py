@@ -167,6 +167,16 @@ def test_value_equals_the_equations(spin, cutoff):
     np.testing.assert_allclose(sign * np.exp(log_abs), np.exp(jastrow) * terms.sum(), rtol=1e-8)
 
 
+def test_without_backflow_the_nodes_are_hartree_focks():
+    """Beryllium's lie where two electrons of one spin are equally far from the nucleus."""
+    r = np.random.default_rng(0).normal(size=(4, 3))
+    r[1] *= np.linalg.norm(r[0]) / np.linalg.norm(r[1])
+    sides = [r * np.array([[x], [1], [1], [1]]) for x in (1 - 1e-7, 1 + 1e-7)]
+    for backflow in False, True:
+        psi = wave_function(PAULINET.clone(backflow=backflow), "Be")[2]
+        assert (psi(sides[0]).sign == psi(sides[1]).sign) == backflow
+
+
 def test_symmetries_and_cusps():
     ansatz = PAULINET.clone(basis="cc-pvdz", cutoff=3.0)
     system, params, psi = wave_function(ansatz, WATER)

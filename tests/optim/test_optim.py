@@ -109,7 +109,9 @@ def test_gradient_weights_sum_to_zero_and_ignore_a_shift(energies, shift):
 
 
 def test_an_outlier_is_clipped_to_five_mean_deviations_from_the_median():
-    weights = gradient_weights(jnp.array([0.0] * 99 + [1000.0]), 5.0)
+    small = jnp.array([0.0] * 99 + [0.4])
+    assert gradient_weights(small, 5.0, least=0.5)[-1] == pytest.approx(0.4 * 0.99 / 100)
+    weights = gradient_weights(jnp.array([0.0] * 99 + [1000.0]), 5.0, least=0.5)
     assert 100 * (weights[-1] - weights[0]) == pytest.approx(50)
 
 

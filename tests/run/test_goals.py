@@ -67,6 +67,10 @@ def test_a_dilute_gas_learns_at_a_rate_that_follows_its_plasmons_period(rs, fact
     assert settings.optimizer.learning_rate == pytest.approx(0.005 * factor)
 
 
+def test_a_molecules_ground_state_keeps_its_clipping_window_wide():
+    assert [chosen("H2", states=x).train.least_clip for x in (1, 2)] == [0.5, 0]
+
+
 def test_fire_is_chosen_from_thirty_valence_electrons_and_for_all_species_of_a_reaction():
     benzene = chosen(ase.build.molecule("C6H6"))
     assert (benzene.config["ansatz"]["name"], benzene.system.ecp_elements) == ("fire", "C")
