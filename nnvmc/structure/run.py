@@ -85,6 +85,12 @@ def dry_run(surface: Surface) -> dict[str, object]:
     return rehearse(Ensemble(whole, (whole.molecule,))) | {"workdir": str(whole.workdir.root)}
 
 
+def _bias(first: Point) -> float:
+    """Of a bond's force: a pair's share of the energy's error may change within a bohr."""
+    pairs, remaining = max(first.molecule.n_up, first.molecule.n_down), first.result.remaining
+    return remaining / pairs if math.isfinite(remaining) else 0.0
+
+
 class _Optimisation:
     def __init__(self, surface: Surface, stored: Archive | None, started: float) -> None:
         self._surface, self._whole = surface, surface.whole
@@ -125,7 +131,7 @@ class _Optimisation:
                 [labelled_frame(x.molecule, x.result) for x in points],
             )
             hessian = self._guide(points[-1].molecule).hessian()
-            minimum = locate([x.sample for x in points], hessian)
+            minimum = locate([x.sample for x in points], hessian, _bias(points[0]))
             self._report(minimum)
             n_averaged = len(minimum.weights)
             left = self._left(self._search_share if n_averaged else 1)

@@ -44,8 +44,11 @@ class Minimum(NamedTuple):
     curvature: float  # the model's lowest
 
 
-def locate(samples: Sequence[Sample], hessian: np.ndarray) -> Minimum:
-    """`hessian` is the model's at the last sample."""
+def locate(samples: Sequence[Sample], hessian: np.ndarray, bias: float = 0.0) -> Minimum:
+    """`hessian` is the model's at the last sample.
+
+    `bias` is the size of an error in each bond's force that all samples share, in Ha/bohr.
+    """
     last = samples[-1]
     motions = internal_motions(last.coords)
     curvatures, vectors = np.linalg.eigh(motions @ hessian @ motions.T)
@@ -77,9 +80,10 @@ def locate(samples: Sequence[Sample], hessian: np.ndarray) -> Minimum:
         move = np.where(pushes, np.copysign(np.maximum(np.abs(move), _PUSH), move), move)
     move *= _LONGEST_STEP / max(float(np.linalg.norm(move)), _LONGEST_STEP)
     response = modes / stiffness[:, None]
+    shared = 2 * bias**2 * np.eye(len(modes))  # a bond's force acts on two atoms
     return Minimum(
         last.coords + (move @ modes).reshape(-1, 3),
-        response.T @ covariance @ response,
+        response.T @ (covariance + shared) @ response,
         weights,
         float(np.linalg.eigvalsh(covariance)[-1] ** 0.5),
         excess,

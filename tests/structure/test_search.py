@@ -86,6 +86,16 @@ def test_three_atoms_end_as_an_equilateral_triangle_with_its_frequencies(third):
     np.testing.assert_allclose(vibrations(minimum, rng, 1e-6).frequencies, expected, rtol=2e-3)
 
 
+def test_a_bias_that_all_samples_share_widens_the_bonds_error_bar_but_not_the_goals():
+    coords, rng = np.outer([0, 1], [LENGTH, 0, 0]), np.random.default_rng(0)
+    samples = [sample(coords, rng, 1e-6) for _ in range(20)]
+    minimum = locate(samples, hessian_of(morse, coords), bias=1e-3)
+    stretch = np.array([-1, 0, 0, 1, 0, 0])
+    error = (stretch @ minimum.covariance @ stretch) ** 0.5
+    assert error == pytest.approx(1e-3 / (2 * DEPTH * RANGE**2), rel=0.01)
+    assert minimum.force_error < 1e-6
+
+
 def test_a_saddle_point_has_imaginary_frequencies():
     line = np.outer([-1, 0, 1], [1.255, 0, 0])
     minimum = locate([sample(line, np.random.default_rng(0), 1e-6)], hessian_of(model, line))
