@@ -11,7 +11,7 @@ _OF_AN_EVALUATION = (
     *(_TRAINING_MEAN, "Training stopped ", "A changed setting ", "The run already has "),
 )
 _OF_COMPONENTS: dict[tuple[str, str], dict[str, object]] = {
-    ("ansatz", "paulinet"): {"backflow": True},
+    ("ansatz", "paulinet"): {"backflow": True},  # the default, stated so that a change conflicts
     ("sampler", "metropolis"): {"jumps": False, "scaled": False},
     ("sampler", "mala"): {"jumps": False},
     ("optimizer", "kfac"): {"momentum": 0.0},
