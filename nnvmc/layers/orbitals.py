@@ -19,7 +19,7 @@ from nnvmc.ops.periodic import twist_factors
 from nnvmc.runtime.labels import Part
 from nnvmc.types import System
 
-_EXPONENTS = 8
+SHARED_EXPONENTS = np.geomspace(0.7, 5, 8)  # 1/bohr, about which those of each nucleus start
 
 
 class Envelope(nn.Module):
@@ -93,10 +93,10 @@ class SharedEnvelopes(nn.Module):
     @nn.compact
     @Part.ORBITALS.scope()
     def __call__(self, system: System, distances: Value, is_up: Array | np.ndarray) -> Value:
-        shape = self.determinants, distances.shape[1], _EXPONENTS
+        shape = self.determinants, distances.shape[1], len(SHARED_EXPONENTS)
         spread = nn.initializers.normal(0.1)
         offsets = parameter(self, "log_zeta", spread, shape, distances.dtype)
-        zeta = jnp.exp(offsets) * np.geomspace(0.7, 5, _EXPONENTS).astype(distances.dtype)
+        zeta = jnp.exp(offsets) * SHARED_EXPONENTS.astype(distances.dtype)
         exponents = distances[:, None, :, None] * -zeta
         if system.has_holes:
             holes = ops.sum(hole_exponents(system, distances) * ~has_inner_shell(system), 1)
@@ -117,7 +117,7 @@ class SharedEnvelopes(nn.Module):
 
 def _nearly_equal(key: Array, shape: Sequence[int], dtype: Any = None, *_: Any, **__: Any) -> Array:
     """With random signs, pre-training would end a hundred times farther from its target."""
-    return (1 + 0.3 * jax.random.normal(key, shape, dtype)) / _EXPONENTS
+    return (1 + 0.3 * jax.random.normal(key, shape, dtype)) / len(SHARED_EXPONENTS)
 
 
 def by_spin(

@@ -15,12 +15,17 @@ from support import FIRE, KEY, optimised, random_params, slow, system_of, tiny_c
 import nnvmc
 from nnvmc.audit import audit
 from nnvmc.chemistry import hartree_fock
+from nnvmc.engine.problem import Problem
+from nnvmc.engine.states import fresh_params
 from nnvmc.hamiltonian import non_local
 from nnvmc.hamiltonian.ratios import ratios_afresh
 from nnvmc.hamiltonian.spin import local_spin_squared
 from nnvmc.laplacian.forward import Forward
+from nnvmc.layers.orbitals import SharedEnvelopes
 from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.low_rank import Determinants, Updates
+from nnvmc.run.start.envelopes import with_fitted_envelopes
+from nnvmc.run.start.pretraining_target import pretraining_target
 from nnvmc.sampling.metropolis import Metropolis
 from nnvmc.sampling.start import initial_positions
 from nnvmc.systems.formats.reading import SystemSettings
@@ -231,6 +236,20 @@ def test_sweeps_and_jumps_sample_hartree_focks_density():
     solution = scf.RHF(hartree_fock.pyscf_molecule(molecule, "6-31g")).run()
     operators = solution.mol.intor("int1e_r")[2], solution.mol.intor("int1e_r2")
     assert np.all(np.abs(mean - [np.sum(x * solution.make_rdm1()) for x in operators]) < 4 * error)
+
+
+def test_each_envelope_starts_as_the_orbital_that_it_is_to_become(tmp_path):
+    ions = {"system__molecule": "Li 0 0 0; He 0 0 5", "system__charge": 1, "system__spin": 0}
+    problem = Problem.from_config(tiny_config(tmp_path, ansatz__name="fire", **ions))
+    system, target = problem.system, pretraining_target(problem, False)
+    params = with_fitted_envelopes(problem, fresh_params(problem), target)["envelopes"]
+    r = (system.coords[:, None] + np.outer([0.3, 0.6], [1, 0, 0])).reshape(4, 3)
+    distances = np.linalg.norm(r[:, None] - system.coords, axis=-1)
+    envelopes = SharedEnvelopes(FIRE.determinants).apply(
+        {"params": params}, system, distances, system.is_up
+    )
+    wanted = np.abs(target.orbitals.values(system, r))
+    np.testing.assert_allclose(np.abs(envelopes).mean(1), wanted, rtol=0.35, atol=0.01)
 
 
 @pytest.mark.slow
