@@ -19,6 +19,7 @@ from jax import Array
 
 from nnvmc.layers.precision import Precision
 from nnvmc.optim.schedule import Tree
+from nnvmc.optim.slices import summed_value_and_grad
 from nnvmc.optim.taps import ByCall, DenseCall, Path, Sites, find_sites, perturbed_layers
 from nnvmc.runtime.labels import Part, Phase
 from nnvmc.types import Params, Prepared, System
@@ -151,15 +152,17 @@ class Scores:
     def gradient(self, weights: Array) -> Params:
         """sum_b weights_b O_b and the gradient of any penalty, by back-propagation."""
         if self.penalty_weights is not None:
-            return self._gradient_by_slices(weights, self.penalty_weights)
+            return self._penalised_gradient(weights, self.penalty_weights)
 
-        def loss(params: Params) -> Array:
-            return jnp.sum(weights * self.each(functools.partial(self.log_abs, params)))
+        def loss(params: Params, r: Array, weights: Array) -> Array:
+            log_abs = dataclasses.replace(self, r=r).each(functools.partial(self.log_abs, params))
+            return jnp.sum(weights.ravel() * log_abs)
 
-        return jax.grad(loss)(self.params)
+        by_walker = weights.reshape(self.r.shape[:-2])
+        return summed_value_and_grad(loss, self.params, self.r, by_walker)[1]
 
-    def _gradient_by_slices(self, weights: Array, penalty_weights: Array) -> Params:
-        """With a penalty. Layers that see the electrons take their long sums by `summed_outer`."""
+    def _penalised_gradient(self, weights: Array, penalty_weights: Array) -> Params:
+        """Layers that see the electrons take their long sums by `summed_outer`."""
         system, _ = self.one_walker
         molecular = find_sites(lambda system: self._apply(self.params, system, "prepare"), system)
         sites = {path: outputs for path, outputs in self.sites.items() if path not in molecular}

@@ -14,6 +14,7 @@ from nnvmc import ops
 from nnvmc.errors import InputError
 from nnvmc.ops.arithmetic import Arithmetic
 from nnvmc.ops.low_rank import Cache, Change, Determinants, Move, Updates
+from nnvmc.optim.slices import summed_value_and_grad
 from nnvmc.sampling.chain import moved
 from nnvmc.types import Params, Psi, State, System, Updatable
 from nnvmc.vmc.step import Stream, Vmc, step_key
@@ -90,10 +91,10 @@ class Pretraining:
             sizes = jnp.sum(wanted**2, -1, keepdims=True) + _FAINTEST_ROW
             return jnp.mean((orbitals - wanted) ** 2 / sizes)
 
-        def loss(params: Params) -> Array:
-            return jnp.mean(jax.vmap(walker_loss, (None, 0))(params, walkers.r))
+        def loss(params: Params, r: Array) -> Array:
+            return jnp.sum(jax.vmap(walker_loss, (None, 0))(params, r)) / len(walkers.r)
 
-        value, gradient = jax.value_and_grad(loss)(state.params)
+        value, gradient = summed_value_and_grad(loss, state.params, walkers.r)
         change, opt_state = _ADAM.update(gradient, state.opt_state)
         done = state.step.astype(value.dtype)
         rate = jnp.minimum((done + 1) / _WARM_UP_STEPS, 1) * (1 - done / (self.n_steps + 1))

@@ -6,10 +6,11 @@ import optax
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import TINY, positions, random_params, slow, system_of
+from support import FIRE, TINY, positions, random_params, slow, system_of
 from user_models import Awkward, Stock
 
 from nnvmc.layers.precision import Precision
+from nnvmc.optim import slices
 from nnvmc.optim.adam import Adam
 from nnvmc.optim.inverses import invert_all
 from nnvmc.optim.kfac import Factors, Kfac, _Stack
@@ -96,6 +97,16 @@ def test_the_gpu_route_batches_inverses_and_splits_sums_without_changing_them(mo
         np.testing.assert_allclose(inverse, np.linalg.inv(stack), atol=1e-10)
     x, y = rng.normal(size=(96, 40, 3)), rng.normal(size=(96, 40, 5))
     np.testing.assert_allclose(summed_outer(x, y), np.einsum("bti,btj->ij", x, y), atol=1e-10)
+
+
+@pytest.mark.parametrize("ansatz, molecule", [(TINY["pairnet"], "LiH"), slow(FIRE, "Ar")])
+def test_a_gpus_slices_of_walkers_add_up_to_the_gradient(ansatz, molecule, monkeypatch):
+    system, weights = system_of(molecule), np.random.default_rng(0).normal(size=6)
+    scores = Scores(ansatz, random_params(ansatz, system), system, positions(system, 6))
+    whole = jax.jit(lambda: scores.gradient(weights))()
+    monkeypatch.setattr(slices, "_MOST_SLICES", 4)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    chex.assert_trees_all_close(jax.jit(lambda: scores.gradient(weights))(), whole, atol=1e-8)
 
 
 @settings(max_examples=30)
