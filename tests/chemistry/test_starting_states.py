@@ -1,9 +1,11 @@
 """Hartree-Fock, CASSCF and `contract` reach the right state, in a basis that fits."""
 
+import re
+
 import numpy as np
 import pytest
 from pyscf import gto, mcscf, scf
-from support import build, solver_config
+from support import build, configured, solver_config
 
 from nnvmc.chemistry import bases, hartree_fock
 from nnvmc.chemistry.broken_bonds import unpaired
@@ -12,6 +14,7 @@ from nnvmc.chemistry.shells import fit_exponentials
 from nnvmc.chemistry.stable_scf import converge
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, Warnings
+from nnvmc.run.start import pretraining_target
 from nnvmc.run.start.pretraining_target import shared_out
 from nnvmc.storage.archive import read_archive, write_archive
 from nnvmc.storage.orbitals import cached_orbitals
@@ -19,6 +22,7 @@ from nnvmc.systems import pseudopotentials
 from nnvmc.systems.elements import SYMBOLS
 from nnvmc.tensornet import contract
 from nnvmc.tensornet.task import Task
+from nnvmc.train import train
 
 slow = pytest.mark.slow
 
@@ -138,6 +142,19 @@ def test_envelopes_start_with_the_exponents_of_their_shells():
     assert np.all((zeta[0, 1:5] > 1.4) & (zeta[0, 1:5] < 2))
 
 
+def test_a_large_molecules_orbitals_are_localised_and_keep_their_determinant(tmp_path, monkeypatch):
+    atoms = "; ".join(f"He {3 * i} 0 0" for i in range(3))
+    keys = {"system__molecule": atoms, "ansatz__name": "fire", "pretrain__basis": "sto-3g"}
+    problem = Problem.from_config(configured(workdir=tmp_path, **keys))
+    system = problem.molecule.system(float)
+    r = np.vstack([system.coords + 0.1, system.coords - 0.2])
+    delocalised = pretraining_target.pretraining_target(problem, False).matrices(system, r)
+    monkeypatch.setattr(pretraining_target, "_MOST_TO_FIT_DELOCALISED", 5)
+    local = pretraining_target.pretraining_target(problem, False).matrices(system, r)
+    assert abs(np.linalg.det(local)) == pytest.approx(abs(np.linalg.det(delocalised)), rel=1e-4)
+    assert np.sum(np.abs(local) > 0.01) == 6 < np.sum(np.abs(delocalised) > 0.01)
+
+
 def test_broken_bonds_start_from_their_atoms_and_whole_ones_do_not():
     atom = scf.UHF(gto.M(atom="N", spin=3, basis="6-31g", verbose=0)).kernel()
     apart = unpaired(build("N; N 6", spin=0), "6-31g")
@@ -156,3 +173,12 @@ def test_one_broken_bond_starts_as_a_pure_singlet():
     )
     assert exchanged == pytest.approx(psi, rel=1e-5)
     assert abs(ionic) < 0.1 * abs(psi)
+
+
+@slow
+def test_pretraining_fits_a_molecule_of_sixteen_electrons(tmp_path, capsys):
+    """A read-out that starts at its full size ends ten times as far off."""
+    keys = {"system__molecule": "C2H4", "sampler__walkers": 48, "sampler__burn_in": 0}
+    keys |= {"train__steps": 0, "evaluate__steps": 2, "ansatz__width": 256}
+    train(configured(workdir=tmp_path, **keys))
+    assert float(re.findall(r"300/300 +loss (\S+)", capsys.readouterr().err)[-1]) < 1.5e-4

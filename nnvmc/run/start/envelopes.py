@@ -13,9 +13,14 @@ from nnvmc.chemistry.shells import fit_exponentials
 from nnvmc.engine.problem import Problem
 from nnvmc.layers.orbitals import SHARED_EXPONENTS
 from nnvmc.runtime import cluster
-from nnvmc.types import Params
+from nnvmc.types import Params, System
 from nnvmc.vmc.pretrain import Target
 
+_Flat = dict[tuple[str, ...], np.ndarray]
+
+# Adam spends most of its steps on undoing a random read-out of full size, and ends ten times
+# farther from its target. A small molecule's training soon makes up for that.
+_FAINT, _MOST_ELECTRONS_AT_FULL_SIZE = 0.1, 14
 _BLUR = 0.35  # in ln(zeta): a little over the spacing of the shared exponents
 
 
@@ -26,22 +31,31 @@ def with_fitted_envelopes(problem: Problem, params: Params, target: Target) -> P
         lambda: list(fit_exponentials(target.orbitals, system, bool(problem.state)))
     )
     pi, zeta = (x[:, target.columns] for x in fitted)  # (nuclei, determinants, electrons)
-    for name, by_column in {"pi": pi, "zeta": zeta}.items():
-        by_column = by_column.reshape(len(by_column), -1)
-        ends = {(f"envelope_{spin}", name) for spin in system.spin_channels}
-        for path in (path for path in flat if path[-2:] in ends):
-            copies, rest = divmod(flat[path].shape[-1], by_column.shape[1])
-            if flat[path].shape[:-1] == by_column.shape[:-1] and not rest:
-                flat[path] = np.tile(by_column, copies).astype(problem.dtype)
+    new = _of_heads(flat, system, pi, zeta) | _of_shared(flat, pi, zeta)
+    return unflatten_dict(flat | {path: x.astype(problem.dtype) for path, x in new.items()})
+
+
+def _of_heads(flat: _Flat, system: System, pi: np.ndarray, zeta: np.ndarray) -> _Flat:
+    new, ends = {}, {(f"envelope_{spin}", "pi") for spin in system.spin_channels}
+    is_large = system.cell is None and system.n_electrons > _MOST_ELECTRONS_AT_FULL_SIZE
+    for path in (path for path in flat if path[-2:] in ends):
+        copies, rest = divmod(flat[path].shape[-1], pi[0].size)
+        if flat[path].shape[:-1] == pi.shape[:1] and not rest:
+            for name, fitted in {"pi": pi, "zeta": zeta}.items():
+                new[*path[:-1], name] = np.tile(fitted.reshape(len(pi), -1), copies)
+            read_out = *path[:-2], path[-2].removeprefix("envelope_"), "kernel"
+            if is_large and read_out in flat:
+                new[read_out] = _FAINT * flat[read_out]
+    return new
+
+
+def _of_shared(flat: _Flat, pi: np.ndarray, zeta: np.ndarray) -> _Flat:
+    """Their nearly equal shares of the exponents become about pi exp(-zeta r)."""
+    new = {}
     for path, kernel in flat.items():
         if found := re.search(r"\benvelopes/(?:up|down)_(\d+)/kernel$", "/".join(path)):
             k = int(found[1]) % pi.shape[1]
-            flat[path] = (kernel * _on_shared_exponents(pi[:, k], zeta[:, k])).astype(problem.dtype)
-    return unflatten_dict(flat)
-
-
-def _on_shared_exponents(pi: np.ndarray, zeta: np.ndarray) -> np.ndarray:
-    """Factors (nuclei * exponents, orbitals) that turn equal shares into about pi exp(-zeta r)."""
-    gaps = np.log(SHARED_EXPONENTS[:, None] / zeta[:, None]) / _BLUR
-    shares = scipy.special.softmax(-(gaps**2) / 2, 1) * len(SHARED_EXPONENTS)
-    return (pi[:, None] * shares).reshape(-1, pi.shape[1])
+            gaps = np.log(SHARED_EXPONENTS[:, None] / zeta[:, None, k]) / _BLUR
+            shares = scipy.special.softmax(-(gaps**2) / 2, 1) * len(SHARED_EXPONENTS)
+            new[path] = kernel * (pi[:, None, k] * shares).reshape(kernel.shape)
+    return new

@@ -14,17 +14,22 @@ from nnvmc.chemistry.baseline import Baseline
 from nnvmc.chemistry.bloch import BlochOrbitals
 from nnvmc.chemistry.broken_bonds import unpaired
 from nnvmc.chemistry.gaussians import GaussianOrbitals
+from nnvmc.chemistry.localisation import localised
 from nnvmc.chemistry.recipe import Recipe
 from nnvmc.chemistry.spin_states import NEAR, higher_spin_gap
 from nnvmc.engine.ensemble import Ensemble
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, warn
 from nnvmc.runtime import cluster
+from nnvmc.sampling.start import initial_positions
 from nnvmc.storage.determinants import read_determinants, report_weight, write_determinants
 from nnvmc.storage.orbitals import Store, cached_orbitals
 from nnvmc.storage.roots import cached_roots
-from nnvmc.types import HasOrbitals, Params, System
+from nnvmc.types import HasOrbitals, Params, System, Updatable
 from nnvmc.vmc.pretrain import Target
+
+_MOST_TO_FIT_DELOCALISED = 64  # electrons. With 120, FiRE's loss would be over three times as high.
+_POINTS_FOR_AN_ELECTRON = 64
 
 
 def pretrains(ensemble: Ensemble) -> bool:
@@ -81,13 +86,23 @@ def pretraining_target(problem: Problem, is_resumed: bool, store: Store = operat
         if source := problem.settings.run.baseline_from:
             report_weight(source, baseline.weights[:count])
         return shared_out(baseline, count)
-    subject = problem.workdir.hartree_fock, problem.molecule, problem.settings.pretrain.basis
-    arrays = cluster.from_leader(lambda: cached_orbitals(*subject, store)._asdict())
+    arrays = cluster.from_leader(lambda: _hartree_fock(problem, store)._asdict())
     columns: Any = np.arange(problem.system.n_electrons, dtype=np.int32)[None]
     scales: Any = np.ones(columns.shape, problem.dtype)
     gaussians, lattice = GaussianOrbitals(**arrays), problem.molecule.lattice
     orbitals = BlochOrbitals.of(gaussians, lattice) if lattice else gaussians
     return Target(orbitals.astype(problem.dtype), columns, scales)
+
+
+def _hartree_fock(problem: Problem, store: Store) -> GaussianOrbitals:
+    molecule, settings, system = problem.molecule, problem.settings, problem.molecule.system(float)
+    orbitals = cached_orbitals(
+        problem.workdir.hartree_fock, molecule, settings.pretrain.basis, store
+    )
+    if not isinstance(settings.ansatz, Updatable) or system.n_electrons <= _MOST_TO_FIT_DELOCALISED:
+        return orbitals
+    points = initial_positions(np.random.default_rng(0), system, _POINTS_FOR_AN_ELECTRON)
+    return localised(orbitals, system, points.reshape(-1, 3))
 
 
 def state_targets(members: Sequence[Problem], store: Store) -> list[Target]:
