@@ -78,7 +78,8 @@ def cumulene_config(model: str, n_electrons: int, overrides: dict[str, str]) -> 
     atoms = [f"C {1.29 * i:.2f} 0 0" for i in range(n_carbons)]
     ends = -0.54, 1.29 * (n_carbons - 1) + 0.54
     atoms += [f"H {x:.2f} {y} 0" for x in ends for y in (-0.94, 0.94)]
-    return row_config(f"{model}:{'; '.join(atoms)}", _CUMULENE | overrides)
+    keys = _CUMULENE | {"sampler.moves": str(2 * n_electrons)} | overrides
+    return row_config(f"{model}:{'; '.join(atoms)}", keys)
 
 
 def rock_salt_config(model: str, supercell: str, overrides: dict[str, str]) -> Config:

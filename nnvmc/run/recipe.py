@@ -89,7 +89,8 @@ def choices_for(
     keys["sampler.walkers"] += -keys["sampler.walkers"] % n_devices
     keys |= _FOR_EXCITED_STATES if settings.system.states > 1 else {}
     if settings.config["ansatz"]["name"] == "fire":
-        keys |= _within("ansatz", {"width": 64, "heads": 4}) if is_cpu else {}
+        width = 64 if is_cpu else 128
+        keys |= _within("ansatz", {"width": width, "heads": width // 16})
     elif settings.config["ansatz"]["name"] != default_name("ansatz"):
         return still_open(keys, settings)
     elif is_cpu:

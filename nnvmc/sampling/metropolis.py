@@ -24,7 +24,7 @@ class Metropolis(GaussianChain):
 
     With `scaled`, electron i moves by step_size * min_I (r_iI + 1.5 / Z_I), which is about the
     size of its shell. One width for all would have to suit the innermost. Where psi has low-rank
-    updates, a move is one electron's, and each has two by default.
+    updates, a move is one electron's.
     """
 
     target_acceptance: Fraction = 0.3
@@ -39,11 +39,11 @@ class Metropolis(GaussianChain):
         if not isinstance(psi, Updates):
             return super().move_psi(key, psi, system, walkers)
         jump_key, key = jax.random.split(key)
-        n, jumps = system.n_electrons, self.jumps and len(system.coords) > 1
+        jumps = self.jumps and len(system.coords) > 1
         if jumps:  # no one-electron move exchanges two spins
             walkers, _ = self._move(jump_key, log_abs_of(psi), system, walkers, 0)
-        (r, step_size), moves = walkers, self.moves or 2 * n
-        draws = Draws.of(key, system, r, jumps, moves)
+        r, step_size = walkers
+        draws = Draws.of(key, system, r, jumps, self.moves or system.n_electrons)
         spread = parallel.on_each_device(self._sweep, len(r), (None, None, None, 0, 2), (0, 2))
         r, accepted = spread(psi, system, step_size, r, draws)
         return Walkers(r, step_size), jnp.mean(accepted[int(jumps) :], dtype=r.dtype)
