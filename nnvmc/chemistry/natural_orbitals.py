@@ -1,6 +1,7 @@
 """An orthonormal Gaussian basis, and the eigenvectors of a sampled density matrix in it."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ _MOST_FUNCTIONS = 1000
 _HIGHEST_DEGREE = 4  # that a molden file can hold
 _DEPENDENT = 1e-9  # an eigenvalue of the overlap
 _EMPTY = 1e-3  # an occupation, beyond which no row of the matrix is better than another
-_RESAMPLINGS = 32
 
 
 class OrbitalBasis:
@@ -54,11 +54,26 @@ def natural_orbitals(sums: np.ndarray, samples: np.ndarray) -> NaturalOrbitals:
     """From the `sums` (groups, spins, p, q) over independent groups of so many `samples`.
 
     D_pq and D_qp estimate the same, and the one whose p is the fuller orbital has far less noise.
-    Noise also pushes close eigenvalues apart, so an error includes the shift that as much again
-    would make, twice over.
+    Noise also pushes eigenvalues apart, so an error includes the push from each of the others.
     """
     n, mean = len(samples), sums.sum(0) / samples.sum()
-    values, axes = np.linalg.eigh((mean + mean.mT) / 2)
+    # Noise turns the axes of the plain mean, which would lift the fullest occupations.
+    symmetric = _symmetriser(_symmetriser((mean + mean.mT) / 2)(mean))
+    matrices = symmetric(mean)
+    occupations, vectors = np.linalg.eigh(matrices.sum(0))
+    errors = np.full_like(occupations, np.nan)
+    if n > 1:
+        noise = vectors.T @ symmetric(sums - samples[:, None, None, None] * mean).sum(1) @ vectors
+        scatter = np.linalg.norm(noise, axis=0) / samples.sum() * (n / (n - 1)) ** 0.5
+        half_gaps = np.abs(occupations[:, None] - occupations) / 2
+        pushes = np.hypot(half_gaps, scatter) - half_gaps
+        errors = np.hypot(np.diag(scatter), pushes.sum(1) - np.diag(pushes))
+    return NaturalOrbitals(occupations[::-1], errors[::-1], vectors[:, ::-1], matrices)
+
+
+def _symmetriser(guess: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """It weighs D_pq against D_qp by their rows' occupations, on the axes of the `guess`."""
+    values, axes = np.linalg.eigh(guess)
     fullness = np.maximum(values, _EMPTY)[..., None]
     shares = fullness / (fullness + fullness.mT)
 
@@ -66,13 +81,4 @@ def natural_orbitals(sums: np.ndarray, samples: np.ndarray) -> NaturalOrbitals:
         weighted = axes @ (shares * (axes.mT @ x @ axes)) @ axes.mT
         return weighted + weighted.mT
 
-    matrices = symmetric(mean)
-    occupations, vectors = np.linalg.eigh(matrices.sum(0))
-    errors = np.full_like(occupations, np.nan)
-    if n > 1:
-        noise = symmetric(sums - samples[:, None, None, None] * mean).sum(1)
-        signs = np.random.default_rng(0).choice([-1, 1], (_RESAMPLINGS, n))
-        noise = np.tensordot(np.vstack([signs, -signs]), noise, 1) / samples.sum()
-        shifts = np.linalg.eigvalsh(matrices.sum(0) + noise * (n / (n - 1)) ** 0.5) - occupations
-        errors = np.hypot(shifts.std(0), 2 * shifts.mean(0))
-    return NaturalOrbitals(occupations[::-1], errors[::-1], vectors[:, ::-1], matrices)
+    return symmetric

@@ -34,6 +34,7 @@ from nnvmc import InputError
 from nnvmc.ansatz.paulinet import PauliNet
 from nnvmc.chemistry import hartree_fock
 from nnvmc.chemistry.baseline import Baseline
+from nnvmc.chemistry.natural_orbitals import natural_orbitals
 from nnvmc.cli import main
 from nnvmc.config.schema import resolve
 from nnvmc.estimates.controlled import ControlledMeans
@@ -66,6 +67,17 @@ def vmc_of(ansatz):
 def within_errors(result, name, expected, largest_error):
     value, error = (np.array(getattr(result, name + ending)) for ending in ("", "_error"))
     return np.all(np.abs(value - expected) < 4 * error + 1e-5) and error.max() < largest_error
+
+
+def test_noisy_rows_of_empty_orbitals_neither_lift_the_full_ones_nor_escape_their_errors():
+    rng, exact, scores = np.random.default_rng(0), np.diag([1.0, 1.0] + [0.0] * 16), []
+    for _ in range(30):
+        noise = rng.normal(size=(16, 2, 18, 18)) * 1e-3
+        noise[:, :, 2:, :2] *= 100 * rng.random((16, 1))
+        found = natural_orbitals(exact + noise, np.ones(16, int))
+        scores.append((found.occupations - 2 * np.diag(exact)) / found.errors)
+    assert abs(np.mean(scores, 0)[:2].sum()) < 1
+    assert 0.5 < np.sqrt(np.mean(np.square(scores))) < 1.5 and np.abs(scores).max() < 5
 
 
 class TestADeterminantAgainstPyscf:
