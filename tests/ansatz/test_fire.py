@@ -255,7 +255,7 @@ def test_each_envelope_starts_as_the_orbital_that_it_is_to_become(tmp_path):
 @pytest.mark.slow
 def test_refusing_moves_that_overflow_keeps_the_distribution():
     system, found = chain(6), []
-    for slots in (None, None), (4, 4):
+    for slots in (None, None), (2, 2):
         vmc, params, _ = prepared(system, slots)
         r, acceptance = swept(vmc.swept_psi(params, system), system, 200)
         pairs = np.sum(np.linalg.norm(r[:, :, None] - r[..., None, :], axis=-1) < 3, (2, 3))
