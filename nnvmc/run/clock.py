@@ -12,7 +12,8 @@ FEWEST_EVALUATION_STEPS = 200  # before an error bar is believed
 
 _LEAST_FOR_TRAINING = 1 / 3  # of the time, however long the start took
 _LEAST_FOR_EVALUATION, _MOST_FOR_EVALUATION = 0.05, 0.25
-_INEFFICIENCY = 4.0  # autocorrelation and heavy tails, over the variance's median
+# Autocorrelation and heavy tails, over the variance's median. Much of both is the cores'.
+_INEFFICIENCY, _INEFFICIENCY_WITHOUT_CORES = 4.0, 2.0
 # The evaluation's, relative to the training's. On a GPU it gives up half precision.
 _COST_OF_A_STEP = {"cpu": 0.8, "gpu": 2.0}
 _SECONDS_TO_CONCLUDE = 3.0
@@ -50,7 +51,8 @@ class Clock:
         """Expected, from the time of a training step."""
         evaluate, n_steps = self.settings.evaluate, math.inf
         if evaluate.error and math.isfinite(variance):
-            samples = _INEFFICIENCY * variance / evaluate.error**2
+            factor = _INEFFICIENCY_WITHOUT_CORES if self.settings.system.ecp else _INEFFICIENCY
+            samples = factor * variance / evaluate.error**2
             n_steps = max(samples / self.settings.sampler.walkers, FEWEST_EVALUATION_STEPS)
         cost = _COST_OF_A_STEP.get(jax.default_backend(), 1)
         return min(n_steps, evaluate.steps) * step_seconds * cost

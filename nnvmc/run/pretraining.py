@@ -19,6 +19,7 @@ from nnvmc.run.journal import Journal
 from nnvmc.run.stage import Stage
 from nnvmc.run.start.envelopes import with_fitted_envelopes
 from nnvmc.run.start.first import Start
+from nnvmc.run.start.large import tempered
 from nnvmc.run.start.pretraining_target import pretraining_target, pretrains, state_targets
 from nnvmc.runtime import parallel
 from nnvmc.storage.checkpoint import Checkpoint
@@ -87,7 +88,9 @@ def _fitting(
 ) -> Callable[[], tuple[Params, Walkers]]:
     problem, done = ensemble.members[index], checkpoint.header.step if checkpoint else 0
     settings, params = problem.settings.pretrain, ensemble.of_member(start.params, index)
-    params = params if checkpoint else with_fitted_envelopes(problem, params, target)
+    if not checkpoint:
+        params = tempered(problem.molecule.system(float), params)
+        params = with_fitted_envelopes(problem, params, target)
     target = parallel.put(target)
     pretraining = Pretraining(problem.vmc, settings.learning_rate, settings.steps)
     state = new_state(ensemble.key(index), params, start.walkers[index], done)

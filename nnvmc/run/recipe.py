@@ -23,7 +23,9 @@ Keys = dict[str, Any]
 ERROR_PER_TOLERANCE = 1 / 3
 DISTANT_LIMITS = {"train.steps": 1_000_000, "evaluate.steps": 100_000}
 
-FEWEST_ELECTRONS_FOR_FIRE = 30  # of the valence
+# Both count the valence alone.
+FEWEST_ELECTRONS_FOR_PSEUDOPOTENTIALS = 30
+FEWEST_ELECTRONS_FOR_FIRE = 48
 
 _ECP = "ccecp"
 _MOST_ELECTRONS_FOR_THE_DEFAULT_SIZE = 14  # the most at which it was seen to be the quicker
@@ -41,7 +43,7 @@ _AT_SPRINGS_OWN_RATE: Keys = {"train.fewest_steps": 2000}
 
 
 def choices_by_size(settings: Settings, molecules: Sequence[Molecule]) -> Keys:
-    """FiRE, with pseudopotentials from boron on, for all `molecules` if any of them is large."""
+    """Pseudopotentials from boron on, and then FiRE, for all `molecules` by the largest of them."""
     if any(x.lattice for x in molecules):
         return {}
     cores: Keys = {}
@@ -50,21 +52,25 @@ def choices_by_size(settings: Settings, molecules: Sequence[Molecule]) -> Keys:
     elements = cores.get("system.ecp_elements", "").split(",")
     if cores:
         molecules = [x.with_ecp(_ECP, sorted(set(x.symbols) & set(elements))) for x in molecules]
-    if max(x.n_up + x.n_down for x in molecules) < FEWEST_ELECTRONS_FOR_FIRE:
-        return {}
+    n_electrons = max(x.n_up + x.n_down for x in molecules)
     own = _within("ansatz", settings.config["ansatz"])
-    if still_open(own, settings) == own:
+    is_open = still_open(own, settings) == own
+    if n_electrons < FEWEST_ELECTRONS_FOR_PSEUDOPOTENTIALS:
+        return {}
+    if is_open and n_electrons >= FEWEST_ELECTRONS_FOR_FIRE:
         return cores | {"ansatz.name": "fire"}
-    return cores if own["ansatz.name"] == "fire" else {}
+    return cores if is_open or own["ansatz.name"] == "fire" else {}
 
 
 def announce(by_size: Keys) -> None:
-    if "ansatz.name" in by_size:
+    if "system.ecp" in by_size:
         _log.info(
-            "From %d valence electrons on, the ansatz is FiRE, with pseudopotentials from boron "
-            "on. Compare only energies that have the same pseudopotentials.",
-            FEWEST_ELECTRONS_FOR_FIRE,
+            "From %d valence electrons on, every element from boron on has a pseudopotential. "
+            "Compare only energies that have the same pseudopotentials.",
+            FEWEST_ELECTRONS_FOR_PSEUDOPOTENTIALS,
         )
+    if "ansatz.name" in by_size:
+        _log.info("From %d valence electrons on, the ansatz is FiRE.", FEWEST_ELECTRONS_FOR_FIRE)
 
 
 def pseudopotential(molecules: Sequence[Molecule], lightest: str) -> Keys:

@@ -63,12 +63,12 @@ class Request(NamedTuple):
             assign(config, self._statements(), "user")
             settings = resolve(config)
             molecule = _read(settings)
-            chosen = recipe.choices_by_size(settings, [molecule])
+            chosen = by_size = recipe.choices_by_size(settings, [molecule])
             if not (settings.system.ecp or molecule.ecp or "system.ecp" in settings.stated):
                 chosen = recipe.pseudopotential([molecule], "Na") | chosen
             assign(config, chosen, "default")
             molecule = _read(settings := resolve(config))
-            recipe.announce(chosen)
+            recipe.announce(by_size)
             # Always stated: a command without --minutes has no limit, whatever was stored.
             tolerance = settings.train.accuracy
             goals = {k: x for k, x in recipe.DISTANT_LIMITS.items() if k not in settings.stated} | {

@@ -61,7 +61,7 @@ def test_sampling_a_bare_determinant_reproduces_pyscfs_energy(name, pyscf_energy
         return walkers, jax.vmap(lambda r: local_energy(Jvp(), key, log_abs, system, r))(walkers.r)
 
     r = initial_positions(np.random.default_rng(0), system, 1024)
-    start = Walkers(r, np.array(0.25 if name == "LiH" else 0.6))
+    start = Walkers(r, np.array(0.25))
     tally = Tally(len(r))
     run = jax.jit(functools.partial(jax.lax.scan, step), compiler_options=xla.compiler_options())
     for energies in np.asarray(run(start, jax.random.split(KEY, 200))[1])[40:]:

@@ -2,19 +2,24 @@
 
 import re
 
+import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 from pyscf import gto, mcscf, scf
-from support import build, configured, solver_config
+from support import build, configured, positions, solver_config
 
+from nnvmc.ansatz.pairnet import PairNet
 from nnvmc.chemistry import bases, hartree_fock
 from nnvmc.chemistry.broken_bonds import unpaired
 from nnvmc.chemistry.recipe import Recipe
 from nnvmc.chemistry.shells import fit_exponentials
 from nnvmc.chemistry.stable_scf import converge
+from nnvmc.config.schema import SystemSettings
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError, Warnings
 from nnvmc.run.start import pretraining_target
+from nnvmc.run.start.large import tempered
 from nnvmc.run.start.pretraining_target import shared_out
 from nnvmc.storage.archive import read_archive, write_archive
 from nnvmc.storage.orbitals import cached_orbitals
@@ -182,3 +187,14 @@ def test_pretraining_fits_a_molecule_of_sixteen_electrons(tmp_path, capsys):
     keys |= {"train__steps": 0, "evaluate__steps": 2, "ansatz__width": 256}
     train(configured(workdir=tmp_path, **keys))
     assert float(re.findall(r"300/300 +loss (\S+)", capsys.readouterr().err)[-1]) < 1.5e-4
+
+
+@pytest.mark.parametrize(("name", "is_large"), [("N2", False), ("C2H4", True)])
+def test_only_a_large_molecule_starts_faint_and_with_short_cusps(name, is_large):
+    system = SystemSettings(name).read().system(float)
+    shapes = jax.eval_shape(PairNet().init, jax.random.key(0), system, positions(system, 1)[0])
+    ones = jax.tree.map(lambda x: np.ones(x.shape), shapes["params"])
+    sizes = {path: x.max() for path, x in flatten_dict(tempered(system, ones), sep="/").items()}
+    expected = {f"head/{spin}/kernel": 0.1 for spin in ("up", "down")}
+    expected |= {f"jastrow/alpha_{pair}": 0.5 for pair in ("same", "opposite")}
+    assert {k: x for k, x in sizes.items() if x != 1} == (expected if is_large else {})

@@ -71,17 +71,28 @@ def test_a_molecules_ground_state_keeps_its_clipping_window_wide():
     assert [chosen("H2", states=x).train.least_clip for x in (1, 2)] == [0.5, 0]
 
 
-def test_fire_is_chosen_from_thirty_valence_electrons_and_for_all_species_of_a_reaction():
-    benzene = chosen(ase.build.molecule("C6H6"))
-    assert (benzene.config["ansatz"]["name"], benzene.system.ecp_elements) == ("fire", "C")
-    assert benzene.config["optimizer"]["name"] == "spring"
-    butane = chosen(ase.build.molecule("trans-butane"))  # 34 electrons, but 26 of the valence
-    assert (butane.config["ansatz"]["name"], butane.system.ecp) == ("pairnet", None)
+@pytest.mark.parametrize(
+    ("name", "ansatz", "elements"),
+    [
+        ("trans-butane", "pairnet", None),  # 34 electrons, but 26 of the valence
+        ("C6H6", "pairnet", "C"),
+        ("biphenyl", "fire", "C"),
+    ],
+)
+def test_pseudopotentials_and_then_fire_come_with_size(name, ansatz, elements, capsys):
+    settings, log = chosen(ase.build.molecule(name)), capsys.readouterr().err
+    assert (settings.config["ansatz"]["name"], settings.system.ecp_elements) == (ansatz, elements)
+    assert settings.config["optimizer"]["name"] == "spring"
+    assert ("is FiRE" in log) == (ansatz == "fire")
+    assert ("from boron on" in log) == bool(elements)
+
+
+def test_the_user_overrules_the_choices_by_size_and_a_reaction_shares_them():
     assert chosen(ase.build.molecule("C6H6"), ecp="none").system.ecp is None
-    own = chosen(ase.build.molecule("C6H6"), configured(ansatz__layers=3))
+    own = chosen(ase.build.molecule("biphenyl"), configured(ansatz__layers=3))
     assert (own.config["ansatz"]["name"], own.system.ecp) == ("pairnet", None)
 
-    species = [build(ase.build.molecule(x)) for x in ("H2O", "C6H6")]
+    species = [build(ase.build.molecule(x)) for x in ("H2O", "biphenyl")]
     keys = choices_by_size(resolve(configured()), species)
     assert (keys["ansatz.name"], keys["system.ecp_elements"]) == ("fire", "C,O")
 

@@ -18,9 +18,6 @@ from nnvmc.vmc.pretrain import Target
 
 _Flat = dict[tuple[str, ...], np.ndarray]
 
-# Adam spends most of its steps on undoing a random read-out of full size, and ends ten times
-# farther from its target. A small molecule's training soon makes up for that.
-_FAINT, _MOST_ELECTRONS_AT_FULL_SIZE = 0.1, 14
 _BLUR = 0.35  # in ln(zeta): a little over the spacing of the shared exponents
 
 
@@ -37,15 +34,11 @@ def with_fitted_envelopes(problem: Problem, params: Params, target: Target) -> P
 
 def _of_heads(flat: _Flat, system: System, pi: np.ndarray, zeta: np.ndarray) -> _Flat:
     new, ends = {}, {(f"envelope_{spin}", "pi") for spin in system.spin_channels}
-    is_large = system.cell is None and system.n_electrons > _MOST_ELECTRONS_AT_FULL_SIZE
     for path in (path for path in flat if path[-2:] in ends):
         copies, rest = divmod(flat[path].shape[-1], pi[0].size)
         if flat[path].shape[:-1] == pi.shape[:1] and not rest:
             for name, fitted in {"pi": pi, "zeta": zeta}.items():
                 new[*path[:-1], name] = np.tile(fitted.reshape(len(pi), -1), copies)
-            read_out = *path[:-2], path[-2].removeprefix("envelope_"), "kernel"
-            if is_large and read_out in flat:
-                new[read_out] = _FAINT * flat[read_out]
     return new
 
 
