@@ -37,8 +37,9 @@ def energy(
     """Train until the energy is within `tolerance` (0.0016 Ha) of exact, or the `minutes` are up.
 
     `molecule` is a built-in name, a file, inline atoms, a PySCF `Mole` or an `ase.Atoms`. Elements
-    beyond neon get ccECP, unless `ecp` is "none" or another. What a `config` states is kept, and
-    all else is chosen. The same call resumes, and a tighter one goes on. See `result.converged`.
+    beyond neon get ccECP, and in a large molecule those from boron on, unless `ecp` is "none" or
+    another. What a `config` states is kept, and all else is chosen. The same call resumes, and a
+    tighter one goes on. See `result.converged`.
     With `states`, so many of the lowest of that spin are found, and are in `result.states`.
     """
     started = time.monotonic()

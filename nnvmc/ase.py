@@ -18,7 +18,7 @@ from nnvmc.report.frames import EV, EV_PER_ANGSTROM
 from nnvmc.report.messages import reporting
 from nnvmc.run.own_settings import with_arguments
 from nnvmc.structure.following import Following
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 from nnvmc.train.automatic import Request
 
 

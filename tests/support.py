@@ -37,7 +37,8 @@ from nnvmc.storage.checkpoint_folder import CheckpointFolder
 from nnvmc.storage.claims import TRAINING
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.formats.reading import SystemSettings
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
+from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 from nnvmc.types import Psi
 from nnvmc.vmc.step import Vmc
 

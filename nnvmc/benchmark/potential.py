@@ -23,7 +23,7 @@ from nnvmc.ops.atom_messages import AtomFilter, atom_messages, listed_distances
 from nnvmc.potential.lists import longest_list, neighbour_lists
 from nnvmc.potential.schnet import Messages, SchNet
 from nnvmc.runtime import parallel, xla
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 
 _NETWORK = SchNet(width=128, blocks=4, radial_functions=64, cutoff=15 / ANGSTROM_PER_BOHR)
 _VOLUME = 230.0  # bohr³ for each atom

@@ -8,10 +8,10 @@ import warnings
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import scipy
 
 from nnvmc.chemistry.bloch import BlochOrbitals
 from nnvmc.chemistry.hartree_fock import Solution, cartesian_orbitals, pyscf_molecule
+from nnvmc.chemistry.localisation import localising_rotation
 from nnvmc.errors import InputError, warn
 from nnvmc.systems.lattice import Lattice, reciprocal
 from nnvmc.systems.molecule import Molecule
@@ -99,10 +99,5 @@ def _sampled(molecule: Molecule, whole: "Cell") -> np.ndarray:
 
 
 def _localised(orbitals: np.ndarray, sampled: np.ndarray) -> np.ndarray:
-    """By selected columns of the density matrix (Damle, Lin and Ying, JCTC 11, 1463 (2015)).
-
-    One envelope fits such an orbital, where a Bloch wave would leave its signs to the network.
-    """
-    values = (sampled @ orbitals).T
-    chosen = np.sort(scipy.linalg.qr(values, mode="r", pivoting=True)[1][: len(values)])
-    return orbitals @ scipy.linalg.polar(values[:, chosen])[0]
+    """One envelope fits such an orbital, but a Bloch wave would leave its signs to the network."""
+    return orbitals @ localising_rotation(sampled @ orbitals)

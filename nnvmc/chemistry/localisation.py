@@ -12,6 +12,12 @@ from nnvmc.chemistry.gaussians import GaussianOrbitals
 from nnvmc.types import System
 
 
+def localising_rotation(values: np.ndarray) -> np.ndarray:
+    """(orbitals, orbitals), from their `values` (sites, orbitals). Each gathers round one site."""
+    chosen = scipy.linalg.qr(values.T, pivoting=True, mode="r")[1][: values.shape[1]]
+    return scipy.linalg.polar(values[np.sort(chosen)].T)[0]
+
+
 def localised(orbitals: GaussianOrbitals, system: System, points: Any) -> GaussianOrbitals:
     """Each spin's turned among themselves, which leaves their determinant but for its sign.
 
@@ -21,7 +27,5 @@ def localised(orbitals: GaussianOrbitals, system: System, points: Any) -> Gaussi
     old: Any = np.asarray(orbitals.coefficients)
     values, new = orbitals.functions(system, points, np) @ old, old.copy()
     for own in system.spin_channels.values():
-        at = np.asarray(values[:, own])
-        chosen = scipy.linalg.qr(at.T, pivoting=True, mode="r")[1][: at.shape[1]]
-        new[:, own] = old[:, own] @ scipy.linalg.polar(at[chosen].T)[0]
+        new[:, own] = old[:, own] @ localising_rotation(np.asarray(values[:, own]))
     return orbitals._replace(coefficients=new)

@@ -12,6 +12,7 @@ from nnvmc.errors import InputError
 from nnvmc.systems.builtin import display_name
 from nnvmc.systems.elements import ground_state_spin, outer_electrons
 from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.units import PER_HARTREE
 
 NEAR = 0.04  # Ha; training in a few thousand steps does not remove a state that is closer
 _NAMES = "singlet", "doublet", "triplet", "quartet", "quintet", "sextet", "septet", "octet", "nonet"
@@ -20,7 +21,6 @@ _NAMES = "singlet", "doublet", "triplet", "quartet", "quintet", "sextet", "septe
 _OVER_LOWER, _OVER_HIGHER = 0.45, 0.15
 _SECOND_PAIR = 0.25  # eV; that correlation, added to states with two or more pairs broken
 _FAR = 1.5  # eV; the Hückel gap of a molecule with octets whose higher spins can be ignored
-_EV_PER_HARTREE = 27.211386
 _HUND = 0.03  # Ha for each unit of S(S + 1) in a neutral atom
 _MOST_COMPARED, _MOST_SOLVED = 200, 7  # geometries of a scan
 
@@ -80,7 +80,7 @@ def higher_spin_gap(molecule: Molecule) -> float:
         return -_HUND * (spin + 2)
     energies = rungs.energies if (rungs := ladder(core)) else {}
     if spin + 2 not in energies:
-        return min(huckel.gap(core, spin), 0.0) / _EV_PER_HARTREE
+        return min(huckel.gap(core, spin), 0.0) / PER_HARTREE["eV"]
     return min(energy for n, energy in energies.items() if n > spin) - energies[spin]
 
 
@@ -125,7 +125,7 @@ def _atomic_gap(atom: Molecule, spin: int) -> float:
 
 
 def _lowest_rung(rungs: Ladder, name: str) -> SpinChoice:
-    levels = {n: e * _EV_PER_HARTREE + _SECOND_PAIR * (n > 3) for n, e in rungs.energies.items()}
+    levels = {n: e * PER_HARTREE["eV"] + _SECOND_PAIR * (n > 3) for n, e in rungs.energies.items()}
     best, *others = sorted(levels, key=levels.__getitem__)
     leads = {n: levels[n] - levels[best] for n in others}
     rivals = [n for n in others if leads[n] < (_OVER_LOWER if n < best else _OVER_HIGHER)]

@@ -49,7 +49,11 @@ def add_electrons(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--charge", type=int, metavar="Q", help="default: what the file says, or 0")
     add("--spin", type=int, metavar="S", help="N_up - N_down (default: the ground state's)")
-    add("--ecp", metavar="NAME|none", help="a pseudopotential (default: ccecp beyond neon)")
+    add(
+        "--ecp",
+        metavar="NAME|none",
+        help="a pseudopotential (default: ccecp beyond neon, or from boron on in a large molecule)",
+    )
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,8 @@ from nnvmc.hamiltonian.term import Term
 from nnvmc.runtime.plugins import Call, listed
 from nnvmc.systems.formats import point_charges
 from nnvmc.systems.formats.cells import numbers_of
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
+from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 
 _STRONGEST_FIELD = 0.2  # Ha / (e bohr): helium's electrons would go over the barrier
 _CLOSEST_CHARGE = 0.1  # bohr, to a nucleus

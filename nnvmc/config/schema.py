@@ -36,6 +36,7 @@ Config = dict[str, Any]
 
 Seed = Annotated[int, Bound("between 0 and 4294967295", lambda x: 0 <= x < 2**32)]
 Tolerance = Annotated[float, Bound("above 0 and at most 0.001", lambda x: 0 < x <= 1e-3)]
+ImaginaryTime = Annotated[float, Bound("above 0 and at most 1000", lambda x: 0 < x <= 1e3)]
 Determinants = Annotated[int, Bound("between 1 and 4096", lambda x: 1 <= x <= 4096)]
 
 _FOR_EXCITED_STATES = 4
@@ -185,9 +186,7 @@ class DmcSettings:
     walkers: Count | None = None
     error: Positive = 4e-4  # Ha
     minutes: Positive | None = None
-    equilibration: Annotated[float, Bound("above 0 and at most 1000", lambda x: 0 < x <= 1e3)] = (
-        10.0
-    )
+    equilibration: ImaginaryTime = 10.0  # 1/Ha
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnvmc.hamiltonian.term import Hamiltonian
+from nnvmc.hamiltonian.term import Hamiltonian, no_keys
 from nnvmc.laplacian.forward import Forward
 from nnvmc.ops.jet import Positions, gradient_dot
 from nnvmc.runtime import parallel
@@ -34,8 +34,7 @@ def probed(vmc: Vmc, params: Params, system: System, r: Array, with_energy: bool
 
 
 def _on_one_device(with_energy: bool, vmc: Vmc, params: Params, system: System, r: Array) -> Probe:
-    keys = jnp.zeros((len(r), 2), jnp.uint32)  # the Laplacian is exact
-    psi = vmc.differentiated_psi(params, system)
+    psi, keys = vmc.differentiated_psi(params, system), no_keys(r)
     plain = vmc.bound_psi(params, system, vmc.precision.differentiated)
 
     def by_jet(r: Array) -> Array:

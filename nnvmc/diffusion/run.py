@@ -13,7 +13,7 @@ from nnvmc.diffusion.estimate import Fit, doubts
 from nnvmc.diffusion.job import Job, resumed
 from nnvmc.diffusion.result import DmcResult, save_plot
 from nnvmc.diffusion.stage import Diffusing
-from nnvmc.diffusion.step import Diffusion, Means
+from nnvmc.diffusion.step import Diffusion, Figures, Means
 from nnvmc.engine.checks import check_same_programs
 from nnvmc.engine.programs import ahead, stepper
 from nnvmc.engine.states import on_devices, sampling_shapes
@@ -80,7 +80,8 @@ def _diffused(job: Job, started: float) -> Diffusing:
         series = [archive.arrays[f"series/{k}"] for k in populations]
         _log.info("Resuming at step %d.", sum(map(len, series)))
     else:
-        states, series = list(_fresh(job, diffusion)), [np.zeros(0)] * len(populations)
+        states = list(_fresh(job, diffusion))
+        series = [np.zeros((0, len(Figures._fields)))] * len(populations)
     spent = stored["minutes"] if stored else 0.0
 
     def write(states: Sequence[State], series: Sequence[np.ndarray]) -> None:

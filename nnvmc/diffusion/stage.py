@@ -19,8 +19,14 @@ from nnvmc.types import State
 FEWEST_STEPS = 16  # of each time step, for any error bar at all
 
 _LOOK_EVERY = 1000
+_LOOKS = 64  # and then half as many for each doubling: at most 3% more steps than are needed
 _NO_LIMIT = 10**9
 _FAVOUR = 1.5  # steps in proportion to tau^-1.5 give the best intercept (Lee et al., 2011)
+
+
+def is_look(done: int) -> bool:
+    """Whether to fit after so many steps. A fit reads them all, so a long series has fewer."""
+    return done % (_LOOK_EVERY << (done // _LOOK_EVERY // _LOOKS).bit_length()) == 0
 
 
 class Turns:
@@ -72,8 +78,10 @@ class Diffusing(Stage[Any, np.ndarray]):
         write: Callable[[Sequence[State], Sequence[np.ndarray]], None],
     ) -> None:
         """It goes on from each population's `series`, until the `deadline` of `time.monotonic`."""
-        self._rows, self._turns, self._write = [list(x) for x in series], turns, write
-        counts, n_steps = [*map(len, series)], turns.total(limits.steps or _NO_LIMIT)
+        self._series, self._turns, self._write = list(series), turns, write
+        self._new_rows: list[list[np.ndarray]] = [[] for _ in series]
+        self._counts = counts = [*map(len, series)]
+        n_steps = turns.total(limits.steps or _NO_LIMIT)
         super().__init__(_InTurn(loop, turns, counts).run, sum(counts), n_steps, every)
         self._goal, self._deadline = None if limits.steps else limits.error, deadline
         self._expected = n_steps if limits.steps else turns.total(SHORTEST / turns.taus[0])
@@ -83,14 +91,21 @@ class Diffusing(Stage[Any, np.ndarray]):
 
     @property
     def series(self) -> list[np.ndarray]:
-        return [np.array(rows).reshape(-1, len(Figures._fields)) for rows in self._rows]
+        """Each population's (steps, figures). A row is stacked only once."""
+        for k, rows in enumerate(self._new_rows):
+            if rows:
+                self._series[k] = np.vstack([self._series[k].astype(rows[0].dtype), *rows])
+                rows.clear()
+        return list(self._series)
 
     def runs(self) -> list[Run]:
         return [*map(Run.of, self._turns.taus, self.series, self._turns.settling)]
 
     def record(self, outputs: list[np.ndarray]) -> None:
         for output in outputs:
-            self._rows[self._turns.next([*map(len, self._rows)])].append(output)
+            k = self._turns.next(self._counts)
+            self._new_rows[k].append(output)
+            self._counts[k] += 1
             self._last = Figures(*output.tolist())
             self.has_failed |= not np.isfinite(output).all()
         self._look(self.done + len(outputs))
@@ -99,7 +114,7 @@ class Diffusing(Stage[Any, np.ndarray]):
         has_begun = done >= self._turns.total(0) and not self.has_failed
         self._is_late = has_begun and bool(cluster.largest(time.monotonic() > self._deadline))
         self._is_precise = False
-        if has_begun and done % _LOOK_EVERY == 0:
+        if has_begun and is_look(done):
             runs = self.runs()
             self._fit, measured = Fit.of(runs), runs[0].steps
             if self._goal:

@@ -67,15 +67,14 @@ class Diffusion:
     vmc: Vmc
 
     def started(self, state: State, system: System) -> tuple[State, Array]:
-        """From walkers that sample |psi|^2. It gives their mean energy too."""
+        """From walkers that sample |psi|^2. It gives their median energy too."""
         probe = probed(self.vmc, state.params, system, state.walkers.r)
         is_lost = parallel.gathered(~_is_finite(probe))
         donors = lost_walkers.replaced(jnp.arange(len(is_lost))[:, None, None], is_lost).ravel()
         r, probe = jax.tree.map(lambda x: x[donors], (state.walkers.r, probe))
         crowd = Crowd(r, probe, jnp.ones_like(probe.energy), jnp.zeros(len(r), jnp.int32))
-        return state._replace(walkers=Walkers.of(crowd, state.walkers.step_size)), jnp.median(
-            probe.energy
-        )
+        walkers = Walkers.of(crowd, state.walkers.step_size)
+        return state._replace(walkers=walkers), jnp.median(probe.energy)
 
     def population(self, started: State, energy: Array, tau: float, steps: int, key: Any) -> State:
         """On the devices, from what `started` gave, on the host. It equilibrates for `steps`."""
@@ -116,19 +115,16 @@ class Diffusion:
         moved = jax.tree.map(lambda x: x[parents], moved)
         moved = moved._replace(weights=jnp.where(is_due, 1, weights))
 
-        pace = jnp.where(state.step < means.steps, 1 / (1 + _MEMORY * state.step), 0).astype(
-            tau.dtype
-        )
+        pace = jnp.where(state.step < means.steps, 1 / (1 + _MEMORY * state.step), 0)
+        pace = pace.astype(tau.dtype)
         diffusion = jnp.sum(acceptance * squares) / squares.sum()
         means = Means(
             means.energy + pace * jnp.clip(energy, -limit, limit),
             means.diffusion + pace * (diffusion - means.diffusion),
             means.steps,
         )
-        walkers = Walkers.of(moved, tau)
-        return state._replace(step=state.step + 1, walkers=walkers, opt_state=means), jnp.stack(
-            figures
-        )
+        state = state._replace(step=state.step + 1, walkers=Walkers.of(moved, tau), opt_state=means)
+        return state, jnp.stack(figures)
 
     def _moved(
         self, state: State, system: System, key: Array, noise: Array, chances: Array

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from nnvmc.dynamics.integrator import BLOCK, STRIDE, Block
-from nnvmc.systems.motions import WAVENUMBERS_PER_HARTREE
+from nnvmc.systems.units import WAVENUMBERS_PER_HARTREE
 
 _SEGMENT = 2048  # velocities in one transform; at 0.25 fs that resolves 16 1/cm
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnvmc.engine.problem import Problem
 from nnvmc.engine.states import fresh_params, fresh_walkers
+from nnvmc.hamiltonian.term import no_keys
 from nnvmc.types import Params, Walkers
 from nnvmc.vmc.lost_walkers import are_few
 
@@ -32,7 +33,7 @@ def fault_of_psi(
     if not are_few(~values):
         return "psi is zero or not finite at the walkers"
     if with_energies:
-        energies = jax.jit(vmc.batch_energies)(params, system, np.zeros((len(r), 2), "u4"), r)
+        energies = jax.jit(vmc.batch_energies)(params, system, no_keys(r), r)
         if not are_few(~np.isfinite(energies)):
             return "psi is finite, but its derivatives in the electrons' positions are not"
     for path, is_finite in jax.tree.leaves_with_path(slopes):

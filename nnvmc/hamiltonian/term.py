@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
+import jax.numpy as jnp
 from jax import Array
 
 from nnvmc.runtime.chunking import Chunking
@@ -15,6 +16,11 @@ from nnvmc.types import BoundPsi, System
 
 Piece = Callable[..., Array]
 """A function of one walker (electrons, 3), and of what `Term.summed` passes beside it."""
+
+
+def no_keys(r: Array) -> Array:
+    """For walkers whose Laplacian is exact, and so ignores its keys."""
+    return jnp.zeros((len(r), 2), jnp.uint32)
 
 
 class Needs(enum.Enum):

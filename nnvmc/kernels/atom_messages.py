@@ -11,8 +11,9 @@ import triton
 import triton.language as tl
 
 from nnvmc.kernels.dense_jets import tanh_and_slope
-from nnvmc.kernels.filters import LOG2_E, fade, load_matrix, load_vector
+from nnvmc.kernels.filters import fade, load_matrix, load_vector
 from nnvmc.kernels.launch import Launch, Shape, Shapes, tile_size, tiles
+from nnvmc.kernels.tiles import LOG2_E
 
 WIDEST = 128
 _RECEIVERS = 8  # which share one load of the weights

@@ -15,8 +15,9 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from nnvmc.kernels.filters import LOG2_E, fade, load_matrix, load_vector
+from nnvmc.kernels.filters import fade, load_matrix, load_vector
 from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size, tiles
+from nnvmc.kernels.tiles import LOG2_E
 
 WIDEST = 64
 _LOAD_BYTES = 16  # the most that a thread can load at once

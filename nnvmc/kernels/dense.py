@@ -9,7 +9,7 @@ import triton.language as tl
 
 from nnvmc.kernels.halves import times_at_any_size
 from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size, tiles
-from nnvmc.kernels.tiles import add, load, row_range, store
+from nnvmc.kernels.tiles import LOG2_E, add, load, row_range, store
 
 WIDEST_INPUTS = 512  # both inputs together, each padded to its tile
 FEW_ROWS = 2048  # which large tiles would not spread over the whole GPU
@@ -55,13 +55,13 @@ def weight_tiles(
 @triton.jit
 def fast_tanh(x: tl.tensor) -> tl.tensor:
     """To 5e-7, in six instructions."""
-    root = tl.rsqrt(1 + tl.exp2(2.8853900817779268 * x))  # the constant is 2 / ln 2
+    root = tl.rsqrt(1 + tl.exp2(2 * LOG2_E * x))
     return 1 - 2 * root * root
 
 
 @triton.jit
 def silu_and_derivatives(x: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    e = tl.exp2(-1.4426950408889634 * tl.abs(x))  # the constant is 1 / ln 2
+    e = tl.exp2(-LOG2_E * tl.abs(x))
     large = 1 / (1 + e)
     large += large * tl.fma(-e, large, 1 - large)
     s, rest = tl.where(x < 0, e * large, large), tl.where(x < 0, large, e * large)

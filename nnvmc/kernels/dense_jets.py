@@ -26,7 +26,7 @@ from nnvmc.kernels.dense import (
 )
 from nnvmc.kernels.halves import fairly_rounded, times, times_at_any_size
 from nnvmc.kernels.launch import Launch, Shape, Shapes, Tiling, tile_size
-from nnvmc.kernels.tiles import add, load, load_tangent, store, tangent_rows
+from nnvmc.kernels.tiles import LOG2_E, add, load, load_tangent, store, tangent_rows
 
 WIDEST_TILE = 128
 
@@ -34,7 +34,7 @@ WIDEST_TILE = 128
 @triton.jit
 def tanh_and_slope(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """The slope is not 1 - y^2, which near saturation would be all rounding error."""
-    e = tl.exp2(-2.8853900817779268 * tl.abs(x))  # the constant is 2 / ln 2
+    e = tl.exp2(-2 * LOG2_E * tl.abs(x))
     s = 1 / (1 + e)
     s += s * tl.fma(-e, s, 1 - s)
     return tl.where(x < 0, e - 1, 1 - e) * s, 4 * e * s * s

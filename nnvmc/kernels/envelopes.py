@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from nnvmc.kernels.launch import Launch, Shape, Shapes, tile_size, tiles
-from nnvmc.kernels.tiles import load, row_range
+from nnvmc.kernels.tiles import LOG2_E, load, row_range
 
 
 @triton.jit
@@ -23,7 +23,7 @@ def _one_spin(
     envelope = tl.zeros((C.ROW_TILE, C.COLUMN_TILE), tl.float32)
     for nucleus in tl.range(C.NUCLEI, loop_unroll_factor=2):
         places = nucleus * C.FEATURES + columns
-        rates = -1.4426950408889634 * tl.abs(tl.load(zeta + places, inside, 0.0))  # over ln 2
+        rates = -LOG2_E * tl.abs(tl.load(zeta + places, inside, 0.0))
         decays = tl.exp2(tl.load(distances + nucleus)[:, None] * rates[None, :])
         envelope += tl.load(pi + places, inside, 0.0)[None, :] * decays
     out += (walkers.to(tl.int64) * (C.FEATURES * N) + electrons * N)[:, None]

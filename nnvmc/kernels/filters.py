@@ -1,11 +1,7 @@
 """What the kernels of SchNet's filters share, among electrons and among atoms."""
 
-import math
-
 import triton
 import triton.language as tl
-
-LOG2_E = tl.constexpr(math.log2(math.e))
 
 
 @triton.jit

@@ -86,8 +86,6 @@ def panel(step: Shape, matrices: Shape) -> Launch:
 
 def update(step: Shape, matrices: Shape, panels: Shape) -> Launch:
     count, size, _ = matrices.shape
-    programs, constants = (
-        count * math.comb(tiles(size, _TILE) + 1, 2),
-        {"BLOCK": BLOCK, "TILE": _TILE},
-    )
+    programs = count * math.comb(tiles(size, _TILE) + 1, 2)
+    constants = {"BLOCK": BLOCK, "TILE": _TILE}
     return Launch(update_kernel, matrices, programs, 4, BLOCK * matrices.size, constants)

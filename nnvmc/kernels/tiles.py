@@ -5,8 +5,12 @@ shapes (walkers, positions, width) and (walkers, tangents, positions, width). Ro
 and positions together, and are 64-bit, since one array of tangents can outgrow 32.
 """
 
+import math
+
 import triton
 import triton.language as tl
+
+LOG2_E = tl.constexpr(math.log2(math.e))
 
 
 @triton.jit

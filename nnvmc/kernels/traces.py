@@ -40,9 +40,8 @@ def _parts(x: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     low = x - high.to(tl.float32, bitcast=True)
     if KIND == "bf16":
         low = (low.to(tl.int32, bitcast=True) + 0x8000 >> 16).to(tl.int16)
-        return (high >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True), low.to(
-            tl.bfloat16, bitcast=True
-        )
+        top = (high >> 16).to(tl.int16)
+        return top.to(tl.bfloat16, bitcast=True), low.to(tl.bfloat16, bitcast=True)
     else:
         return high.to(tl.float32, bitcast=True), low
 

@@ -26,7 +26,7 @@ from jax import Array
 
 from nnvmc.estimates.controlled import ControlledMeans
 from nnvmc.estimates.diagnostics import check_dropped
-from nnvmc.hamiltonian.term import Needs, Term
+from nnvmc.hamiltonian.term import Needs, Term, no_keys
 from nnvmc.observables.controls import FOR_EACH_NUCLEUS, controls
 from nnvmc.observables.observable import Estimates, Observable
 from nnvmc.ops.arithmetic import Arithmetic
@@ -76,9 +76,8 @@ class Forces(Observable):
             cutoff = jnp.full_like(size, _node_cutoff(system, slopes[2]))
             return jnp.hstack([cutoff, size * cutoff, controls(system, r, slopes[2])])
 
-        keys = jnp.zeros((len(r), 2), jnp.uint32)  # the Laplacian is exact
         hamiltonian = vmc.hamiltonian(system, for_slopes=True)
-        energy, _ = hamiltonian.sum(lambda x: partial(slope, x), system, keys, r)
+        energy, _ = hamiltonian.sum(lambda x: partial(slope, x), system, no_keys(r), r)
         return vmc.chunking.map(of_psi, r).at[..., : energy.shape[-1]].multiply(energy)
 
     def local(self, step: Arrays) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from nnvmc.hamiltonian.operator import Operator
+from nnvmc.hamiltonian.term import no_keys
 from nnvmc.observables.observable import Observable
 from nnvmc.observables.own import Own
 from nnvmc.runtime import parallel
@@ -40,8 +41,7 @@ class Observer:
         """As `Vmc.evaluate_step`, on the same random numbers. Each array is by walker."""
 
         def on_device(params: Params, system: System, r: Array) -> dict[str, Array]:
-            keys = jnp.zeros((len(r), 2), jnp.uint32)  # the Laplacian is exact
-            energy, parts = vmc.energy_parts(params, system, keys, r)
+            energy, parts = vmc.energy_parts(params, system, no_keys(r), r)
             own = {
                 name: x.on_device(vmc, params, system, r) for name, x in self.observables.items()
             }

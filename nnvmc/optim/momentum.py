@@ -35,6 +35,5 @@ def projected(
     # A direction that no walker feels, as a penalty's may be, would otherwise have no limit.
     curvature = jnp.mean(effect**2) + damping * optax.tree.vdot(direction, direction)
     alpha = optax.tree.vdot(gradient, direction) / jnp.where(curvature > 0, curvature, 1)
-    return optax.tree.add_scale(guess, alpha, direction), jnp.mean(
-        (predicted + alpha * effect) ** 2
-    )
+    phi = optax.tree.add_scale(guess, alpha, direction)
+    return phi, jnp.mean((predicted + alpha * effect) ** 2)

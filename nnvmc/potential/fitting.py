@@ -102,9 +102,8 @@ class Fitting:
         """The potential less the labels: energies (frames,), and forces (atoms, 3)."""
         frames = self.shifted.take(which)
         energies, forces = map(np.float64, self._predict(weights, frames.species, frames.coords))
-        return np.atleast_1d(energies - frames.energies), (forces - frames.forces)[
-            frames.species >= 0
-        ]
+        is_atom = frames.species >= 0
+        return np.atleast_1d(energies - frames.energies), (forces - frames.forces)[is_atom]
 
     def with_new_floors(self, state: FitState) -> FitState:
         frames = self.labels.frames.take(self.is_held_out)

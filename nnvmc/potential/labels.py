@@ -14,7 +14,7 @@ from nnvmc.errors import InputError
 from nnvmc.report.frames import EV, EV_PER_ANGSTROM
 from nnvmc.storage.workdir import Workdir
 from nnvmc.systems.formats.text import decoded
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 
 if TYPE_CHECKING:
     from ase import Atoms

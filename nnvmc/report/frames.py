@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnvmc.report.result import Result
-from nnvmc.report.units import PER_HARTREE
 from nnvmc.storage.files import atomic_write
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
+from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.units import ANGSTROM_PER_BOHR, PER_HARTREE
 
 if TYPE_CHECKING:
     from ase import Atoms

@@ -12,7 +12,7 @@ from nnvmc.chemistry.roots import DEGENERATE
 from nnvmc.estimates.diagnostics import check_overlap
 from nnvmc.report.figures import new_figure, open_panels, save_figure
 from nnvmc.report.result import Result
-from nnvmc.report.units import PER_HARTREE
+from nnvmc.systems.units import PER_HARTREE
 
 _EV = PER_HARTREE["eV"]
 _OF_THE_RUN = "versions", "xla_flags", "device", "evaluations", "run_warnings", "changes"

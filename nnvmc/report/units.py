@@ -1,8 +1,5 @@
 """Quantities as text."""
 
-# CODATA 2018, in thermochemical calories.
-PER_HARTREE = {"kcal/mol": 627.5094740631, "kJ/mol": 2625.4996394799, "eV": 27.211386245988}
-
 
 def format_bytes(count: float) -> str:
     return with_prefix(count, "B")

@@ -61,9 +61,8 @@ def measure_transitions(
     stage = _Pooling(_Moves(members, states).run, 0, n_steps, None)
     stage.means = Means()
     stage.advance(states)
-    return {k: x.tolist() for k, x in Transitions.of(stage.means)._asdict().items()} | {
-        "size": size
-    }
+    fields = Transitions.of(stage.means)._asdict()
+    return {k: x.tolist() for k, x in fields.items()} | {"size": size}
 
 
 def _sums(each: list[Psi], pool: list[Array], log_norms: Array | None) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError
+from nnvmc.hamiltonian.term import no_keys
 from nnvmc.layers import precision
 from nnvmc.run.stored import equilibrated_state
 from nnvmc.runtime import parallel
@@ -36,8 +37,7 @@ class WaveFunction:
             vmc, system = problem.exact_vmc, jax.device_put(problem.host_system(problem.dtype))
 
         def local_energies(params: Params, r: jax.Array) -> jax.Array:
-            keys = jax.numpy.zeros((len(r), 2), np.uint32)  # an exact Laplacian ignores them
-            return vmc.batch_energies(params, system, keys, r)
+            return vmc.batch_energies(params, system, no_keys(r), r)
 
         self._psi = jax.jit(jax.vmap(lambda p, r: vmc.psi(p, system, r), (None, 0)))
         self._local_energy = jax.jit(local_energies)

@@ -9,10 +9,10 @@ from typing import Any
 
 from nnvmc.report.figures import keep_as_text, new_figure, save_figure
 from nnvmc.report.result import format_energy
-from nnvmc.report.units import PER_HARTREE
 from nnvmc.scan.cells import Average
 from nnvmc.scan.reaction import Reaction
 from nnvmc.scan.report import Row, series
+from nnvmc.systems.units import PER_HARTREE
 
 _MOST_LABELS, _MOST_LETTERS = 40, 500
 _SCALE = PER_HARTREE["kcal/mol"]

@@ -13,8 +13,9 @@ from nnvmc.errors import InputError
 from nnvmc.scan import cells
 from nnvmc.systems.bond_lengths import bonds
 from nnvmc.systems.formats.reading import check_molecule_count
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
+from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.names import usual_formula
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 from nnvmc.types import Count, Positive
 
 

@@ -8,9 +8,9 @@ from typing import Self
 
 from nnvmc.errors import InputError
 from nnvmc.report.result import Result, format_energy
-from nnvmc.report.units import PER_HARTREE
 from nnvmc.systems.molecule import Molecule
 from nnvmc.systems.names import usual_formula
+from nnvmc.systems.units import PER_HARTREE
 
 _ROUNDING = 1e-9  # of a count of atoms
 

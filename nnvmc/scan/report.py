@@ -8,8 +8,8 @@ from typing import NamedTuple, TypedDict, cast
 
 from nnvmc.report.result import JointResult, Result, format_energy
 from nnvmc.report.table import Table
-from nnvmc.report.units import PER_HARTREE
 from nnvmc.scan import cells
+from nnvmc.systems.units import PER_HARTREE
 
 _LONGEST_LABEL = 32
 _OF_A_STATE = (

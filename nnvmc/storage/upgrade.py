@@ -26,15 +26,10 @@ def upgraded_config(config: dict[str, Any], molecule: Molecule) -> dict[str, Any
         for kind in ("ansatz", "sampler", "optimizer")
     }
     train = {"spin_penalty": 0.0, "average": 0.0, "rollbacks": 0} | config["train"]
-    plain = dict.fromkeys(
-        ("field", "point_charges", "unit", "terms")
-    )  # so that a new one conflicts
-    return (
-        {"core_holes": molecule.ecp is None, "hamiltonian": plain}
-        | config
-        | sections
-        | {"train": train}
-    )
+    # Stated as empty, so that a new field or term conflicts with the stored run.
+    plain = dict.fromkeys(("field", "point_charges", "unit", "terms"))
+    missing = {"core_holes": molecule.ecp is None, "hamiltonian": plain}
+    return missing | config | sections | {"train": train}
 
 
 def upgraded_result(stored: dict[str, Any], with_files: list[str]) -> dict[str, Any]:

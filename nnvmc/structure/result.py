@@ -17,8 +17,8 @@ from nnvmc.structure.search import FEWEST_TO_AVERAGE, SOFTEST, Minimum
 from nnvmc.structure.surface import Point
 from nnvmc.structure.vibrations import Vibrations, redrawn
 from nnvmc.systems.bond_lengths import bonds
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
-from nnvmc.systems.motions import WAVENUMBERS_PER_HARTREE
+from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.units import ANGSTROM_PER_BOHR, WAVENUMBERS_PER_HARTREE
 
 _ERRORS_OF_A_SADDLE = 2
 

@@ -11,7 +11,8 @@ import numpy as np
 import scipy
 
 from nnvmc.structure.search import Minimum, Sample
-from nnvmc.systems.motions import WAVENUMBERS_PER_HARTREE, internal_motions
+from nnvmc.systems.motions import internal_motions
+from nnvmc.systems.units import WAVENUMBERS_PER_HARTREE
 
 _RISE = 0.0035  # Ha, at each displacement; then all modes need the same error of the forces
 _LONGEST = 0.3  # bohr

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnvmc.errors import InputError, warn
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
+from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 
 # Bond lengths over the sum of covalent radii, from triple bonds to F2's weak one. The range is
 # narrower than the factor between bohr and angstrom, so no length fits both.

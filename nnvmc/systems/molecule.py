@@ -16,7 +16,6 @@ from nnvmc.systems.ewald import ewald_energy, ewald_sums
 from nnvmc.systems.lattice import Lattice
 from nnvmc.types import System
 
-ANGSTROM_PER_BOHR = 0.52917721092  # CODATA 2010, as in PySCF
 MAX_ELECTRONS = 1000
 _CLOSEST_NUCLEI = 0.01  # bohr
 _FARTHEST_NUCLEUS = 1e6  # bohr

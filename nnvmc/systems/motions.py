@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-WAVENUMBERS_PER_HARTREE = 219_474.6313632
 _ELECTRON_MASSES_PER_DALTON = 1822.888486209
 # bohr from an axis. Noise bends a linear molecule a little, which must not cost it a vibration.
 _STRAIGHT = 0.05

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import scipy.linalg
 
+from nnvmc.chemistry.localisation import localising_rotation
 from nnvmc.chemistry.stable_scf import converge
 from nnvmc.errors import InputError
 
@@ -40,7 +40,7 @@ def choose_orbitals(mole: "Mole", n_core: int, n_active: int, localise: bool) ->
     order = np.argsort(-solution.mo_occ, kind="stable")
     chosen = order[n_core : n_core + n_active]
     active = solution.mo_coeff[:, chosen]
-    rotation = _localising_rotation(mole, active) if localise else np.eye(n_active)
+    rotation = _rotation_to_sites(mole, active) if localise else np.eye(n_active)
     occupations = np.stack([solution.mo_occ[chosen] > n for n in (0, 1)]) @ rotation**2
     # Rounding the two spins out of step makes half-filled sites alternate.
     counts = np.floor(np.cumsum(occupations, 1) + np.array([[0.75], [0.25]])).astype(int)
@@ -78,16 +78,14 @@ def _repulsion(mole: "Mole", orbitals: np.ndarray) -> np.ndarray:
         return ao2mo.restore(1, ao2mo.full(mole, orbitals), orbitals.shape[1])
 
 
-def _localising_rotation(mole: "Mole", orbitals: np.ndarray) -> np.ndarray:
+def _rotation_to_sites(mole: "Mole", orbitals: np.ndarray) -> np.ndarray:
     """To the orbitals nearest to single Löwdin functions, with neighbours side by side.
 
-    A pivoted QR picks the functions (Damle, Lin and Ying, arXiv:1408.4926). The order is that of
-    the exchange integrals' Fiedler vector (Barcza et al., arXiv:1008.4607).
+    The order is that of the exchange integrals' Fiedler vector (Barcza et al., arXiv:1008.4607).
     """
     overlaps, vectors = np.linalg.eigh(mole.intor("int1e_ovlp"))
     on_functions = orbitals.T @ (vectors * np.sqrt(np.abs(overlaps))) @ vectors.T
-    pivots = scipy.linalg.qr(on_functions, mode="r", pivoting=True)[1][: orbitals.shape[1]]
-    rotation = scipy.linalg.polar(on_functions[:, np.sort(pivots)])[0]
+    rotation = localising_rotation(on_functions.T)
     exchange = np.einsum("pqpq->pq", _repulsion(mole, orbitals @ rotation))
     modes = np.linalg.eigh(np.diag(exchange.sum(1)) - exchange)[1]
     return rotation[:, np.argsort(modes[:, min(1, len(modes) - 1)], kind="stable")]

@@ -14,9 +14,8 @@ from nnvmc.runtime.labels import Phase
 from nnvmc.types import Psi
 
 _PASSES = 3  # the first makes do with a poor guess of the norms
-_LARGEST_RATIO = (
-    10.0  # its mean square is 1. A limit round the median would clip most of the force.
-)
+# Its mean square is 1. A limit round the median would clip most of the force.
+_LARGEST_RATIO = 10.0
 _MARGIN = 8.0  # of alpha over the gap, as Szabó et al. scale it (arXiv:2405.17089)
 _LEAST_GAP, _LARGEST_GAP = 0.1, 5.0  # Ha. A state that collapses has no gap left.
 _LEAST_SHARE = 1e-6  # of one state at another's walkers, which keeps the equations regular

@@ -12,7 +12,8 @@ from nnvmc.chemistry.guide import Guide
 from nnvmc.structure.search import FEWEST_TO_AVERAGE, Sample, locate
 from nnvmc.structure.vibrations import Plan, analyse
 from nnvmc.systems.formats.reading import SystemSettings
-from nnvmc.systems.motions import WAVENUMBERS_PER_HARTREE, internal_motions, masses_of
+from nnvmc.systems.motions import internal_motions, masses_of
+from nnvmc.systems.units import WAVENUMBERS_PER_HARTREE
 
 DEPTH, RANGE, LENGTH = 0.174, 1.03, 1.4
 BOND = np.array([[0, 0, 0], [0.9, 0.8, 1.2]])

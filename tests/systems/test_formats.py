@@ -13,7 +13,7 @@ from pyscf.tools import molden
 from nnvmc import InputError
 from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.systems.formats.sources import is_molecule_file
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 
 WATER = [("O", 0.0, 0.0, 0.0), ("H", 0.0, 0.0, 0.96), ("H", 0.0, 0.96, 0.0)]
 IN_BOHR = [(s, *(x / ANGSTROM_PER_BOHR for x in point)) for s, *point in WATER]

@@ -12,7 +12,8 @@ from nnvmc.errors import InputError
 from nnvmc.systems.formats import statements
 from nnvmc.systems.formats.geometry import MAX_ATOMS, NUMBER, Geometry, number
 from nnvmc.systems.lattice import Lattice, spelt
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, MAX_ELECTRONS, Molecule
+from nnvmc.systems.molecule import MAX_ELECTRONS, Molecule
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 
 if TYPE_CHECKING:
     from nnvmc.systems.formats.reading import SystemSettings

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnvmc.errors import InputError
 from nnvmc.systems.formats import cells
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 
 if TYPE_CHECKING:
     from pyscf.gto import Mole

@@ -18,7 +18,8 @@ from nnvmc.systems.formats import cells, files, hydrogens, sources, statements
 from nnvmc.systems.formats.geometry import Geometry, Parser
 from nnvmc.systems.formats.sidecars import with_sidecars
 from nnvmc.systems.formats.xyz import parse_inline
-from nnvmc.systems.molecule import ANGSTROM_PER_BOHR, Molecule
+from nnvmc.systems.molecule import Molecule
+from nnvmc.systems.units import ANGSTROM_PER_BOHR
 from nnvmc.types import Bound, Count, Positive
 
 MAX_MOLECULES = 1000
@@ -191,14 +192,9 @@ def _check_entry(entry: dict[str, Any]) -> None:
             or (key == "unit" and value not in ("angstrom", "bohr"))
             or (key in ("frame", "electrons", "rs") and not entry[key] > 0)
         ):
-            wanted = {int: "an integer", str: "text", bool: "true or false"}.get(
-                kinds[key], "above 0"
-            )
-            wanted = {
-                "unit": "angstrom or bohr",
-                "frame": "at least 1",
-                "electrons": "at least 1",
-            }.get(key, wanted)
+            by_key = {"unit": "angstrom or bohr", "frame": "at least 1", "electrons": "at least 1"}
+            by_kind = {int: "an integer", str: "text", bool: "true or false", float: "above 0"}
+            wanted = by_key.get(key, by_kind[kinds[key]])
             raise InputError(f"system.{key} is {value!r} in the list, but must be {wanted}.")
 
 
