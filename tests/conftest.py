@@ -3,6 +3,7 @@ import importlib.metadata
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import hypothesis
@@ -50,6 +51,16 @@ def _process_settings():
     xla.guard_against_lapack_deadlock()  # the oracles call jnp.linalg
     xla.XlaSettings().apply()
     sharing.install()
+
+
+@pytest.fixture(autouse=True)
+def _room_for_programs():
+    import sharing
+
+    started = time.monotonic()
+    yield
+    if time.monotonic() - started > 1:  # a shorter test has compiled little
+        sharing.forget_if_crowded()
 
 
 @pytest.fixture

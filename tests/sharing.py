@@ -5,7 +5,9 @@ known here by the `Vmc` that it belongs to, so a test that patches traced code m
 """
 
 import dataclasses
+import gc
 import types
+from pathlib import Path
 from unittest import mock
 
 import jax
@@ -36,6 +38,15 @@ def install():
     parallel.jit_step, states.jitted = _shared_step, _shared_initialiser
     conclusion.save_energy_plot = _shared_plot
     Problem.param_shapes.func = _shared_shapes
+
+
+def forget_if_crowded():
+    """Each CPU kernel is a few memory maps, and XLA crashes once Linux grants no more."""
+    most = int(Path("/proc/sys/vm/max_map_count").read_text())
+    if Path("/proc/self/maps").read_bytes().count(b"\n") > most // 2:
+        _known.clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 def _may_share():

@@ -177,7 +177,7 @@ def pair(leader, follower):
 
     def start(rank, command):
         place = f"--distributed=127.0.0.1:{port},2,{rank}"
-        return forked(*command, place, JAX_PLATFORMS="cpu", timeout=240)
+        return forked(*command, place, JAX_PLATFORMS="cpu", timeout=900)  # only against a hang
 
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         return list(pool.map(start, (0, 1), (leader, follower)))
