@@ -61,7 +61,7 @@ def test_padding_does_not_change_an_update(optimizer):
     molecules, rng = plan.molecules, np.random.default_rng(0)
     params = random_params(plan.problem.settings.ansatz, molecules[0].system(float))
     positions = [rng.normal(size=(12, m.n_up + m.n_down, 3)) for m in molecules]
-    measured = Measurement(rng.normal(size=(12, 2)), np.full(2, 0.5))
+    measured = Measurement(jax.device_put(rng.normal(size=(12, 2))), np.full(2, 0.5))
 
     def updated(shape):
         problem = plan.batch_problem(plan.batches[0]._replace(shape=shape))
@@ -190,7 +190,11 @@ def test_a_joint_run_trains_with_every_component(
     names = {"sampler__name": sampler, "laplacian__name": laplacian, "optimizer__name": optimizer}
     sizes = {"sampler__walkers": 64, "train__steps": 800, "evaluate__steps": 200}
     sizes |= {"checkpoint__every": 1000, "ansatz__head_width": 8, "ansatz__orbital_width": 16}
+    # Their default rates are for long runs from a pre-trained start.
     rate = {"optimizer__learning_rate": 0.02} if optimizer == "adam" else {}
+    if optimizer == "spring":
+        rate = {"optimizer__learning_rate": 0.05, "optimizer__momentum": 0.9}
+        rate |= {"optimizer__norm_constraint": 0.01}
     result = train(config(tmp_path, **names, **sizes, **rate, precision=precision))
     assert not read_history(tmp_path / "train.csv")["skipped"].any()
     for own, gap in zip(result.systems, (0.05, 0.25, 0.01), strict=True):
