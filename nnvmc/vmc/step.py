@@ -241,12 +241,13 @@ class Vmc:
         state, energies, losses, n_lost = _without_lost_walkers(state, measured)
         acceptance = measured.acceptance
         weights = objective.gradient_weights(losses, self.clip, system.share, self.least_clip)
+        weights = parallel.gathered(weights)  # or XLA would split their statistics, as it does them
         if measured.overlaps is not None:
             overlaps = parallel.gathered(measured.overlaps)
             weights += (overlaps - overlaps.mean()) / len(overlaps)
         scores = self.scores(state, system)
         if isinstance(self.ansatz, Penalised) and self.ansatz.has_penalty:
-            spreads = parallel.by_walker(objective.spreads(weights)).ravel()
+            spreads = parallel.by_walker(parallel.gathered(objective.spreads(weights))).ravel()
             scores = dataclasses.replace(scores, penalty_weights=spreads)
         weights = parallel.by_walker(weights).ravel()
         change, opt_state = self.optimizer.update(state.opt_state, scores, weights, state.step)
