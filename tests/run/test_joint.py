@@ -240,7 +240,8 @@ def test_padding_changes_no_observable_of_molecules_with_and_without_cores(tmp_p
         @jax.jit
         def values(params, system, r):
             energies = alone.exact_vmc.energy_parts(params, system, np.zeros((4, 2), "u4"), r)
-            spin, forces = (x.on_device(alone.exact_vmc, params, system, r) for x in (Spin, Forces))
+            observables = Spin(alone.molecule), Forces(alone.molecule)
+            spin, forces = (x.on_device(alone.exact_vmc, params, system, r) for x in observables)
             return energies, spin, forces[:, :1]
 
         own = values(params, alone.system, r)

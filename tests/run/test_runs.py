@@ -129,6 +129,8 @@ def test_the_other_ansatze_train_with_every_component(
     names |= {"optimizer__name": optimizer, "precision": precision, "system__spin": spin}
     sizes = {"sampler__walkers": 64, "train__steps": 300, "pretrain__steps": 300}
     rates = {"pretrain__learning_rate": 0.02, "optimizer__learning_rate": 0.02}
+    if optimizer == "spring":  # at its default momentum, this rate overshoots
+        rates |= {"optimizer__momentum": 0.9, "optimizer__norm_constraint": 0.01}
     result = train(tiny_config(tmp_path, **names, **sizes, **rates, evaluate__steps=200))
     assert not read_history(tmp_path / "train.csv")["skipped"].any()
     exact = -5.368 if spin == 3 else -7.478  # lithium's lowest quartet and doublet
