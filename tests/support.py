@@ -45,6 +45,8 @@ from nnvmc.vmc.step import Vmc
 ROOT = Path(__file__).parents[1]
 NNVMC = ["-m", "nnvmc"]
 KEY = np.zeros(2, np.uint32)
+# SPRING's defaults are for thousands of steps. At the rate of a short run, they overshoot.
+BRIEF_SPRING = {"optimizer__momentum": 0.9, "optimizer__norm_constraint": 0.01}
 
 TINY_OPTIONS = {
     "pairnet": {"layers": 2, "width": 6, "pair_width": 4, "determinants": 2},

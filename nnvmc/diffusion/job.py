@@ -15,7 +15,7 @@ from nnvmc.engine.problem import Problem
 from nnvmc.errors import InputError
 from nnvmc.report.result import Result
 from nnvmc.run.own_settings import with_arguments
-from nnvmc.run.stored import open_run, system_index, trained_as
+from nnvmc.run.stored import stored_problem, system_index, trained_as
 from nnvmc.storage.archive import Archive, DamagedArchiveError, read_archive
 from nnvmc.storage.checkpoint import Checkpoint
 from nnvmc.storage.digest import fingerprint
@@ -70,14 +70,16 @@ def open_job(
         raise InputError(f"{settings.run.workdir} is not a directory. Give a run's work directory.")
     for key in sorted(x for x in settings.stated if not x.startswith(_OWN_KEYS)):
         raise InputError(f"dmc takes {key} from the stored run. Leave it out.")
-    header = newest_parameters(root.root).header
+    newest = newest_parameters(root.root)
+    header = newest.header
+    member, index = trained_as(root.root, header, state), system_index(header.molecules, system)
     own = folder = root
     if header.joined:
-        own = root.of_state(trained_as(root.root, header, state))
+        own = root.of_state(member)
         folder = own if state else root
     elif header.others:
-        own = folder = root.of_system(system_index(header.molecules, system))
-    _, checkpoint = open_run(root.root, allow_import, system=system, state=state)
+        own = folder = root.of_system(index)
+    checkpoint = newest.of_state(member).of_system(index)
     arrays = {k: x for k, x in checkpoint.archive.arrays.items() if k.startswith("params/")}
     parameters = fingerprint([checkpoint.header.molecule.identity()], arrays)
     if (stored := _stored(folder)) and stored.manifest["parameters"] == parameters:
@@ -86,7 +88,7 @@ def open_job(
             kept["dmc"]["steps"] = None
         kept["dmc"]["minutes"] = None  # a command without them has no limit
         settings = replaced(settings, inherited(settings, kept))
-    problem, _ = open_run(root.root, allow_import, settings.dmc.walkers, system=system, state=state)
+    problem = stored_problem(checkpoint, member, allow_import, settings.dmc.walkers)
     config = problem.settings.config
     config = overlaid(config, inherited(settings, config), Effect.NEUTRAL)
     problem = dataclasses.replace(problem, settings=replaced(problem.settings, config))

@@ -24,7 +24,7 @@ _NO_LIMIT = 10**9
 _FAVOUR = 1.5  # steps in proportion to tau^-1.5 give the best intercept (Lee et al., 2011)
 
 
-def is_look(done: int) -> bool:
+def _is_look(done: int) -> bool:
     """Whether to fit after so many steps. A fit reads them all, so a long series has fewer."""
     return done % (_LOOK_EVERY << (done // _LOOK_EVERY // _LOOKS).bit_length()) == 0
 
@@ -80,14 +80,19 @@ class Diffusing(Stage[Any, np.ndarray]):
         """It goes on from each population's `series`, until the `deadline` of `time.monotonic`."""
         self._series, self._turns, self._write = list(series), turns, write
         self._new_rows: list[list[np.ndarray]] = [[] for _ in series]
-        self._counts = counts = [*map(len, series)]
+        counts = self._counts
         n_steps = turns.total(limits.steps or _NO_LIMIT)
         super().__init__(_InTurn(loop, turns, counts).run, sum(counts), n_steps, every)
         self._goal, self._deadline = None if limits.steps else limits.error, deadline
         self._expected = n_steps if limits.steps else turns.total(SHORTEST / turns.taus[0])
+        self._first, self._began = self.done, time.monotonic()
         self._fit: Fit | None = None
         self._is_precise = False
         self._look(self.done)
+
+    @property
+    def _counts(self) -> list[int]:
+        return [len(x) + len(rows) for x, rows in zip(self._series, self._new_rows, strict=True)]
 
     @property
     def series(self) -> list[np.ndarray]:
@@ -103,9 +108,7 @@ class Diffusing(Stage[Any, np.ndarray]):
 
     def record(self, outputs: list[np.ndarray]) -> None:
         for output in outputs:
-            k = self._turns.next(self._counts)
-            self._new_rows[k].append(output)
-            self._counts[k] += 1
+            self._new_rows[self._turns.next(self._counts)].append(output)
             self._last = Figures(*output.tolist())
             self.has_failed |= not np.isfinite(output).all()
         self._look(self.done + len(outputs))
@@ -114,7 +117,7 @@ class Diffusing(Stage[Any, np.ndarray]):
         has_begun = done >= self._turns.total(0) and not self.has_failed
         self._is_late = has_begun and bool(cluster.largest(time.monotonic() > self._deadline))
         self._is_precise = False
-        if has_begun and is_look(done):
+        if has_begun and _is_look(done):
             runs = self.runs()
             self._fit, measured = Fit.of(runs), runs[0].steps
             if self._goal:
@@ -127,7 +130,10 @@ class Diffusing(Stage[Any, np.ndarray]):
         return super().is_done() or self._is_precise or self._is_late
 
     def expected_steps(self) -> int:
-        return self._expected
+        now = time.monotonic()
+        pace = max(self.done - self._first, 1) / max(now - self._began, 1e-9)
+        in_time = max(self.done + pace * (self._deadline - now), self._turns.total(0))
+        return round(min(self._expected, in_time))
 
     def describe(self) -> str:
         if self._fit:

@@ -50,8 +50,19 @@ def open_run(
     checkpoint = newest_parameters(path)
     checkpoint = checkpoint.of_state(member := trained_as(path, checkpoint.header, state))
     checkpoint = checkpoint.of_system(system_index(checkpoint.header.molecules, system))
+    return stored_problem(checkpoint, member, allow_import, walkers, precision), checkpoint
+
+
+def stored_problem(
+    checkpoint: Checkpoint,
+    member: int,
+    allow_import: bool,
+    walkers: int | None = None,
+    precision: str | None = None,
+) -> Problem:
+    """Of the checkpoint of one molecule and one state, which was trained as that `member`."""
     problem = _problem(checkpoint, allow_import, walkers, {"observables": ""}, precision)
-    return dataclasses.replace(problem, state=member or None), checkpoint
+    return dataclasses.replace(problem, state=member or None)
 
 
 def trained_as(path: str | os.PathLike, header: Header, state: int) -> int:

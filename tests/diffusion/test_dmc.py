@@ -2,8 +2,10 @@
 
 import dataclasses
 import json
+import math
 import shutil
 import signal
+from types import SimpleNamespace
 
 import hypothesis
 import hypothesis.strategies as st
@@ -28,8 +30,9 @@ from user_models import Hollow
 
 import nnvmc
 from nnvmc.cli import main
+from nnvmc.config.schema import DmcSettings
 from nnvmc.diffusion import estimate, step, t_moves
-from nnvmc.diffusion.stage import Turns
+from nnvmc.diffusion.stage import Diffusing, Turns
 from nnvmc.diffusion.step import Figures, comb
 from nnvmc.laplacian.replay import Jvp
 from nnvmc.systems.core_holes import fit_hole
@@ -165,6 +168,31 @@ def test_the_turns_give_each_time_step_its_share(taus, n_steps):
         counts[turns.next(counts)] += 1
     measured = np.subtract(counts, turns.settling)
     assert measured[0] == max(n_steps, 16) and measured.min() >= 16
+
+
+def stage_after(n_steps, deadline=math.inf):
+    """Of one population that needs 100 steps to equilibrate, and whose energy is precise."""
+    row = Figures(**dict.fromkeys(Figures._fields, 0.0) | {"acceptance": 1, "effective": 1})
+    series = np.tile(row, (n_steps, 1))
+    series[:, 0] = np.random.default_rng(0).normal(-0.5, 1e-3, n_steps)
+    return Diffusing(None, Turns([0.01], 1.0), [series], DmcSettings(), deadline, 1000, None)
+
+
+def test_a_long_series_is_fitted_more_rarely_and_still_ends_within_three_percent():
+    for start in 10_000, 65_000, 129_000, 257_000:
+        ends = (n for n in range(start, 2 * start, 1000) if stage_after(n).is_done())
+        end = next(ends)
+        assert start <= end <= 1.03 * start and (end > start) == (start > 64_000)
+
+
+def test_the_progress_counts_to_the_end_of_the_minutes_but_past_the_equilibration(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0.0)
+    monkeypatch.setattr("nnvmc.diffusion.stage.time", clock)
+    stages = [stage_after(0, deadline) for deadline in (2.0, 50.0, math.inf)]
+    clock.monotonic = lambda: 1.0
+    for stage in stages:
+        stage.done = 10
+    assert [x.expected_steps() for x in stages] == [100 + 16, 500, 100 + 8000]
 
 
 def run_of(tau, energies, **columns):

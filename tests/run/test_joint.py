@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from support import (
+    BRIEF_SPRING,
     KEY,
     NNVMC,
     STEPS,
@@ -193,8 +194,7 @@ def test_a_joint_run_trains_with_every_component(
     # Their default rates are for long runs from a pre-trained start.
     rate = {"optimizer__learning_rate": 0.02} if optimizer == "adam" else {}
     if optimizer == "spring":
-        rate = {"optimizer__learning_rate": 0.05, "optimizer__momentum": 0.9}
-        rate |= {"optimizer__norm_constraint": 0.01}
+        rate = {"optimizer__learning_rate": 0.05} | BRIEF_SPRING
     result = train(config(tmp_path, **names, **sizes, **rate, precision=precision))
     assert not read_history(tmp_path / "train.csv")["skipped"].any()
     for own, gap in zip(result.systems, (0.05, 0.25, 0.01), strict=True):

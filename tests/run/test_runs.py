@@ -7,7 +7,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from support import slow, tiny_config
+from support import BRIEF_SPRING, slow, tiny_config
 
 import nnvmc
 from nnvmc.cli import main
@@ -129,8 +129,7 @@ def test_the_other_ansatze_train_with_every_component(
     names |= {"optimizer__name": optimizer, "precision": precision, "system__spin": spin}
     sizes = {"sampler__walkers": 64, "train__steps": 300, "pretrain__steps": 300}
     rates = {"pretrain__learning_rate": 0.02, "optimizer__learning_rate": 0.02}
-    if optimizer == "spring":  # at its default momentum, this rate overshoots
-        rates |= {"optimizer__momentum": 0.9, "optimizer__norm_constraint": 0.01}
+    rates |= BRIEF_SPRING if optimizer == "spring" else {}
     result = train(tiny_config(tmp_path, **names, **sizes, **rates, evaluate__steps=200))
     assert not read_history(tmp_path / "train.csv")["skipped"].any()
     exact = -5.368 if spin == 3 else -7.478  # lithium's lowest quartet and doublet
