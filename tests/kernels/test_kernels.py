@@ -814,13 +814,15 @@ def test_a_fused_sweep_ends_with_the_cache_of_a_fresh_evaluation():
 
 
 def non_local_energies(name, precision, n_walkers):
+    """Times |psi|, since dividing by it would magnify the rounding of a walker near a node."""
     system = system_of("Al 0 0 0; H 0 0 1.6", ecp="ccecp")
     arguments = random_params(MODELS[name], system), system, positions(system, n_walkers)
 
     def non_local(params, system, r):
         psi = vmc_of(name, precision).sampled_psi(params, system)
         piece = functools.partial(NonLocal().local, psi, system)
-        return NonLocal().summed(piece, system, None, r, Chunking())
+        energies = NonLocal().summed(piece, system, None, r, Chunking())
+        return energies * jnp.exp(jax.vmap(psi)(r).log_abs)
 
     return jax.jit(non_local)(*in_type(np.float32, arguments))
 
@@ -837,9 +839,7 @@ def test_the_non_local_potential_runs_through_attentions_kernels():
     modes = MIXED, Precision(fused=True, rounded=True), Precision(rounded=True)
     mixed, fused, expected = (non_local_energies("psiformer", x, 6) for x in modes)
     np.testing.assert_allclose(fused, expected, rtol=1e-4)
-    # With random weights, one walker's ratios magnify float16's rounding to 3%.
-    errors = np.sort(np.abs(mixed / expected - 1))
-    assert errors[-2] < 0.01 and errors[-1] < 0.1
+    np.testing.assert_allclose(mixed, expected, rtol=0.02)
 
 
 @pytest.mark.slow
