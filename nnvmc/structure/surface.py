@@ -72,8 +72,7 @@ class Surface:
     @classmethod
     def open(cls, request: Request, config: ConfigDict | None, kind: Kind, suffix: str) -> Self:
         """With the choices of `energy`, or a stored surface's own. Writes nothing."""
-        with muted():
-            config = request.config(config, suffix)
+        config = request.config(config, suffix)
         assign(config, recipe.still_open(_AVERAGE, resolve(config)), "default")
         whole = open_ensemble(resolve(config), kind, lambda x: [x.system.read_one()]).problem
         if whole.recipe:

@@ -46,10 +46,10 @@ class Request(NamedTuple):
     states: int | None = None
 
     def run(self, config: ConfigDict | None, started: float) -> Result:
-        return cast(Result, train_since(self.config(config), started))
+        return cast(Result, train_since(_announced(self.config(config)), started))
 
     def dry_run(self, config: ConfigDict | None) -> dict[str, object]:
-        config = self.config(config)
+        config = _announced(self.config(config))
         return dry_run(config) | {"workdir": os.fspath(config.workdir)}
 
     def config(self, base: ConfigDict | None, suffix: str = "") -> ConfigDict:
@@ -80,7 +80,6 @@ class Request(NamedTuple):
             assign(config, recipe.choices(settings, [molecule]), "default")
             if "workdir" not in settings.stated:
                 assign(config, {"workdir": workdir_for(settings, molecule) + suffix}, "default")
-            _announce(resolve(config), molecule)
         return config
 
     def _statements(self) -> dict[str, object]:
@@ -128,7 +127,9 @@ def workdir_for(settings: Settings, molecule: Molecule) -> str:
     return "runs/" + re.sub(r"[^\w.+-]+", "_", name.lower())
 
 
-def _announce(settings: Settings, molecule: Molecule) -> None:
+@labelled("")
+def _announced(config: ConfigDict) -> ConfigDict:
+    molecule = _read(settings := resolve(config))
     train, error = settings.train, settings.evaluate.error
     cores = (
         f"{molecule.ecp} on {', '.join(molecule.ecp_elements)}" if molecule.ecp else "all electrons"
@@ -146,3 +147,4 @@ def _announce(settings: Settings, molecule: Molecule) -> None:
             "forecast follows once the training is under way.",
             n_electrons,
         )
+    return config

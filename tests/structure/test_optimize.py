@@ -21,6 +21,7 @@ from nnvmc.engine import compiling
 from nnvmc.run.evaluation import Measuring
 from nnvmc.storage import claims
 from nnvmc.structure import optimize, surface, vibrations
+from nnvmc.structure.run import opened
 from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.train.automatic import Request
 
@@ -127,6 +128,14 @@ def test_a_finished_run_computes_nothing_and_keeps_others_out(finished, tmp_path
 def test_what_cannot_be_optimised_is_refused(arguments, cause, tmp_path, capsys):
     assert main(["optimize", *arguments, f"--workdir={tmp_path}/run"]) == 2
     assert cause in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_it_says_when_size_brings_pseudopotentials(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("nnvmc.run.recipe.FEWEST_ELECTRONS_FOR_PSEUDOPOTENTIALS", 6)
+    request = Request(**dict.fromkeys(Request._fields) | {"molecule": "H2O", "workdir": tmp_path})
+    assert opened(request, None, False, None).whole.molecule.ecp == "ccecp"
+    log = capsys.readouterr().err
+    assert "from boron on" in log and "Goal" not in log
 
 
 def test_a_dry_run_writes_nothing(tmp_path, capsys):
