@@ -916,6 +916,7 @@ def test_every_kernel_compiles_without_a_gpu(compiled):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("capability", [80, 90])
 def test_whole_steps_and_the_largest_kernels_fit_the_gpus_that_get_no_trials(capability):
     found = cross_compile(capability, "whole_steps", "largest_kernels")
@@ -923,6 +924,7 @@ def test_whole_steps_and_the_largest_kernels_fit_the_gpus_that_get_no_trials(cap
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("capability", [86, 89, 100, 120])
 def test_on_other_gpus_each_kernel_of_a_step_fits_or_falls_back(capability):
     """Lowering raises for a kernel that is beyond the card's limits."""
