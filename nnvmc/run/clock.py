@@ -7,6 +7,7 @@ import time
 import jax
 
 from nnvmc.config.schema import Settings
+from nnvmc.systems.molecule import Molecule
 
 FEWEST_EVALUATION_STEPS = 200  # before an error bar is believed
 
@@ -22,6 +23,7 @@ _SECONDS_TO_CONCLUDE = 3.0
 @dataclasses.dataclass
 class Clock:
     settings: Settings
+    molecule: Molecule
     started: float  # this command, by `time.monotonic`
     spent: float = 0.0  # minutes, by earlier commands
 
@@ -51,11 +53,16 @@ class Clock:
         """Expected, from the time of a training step."""
         evaluate, n_steps = self.settings.evaluate, math.inf
         if evaluate.error and math.isfinite(variance):
-            factor = _INEFFICIENCY_WITHOUT_CORES if self.settings.system.ecp else _INEFFICIENCY
-            samples = factor * variance / evaluate.error**2
+            samples = self._inefficiency * variance / evaluate.error**2
             n_steps = max(samples / self.settings.sampler.walkers, FEWEST_EVALUATION_STEPS)
         cost = _COST_OF_A_STEP.get(jax.default_backend(), 1)
         return min(n_steps, evaluate.steps) * step_seconds * cost
+
+    @property
+    def _inefficiency(self) -> float:
+        with_cores = {*self.molecule.symbols} - {"H", "He", *self.molecule.ecp_elements}
+        is_valence = self.molecule.ecp_elements and not with_cores
+        return _INEFFICIENCY_WITHOUT_CORES if is_valence else _INEFFICIENCY
 
     @property
     def _seconds(self) -> float:
