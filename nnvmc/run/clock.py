@@ -43,6 +43,10 @@ class Clock:
         kept = min(needed, _MOST_FOR_EVALUATION * self._seconds) + _SECONDS_TO_CONCLUDE
         return max(self.started + self._seconds - kept, began + _LEAST_FOR_TRAINING * self._seconds)
 
+    def is_overrun(self, began: float) -> bool:
+        """Whether a training that `began` then cannot have its least share within the limit."""
+        return began - self.started > (1 - _LEAST_FOR_TRAINING) * self._seconds
+
     def evaluation_ends(self, members_left: int) -> float:
         """For the member whose evaluation begins now."""
         now = time.monotonic()

@@ -47,6 +47,12 @@ class Stopping:
         self.reached = None
         self._variance = variance if self.remaining is None else self._variance
         if self._clock.is_running:
+            if self._steps_in_time == math.inf and self._clock.is_overrun(self._began):
+                _log.info(
+                    "The start took %s, so the run will end late: training keeps a third of the "
+                    "minutes.",
+                    format_duration(self._began - self._clock.started),
+                )
             left = self._seconds_left(done)
             self._steps_in_time = done + max(left, 0) / self._step_seconds(done)
             self.is_late = bool(cluster.largest(left <= 0))

@@ -153,6 +153,16 @@ def test_it_stops_when_its_time_is_up_and_more_minutes_go_on(tmp_path):
     assert hydrogen(tmp_path, 1e-7, minutes=0.02).steps > first.steps
 
 
+@pytest.mark.parametrize(("start", "count"), [(70.0, 0), (100.0, 1)])
+def test_it_says_once_when_a_slow_start_makes_it_late(start, count, caplog):
+    clock = Clock(chosen("H2", minutes=2), build(ase.build.molecule("H2")), 0.0)
+    with mock.patch("time.monotonic", return_value=start), caplog.at_level("INFO", "nnvmc"):
+        stopping = Stopping(clock, 0)
+        stopping.advance(1, 0.01)
+        stopping.advance(2, 0.01)
+    assert caplog.text.count("will end late") == count
+
+
 @pytest.mark.parametrize(("remaining", "is_out_of_reach"), [(0.005, False), (0.1, True)])
 def test_the_forecast_gives_up_only_on_what_is_far_off(remaining, is_out_of_reach, caplog):
     """The error falls as 1/t, and the time is enough for about 2,000 steps."""
