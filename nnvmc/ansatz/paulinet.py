@@ -19,6 +19,9 @@ from nnvmc.runtime.labels import Part
 from nnvmc.types import Count, Fraction, Natural, Positive, Psi, System
 
 _CUSP_RANGE = 0.1  # bohr, of the fixed Jastrow factor
+# An orbital's value at a nucleus is so stiff that a whole natural-gradient step overshoots. In this
+# unit, the optimiser's damping shortens that step.
+_CUSP_UNIT = 1 / 128
 
 
 class PauliNet(nn.Module):
@@ -92,5 +95,6 @@ class PauliNet(nn.Module):
         gaussians, cusps = system.baseline.orbitals, system.baseline.cusps
         if not self.cusps:
             return for_each_electron(functools.partial(gaussians.values, system), r)
-        shifts = self.param("cusp_shifts", nn.initializers.zeros, cusps.centre.shape, r.dtype)
+        changes = self.param("cusp_changes", nn.initializers.zeros, cusps.centre.shape, r.dtype)
+        shifts = _CUSP_UNIT * changes
         return for_each_electron(functools.partial(cusps.orbitals, gaussians, system, shifts), r)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from nnvmc.chemistry.baseline import Baseline
 from nnvmc.errors import InputError
 from nnvmc.storage.archive import Archive, DamagedArchiveError, below, read_archive, write_archive
-from nnvmc.storage.upgrade import upgraded_config
+from nnvmc.storage.upgrade import upgraded_arrays, upgraded_config
 from nnvmc.systems.molecule import Molecule
 from nnvmc.types import Params, Walkers
 
@@ -119,4 +119,4 @@ def as_checkpoint(archive: Archive) -> Checkpoint:
         header = Header.from_dict(archive.manifest)
     except (KeyError, TypeError, ValueError):
         raise DamagedArchiveError(f"{archive.path} does not hold a wave function.") from None
-    return Checkpoint(header, archive)
+    return Checkpoint(header, dataclasses.replace(archive, arrays=upgraded_arrays(archive.arrays)))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from nnvmc.systems.molecule import Molecule
+from nnvmc.types import Arrays
 
 # How format 1's warnings begin if they are about one evaluation, or about the command that made it.
 _TRAINING_MEAN = "evaluate.steps is 0"
@@ -16,6 +17,7 @@ _OF_COMPONENTS: dict[tuple[str, str], dict[str, object]] = {
     ("sampler", "mala"): {"jumps": False},
     ("optimizer", "kfac"): {"momentum": 0.0},
 }
+_CHANGES_PER_SHIFT = 128
 _FIGURES = {"kinetic": "virial", "spin_squared": "spin", "dipole": "dipole", "forces": "forces"}
 
 
@@ -30,6 +32,18 @@ def upgraded_config(config: dict[str, Any], molecule: Molecule) -> dict[str, Any
     plain = dict.fromkeys(("field", "point_charges", "unit", "terms"))
     missing = {"core_holes": molecule.ecp is None, "hamiltonian": plain}
     return missing | config | sections | {"train": train}
+
+
+def upgraded_arrays(arrays: Arrays) -> Arrays:
+    """PauliNet's `cusp_shifts` are today's `cusp_changes`, in another unit.
+
+    The optimiser's moments keep their size, which only shortens its next few steps.
+    """
+    new = dict(arrays)
+    for key in (x for x in arrays if x.endswith("/cusp_shifts")):
+        scale = 1 if key.startswith("opt_state/") else _CHANGES_PER_SHIFT
+        new[key.removesuffix("shifts") + "changes"] = scale * new.pop(key)
+    return new
 
 
 def upgraded_result(stored: dict[str, Any], with_files: list[str]) -> dict[str, Any]:

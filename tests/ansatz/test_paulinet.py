@@ -15,6 +15,7 @@ from pyscf import mcscf, scf
 from support import (
     KEY,
     PAULINET,
+    configured,
     optimised,
     positions,
     random_params,
@@ -40,6 +41,7 @@ from nnvmc.optim.scores import Scores
 from nnvmc.optim.ties import untied_layers
 from nnvmc.sampling.metropolis import Metropolis
 from nnvmc.sampling.start import initial_positions
+from nnvmc.storage.history import read_history
 from nnvmc.systems.formats.reading import SystemSettings
 from nnvmc.train import dry_run, train
 from nnvmc.types import State, System, Walkers
@@ -58,8 +60,8 @@ def chain(n, spacing=1.0):
 def wave_function(ansatz, molecule, **options):
     system = with_baseline(ansatz, molecule, **options)
     params = random_params(ansatz, system)
-    if "cusp_shifts" in params:
-        params["cusp_shifts"] *= 0.1
+    if "cusp_changes" in params:
+        params["cusp_changes"] *= 12.8
     return system, params, jax.jit(lambda r: ansatz.apply({"params": params}, system, r))
 
 
@@ -153,7 +155,7 @@ def test_value_equals_the_equations(spin, cutoff):
     r[:2] = system.coords + np.array([[0.1, 0.05, -0.1], [0.3, -0.4, 0.2]])  # inside both spheres
 
     x, layers = schnet(p["schnet"], system, r, cutoff or np.inf), ["dense_0", "dense_1", "dense_2"]
-    phi = corrected_orbitals(mole, baseline.orbitals.coefficients, p["cusp_shifts"], r)
+    phi = corrected_orbitals(mole, baseline.orbitals.coefficients, p["cusp_changes"] / 128, r)
     phi *= 1 + 2 * np.tanh(perceptron(p["backflow"], layers, x) / 4)
     terms = baseline.weights + np.sign(baseline.weights) * p.get("ci_changes", 0)
     for name, rows in system.spin_channels.items():
@@ -366,6 +368,15 @@ def test_an_impossible_baseline_is_refused(tmp_path, changes, message):
     with pytest.raises(nnvmc.InputError, match=message):
         train(paulinet_config(tmp_path / "run", **options))
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_the_cusps_train_calmly_under_the_default_optimiser(tmp_path):
+    keys = {"ansatz__name": "paulinet", "ansatz__layers": 0, "sampler__walkers": 256}
+    keys |= {"train__steps": 200, "train__rollbacks": 0, "evaluate__steps": 0}
+    train(configured(workdir=tmp_path, system__molecule="Be", **keys))
+    variances = np.median(read_history(tmp_path / "train.csv")["variance"].reshape(-1, 10), 1)
+    assert variances.max() < 3  # it starts at 2 Ha^2, and steps that overshoot take it to 8
 
 
 def test_a_run_starts_with_lists_that_hold_its_first_walkers():

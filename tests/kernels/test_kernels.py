@@ -776,7 +776,7 @@ def vmc_of(name, precision):
 def test_a_fused_model_has_the_energies_of_float64_on_the_same_rounded_weights(name):
     system = with_baseline(PAULINET, "LiH", charge=-1)
     params, r = random_params(MODELS[name], system), positions(system, 4)
-    params |= {"cusp_shifts": 0.1 * params["cusp_shifts"]} if name == "paulinet" else {}
+    params |= {"cusp_changes": 12.8 * params["cusp_changes"]} if name == "paulinet" else {}
     # The Laplacians here are beyond float16. With an exact cusp they cancel the potential, and any
     # nearer even float32 would lose the rest.
     r[0, 0] = system.coords[0] + [5e-5 if name == "paulinet" else 1e-6, 0, 0]

@@ -273,6 +273,18 @@ def test_a_run_stored_in_format_1_loads_and_resumes(tmp_path):
     assert weight == pytest.approx((1 - 0.95**18) / 0.05, rel=1e-5)
 
 
+def test_paulinets_cusps_of_format_1_keep_their_values_and_train_on(tmp_path):
+    workdir = shutil.copytree(f"{VERSION_1}_paulinet", tmp_path / "run")
+    stored = json.loads((workdir / "values.json").read_text())
+    for path in (workdir / "params.npz", *workdir.glob("checkpoints/*")):
+        sign, log_abs = nnvmc.load(path).log_psi(stored["r"])
+        np.testing.assert_allclose([sign, log_abs], [stored["sign"], stored["log_abs"]], atol=1e-4)
+    before = newest(workdir).archive.arrays["params/cusp_changes"]
+    assert train(stating(workdir, train__steps=14, evaluate__steps=0)).steps == 14
+    change = np.abs(newest(workdir).archive.arrays["params/cusp_changes"] / before - 1)
+    assert 0 < change.max() < 0.1
+
+
 @pytest.mark.parametrize(
     ("name", "point", "system"), [("scan", "points/1", None), ("joint", ".", 1)]
 )
