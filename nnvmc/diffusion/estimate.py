@@ -125,4 +125,7 @@ def doubts(runs: Sequence[Run], fit: Fit) -> Iterator[str]:
         yield "The energy was still drifting when measuring began. Raise dmc.equilibration."
     if runs[0].steps * runs[0].time_step < SHORTEST:
         needed = math.ceil(SHORTEST / runs[0].time_step)
-        yield f"{runs[0].steps:,} steps are too few to trust the error bar: it takes {needed:,}."
+        yield (
+            f"{runs[0].steps:,} steps are too few to trust the error bar: it takes {needed:,}. "
+            "Raise the steps or the minutes."
+        )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnvmc.diffusion.step import Figures
-from nnvmc.report.figures import new_figure, open_panels, save_figure
+from nnvmc.report.figures import legend_beside, new_figure, open_panels, save_figure
 from nnvmc.report.result import Shared, format_energy
 from nnvmc.report.table import Table
 
@@ -72,7 +72,7 @@ class DmcResult(Shared):
 
 def save_plot(path: Path, result: DmcResult, series: Sequence[np.ndarray]) -> None:
     """Each population's energy in imaginary time, and the fit in the time step."""
-    figure = new_figure(10.5, 4.2)
+    figure = new_figure(12, 4.2)
     course, line = open_panels(figure, (1, 2))[0]
     for k, (run, rows) in enumerate(zip(result.runs, series, strict=True)):
         x, tau = Figures(*rows.astype(float).T), run["time_step"]
@@ -97,7 +97,6 @@ def save_plot(path: Path, result: DmcResult, series: Sequence[np.ndarray]) -> No
             exact = result.reference
             axes.axhline(exact["energy"], color="black", linewidth=0.8, label=exact["kind"])
         axes.ticklabel_format(axis="y", useOffset=False)
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(fontsize="small")
+    legend_beside(figure)
     figure.suptitle(result.headline)
     save_figure(path, figure)

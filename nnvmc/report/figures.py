@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _Sharing = bool | Literal["row"]
 
+_MOST_INTERVALS = 5  # Matplotlib leaves room for four digits, so longer labels would collide
+
 
 def new_figure(width: float, height: float) -> "Figure":
     """In inches."""
@@ -37,6 +39,18 @@ def keep_as_text(legend: "Legend") -> None:
         text.set_parse_math(False)
 
 
+def legend_beside(figure: "Figure") -> None:
+    """For all panels, with one entry for each label. It hides no data."""
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    handles = {name: handle for panel in pairs for handle, name in panel}
+    keep_as_text(figure.legend(handles.values(), handles, loc="outside right upper", frameon=False))
+
+
 def save_figure(path: Path, figure: "Figure", dpi: int = 120) -> None:
+    from matplotlib.ticker import AutoLocator
+
+    for axes in figure.axes:
+        if isinstance(locator := axes.xaxis.get_major_locator(), AutoLocator):
+            locator.set_params(nbins=_MOST_INTERVALS)
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=dpi)

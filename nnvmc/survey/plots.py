@@ -9,20 +9,13 @@ from nnvmc.profiling.costs import Family
 from nnvmc.profiling.plots import COLOURS, draw_roof, roof_point
 from nnvmc.profiling.record import Report
 from nnvmc.profiling.tables import label
-from nnvmc.report.figures import keep_as_text, new_figure, open_panels
+from nnvmc.report.figures import legend_beside, new_figure, open_panels
 from nnvmc.runtime.labels import STAGES
 from nnvmc.survey.grid import PATHS, Cell
 from nnvmc.survey.rows import Row, distinct
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-def _legend(figure: "Figure") -> None:
-    """One entry for each label."""
-    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
-    handles = {name: handle for panel in pairs for handle, name in panel}
-    keep_as_text(figure.legend(handles.values(), handles, loc="outside right upper", frameon=False))
 
 
 def scaling(rows: Sequence[Row]) -> "Figure":
@@ -43,7 +36,7 @@ def scaling(rows: Sequence[Row]) -> "Figure":
     for top, bottom, ansatz in zip(*panels, ansatze, strict=True):
         top.set_title(ansatz, parse_math=False)
         bottom.set_xlabel("electrons")
-    _legend(figure)
+    legend_beside(figure)
     return figure
 
 
@@ -60,7 +53,7 @@ def family_shares(profiles: Mapping[Cell, Report]) -> "Figure":
     names = [f"{cell.ansatz}, {cell.path}: {x['step_ms']:.1f} ms" for cell, x in profiles.items()]
     axes.set_yticks(range(len(names)), names, parse_math=False)
     axes.set(xlabel="share of the kernels' time, %", xlim=(0, 100), ylim=(len(names) - 0.5, -0.5))
-    _legend(figure)
+    legend_beside(figure)
     return figure
 
 
@@ -89,5 +82,5 @@ def rooflines(profiles: Mapping[Cell, Report]) -> "Figure":
     for axes in sorted(roofs, key=lambda axes: -roofs[axes]["flops_per_s"]):
         draw_roof(axes, roofs[axes])
         axes.label_outer()
-    _legend(figure)
+    legend_beside(figure)
     return figure
