@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from collections.abc import Sequence
 
 import jax
 
@@ -23,7 +24,7 @@ _SECONDS_TO_CONCLUDE = 3.0
 @dataclasses.dataclass
 class Clock:
     settings: Settings
-    molecule: Molecule
+    molecules: Sequence[Molecule]
     started: float  # this command, by `time.monotonic`
     spent: float = 0.0  # minutes, by earlier commands
 
@@ -64,8 +65,8 @@ class Clock:
 
     @property
     def _inefficiency(self) -> float:
-        with_cores = {*self.molecule.symbols} - {"H", "He", *self.molecule.ecp_elements}
-        is_valence = self.molecule.ecp_elements and not with_cores
+        has_cores = any({*x.symbols} - {"H", "He", *x.ecp_elements} for x in self.molecules)
+        is_valence = any(x.ecp_elements for x in self.molecules) and not has_cores
         return _INEFFICIENCY_WITHOUT_CORES if is_valence else _INEFFICIENCY
 
     @property

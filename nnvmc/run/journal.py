@@ -61,7 +61,7 @@ class Journal:
             joined = [member.joined for member in members]
             self.header = dataclasses.replace(self.header, joined=joined, reached=None, rollbacks=0)
         self._finished = checkpoint if resume.is_trained(settings, self.header) else None
-        self.clock = Clock(settings, first, started, self.header.minutes)
+        self.clock = Clock(settings, ensemble.molecules, started, self.header.minutes)
 
     @cluster.leader_only
     def open(self) -> None:

@@ -37,7 +37,7 @@ def upgraded_config(config: dict[str, Any], molecule: Molecule) -> dict[str, Any
 def upgraded_arrays(arrays: Arrays) -> Arrays:
     """PauliNet's `cusp_shifts` are today's `cusp_changes`, in another unit.
 
-    The optimiser's moments keep their size, which only shortens its next few steps.
+    The optimiser's moments keep their size, which shortens this parameter's steps until they fade.
     """
     new = dict(arrays)
     for key in (x for x in arrays if x.endswith("/cusp_shifts")):

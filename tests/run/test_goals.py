@@ -89,9 +89,10 @@ def test_pseudopotentials_and_then_fire_come_with_size(name, ansatz, elements, c
 
 def test_the_evaluation_keeps_more_time_while_any_atom_has_its_core():
     settings, whole = chosen("H2", minutes=2), build(ase.build.molecule("CH3Cl"))
-    molecules = whole, whole.with_ecp("ccecp", ["Cl"]), whole.with_ecp("ccecp", ["C", "Cl"])
-    full, some, none = (Clock(settings, x, 0.0).evaluation_seconds(1, 1) for x in molecules)
-    assert full == some == 2 * none
+    valence = whole.with_ecp("ccecp", ["C", "Cl"])
+    runs = [whole], [whole.with_ecp("ccecp", ["Cl"])], [valence, whole], [valence]
+    full, some, joint, none = (Clock(settings, x, 0.0).evaluation_seconds(1, 1) for x in runs)
+    assert full == some == joint == 2 * none
 
 
 def test_the_user_overrules_the_choices_by_size_and_a_reaction_shares_them():
@@ -155,7 +156,7 @@ def test_it_stops_when_its_time_is_up_and_more_minutes_go_on(tmp_path):
 
 @pytest.mark.parametrize(("start", "count"), [(70.0, 0), (100.0, 1)])
 def test_it_says_once_when_a_slow_start_makes_it_late(start, count, caplog):
-    clock = Clock(chosen("H2", minutes=2), build(ase.build.molecule("H2")), 0.0)
+    clock = Clock(chosen("H2", minutes=2), [build(ase.build.molecule("H2"))], 0.0)
     with mock.patch("time.monotonic", return_value=start), caplog.at_level("INFO", "nnvmc"):
         stopping = Stopping(clock, 0)
         stopping.advance(1, 0.01)
@@ -169,7 +170,9 @@ def test_the_forecast_gives_up_only_on_what_is_far_off(remaining, is_out_of_reac
     steps = np.arange(1, 501)
     excess = remaining * 500 / steps
     with mock.patch("time.monotonic", return_value=0.0) as now, caplog.at_level("INFO", "nnvmc"):
-        stopping = Stopping(Clock(chosen("H2", minutes=2), build(ase.build.molecule("H2")), 0.0), 0)
+        stopping = Stopping(
+            Clock(chosen("H2", minutes=2), [build(ase.build.molecule("H2"))], 0.0), 0
+        )
         now.return_value = 25.0
         stopping.advance(500, 0.01)
         stopping.look(500, [Course(steps, excess, excess / 0.4, 1)])
