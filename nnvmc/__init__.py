@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from nnvmc.report.result import JointResult, Result
     from nnvmc.run.wavefunction import WaveFunction
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "RunError", "dmc", "energy", "evaluate", "load"]
 
 
