@@ -156,8 +156,9 @@ def test_replacing_rows_equals_numpy():
     np.testing.assert_allclose(new.duals.mT, np.linalg.inv(matrices), atol=1e-10)
 
 
-def test_a_walker_whose_lists_overflow_is_repeated_and_drops_no_pair():
-    system = system_of("C 0 0 0; C 0 0 4.5", unit="bohr", ecp="ccecp")
+@pytest.mark.parametrize(("element", "ecp"), [("Be", None), slow("C", "ccecp")])
+def test_a_walker_whose_lists_overflow_is_repeated_and_drops_no_pair(element, ecp):
+    system = system_of(f"{element} 0 0 0; {element} 0 0 4.5", unit="bohr", ecp=ecp)
     vmc, params, r = prepared(system, (5, 5), 6)
     r[0] = system.coords[0] + 0.3 * (r[0] - r[0].mean(0))
     keys = np.zeros((len(r), 2), np.uint32)

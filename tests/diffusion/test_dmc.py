@@ -83,6 +83,7 @@ def test_without_weights_it_gives_the_vmc_energy_at_any_time_step(copy, monkeypa
     assert result.energy == pytest.approx(-0.48, abs=3 * result.error) and result.error < 1e-3
 
 
+@pytest.mark.slow
 def test_a_missing_cusp_whose_pole_is_cut_off_is_not_called_converged(tmp_path):
     stored(tmp_path, "Hollow", ansatz__zeta=1.2, ansatz__depth=0.4, ansatz__b=4.0)
     result = diffused(tmp_path, [0.02, 0.04, 0.08], 12_000, dmc__error=1)

@@ -191,6 +191,7 @@ def test_one_electron_in_bcc_hydrogen_has_its_bands_energy(tmp_path, twist):
     assert train(configured(workdir=tmp_path, **keys)).energy == pytest.approx(exact, abs=2e-4)
 
 
+@pytest.mark.slow
 def test_a_scan_averages_the_twists_at_each_density(tmp_path):
     keys = {"scan__lengths": "1,2", "scan__twists": "0,0,0; 0.5,0,0", "optimizer__name": "adam"}
     rows = scan(tiny_config(tmp_path, **GAS | keys))

@@ -154,6 +154,7 @@ def test_four_devices_take_the_step_of_one():
 
 
 @pytest.mark.usefixtures("forked_workers")
+@pytest.mark.slow
 def test_what_devices_exchange_grows_with_the_parameters_or_the_walkers_but_not_both(capsys):
     def gathered(width):
         sizes = {"ansatz.width": width, "ansatz.layers": 1, "sampler.walkers": 16}

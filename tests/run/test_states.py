@@ -128,6 +128,7 @@ def test_the_report_sorts_by_energy_and_the_worst_state_decides(two):
     assert "State 1: It overlaps" in spectrum.of_states(members, overlapping, None).advice
 
 
+@pytest.mark.slow
 def test_a_scan_follows_the_states(tmp_path):
     keys = TWO | {
         "system__molecule": "H2",

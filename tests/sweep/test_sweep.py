@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import slow, tiny_arguments, tiny_config
+from support import tiny_arguments, tiny_config
 
 from nnvmc import InputError
 from nnvmc.cli import main
@@ -57,12 +57,13 @@ def test_each_failure_is_a_row_and_an_interrupted_sweep_resumes(tmp_path, monkey
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
         {"system__molecule": "H2"},
-        slow({"system__molecule": "LiH", "ansatz__name": "fire", "system__ecp": "ccecp"}),
-        slow({"system__molecule": "gas", "system__electrons": 2, "system__rs": 1}),
+        {"system__molecule": "LiH", "ansatz__name": "fire", "system__ecp": "ccecp"},
+        {"system__molecule": "gas", "system__electrons": 2, "system__rs": 1},
     ],
 )
 @pytest.mark.usefixtures("forked_workers")

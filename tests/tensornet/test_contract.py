@@ -51,7 +51,7 @@ def h4(tmp_path_factory):
         ("H2", {}, 1e-4),
         (H4, {}, 1e-4),
         ("LiH", {"bond": 16}, 1e-4),
-        ("H2O", {"bond": 32, "orbitals": "canonical"}, 1e-3),
+        slow("H2O", {"bond": 32, "orbitals": "canonical"}, 1e-3),
         ("H2", {"state": "circuit", "layers": 1}, 1e-4),
         (H4, {"state": "circuit"}, 1e-4),
         ("Li", {"system__spin": -1, "basis": "6-31g", "bond": 16}, 1e-4),
