@@ -95,13 +95,11 @@ def kernels_of_a_potential(width, modes):
 
 
 def small_models():
-    """Launches that differ in their sizes alone share one compilation."""
-    job, variants = ptx._job, {}
+    """Each kernel is compiled for its first launch alone. `whole_steps` has every variant."""
+    job, first = ptx._job, {}
 
     def shared_job(launch):
-        types = jax.tree.map(lambda x: x.dtype, (launch.inputs, launch.outputs))
-        key = launch.kernel, types, *jax.tree.map(bool, list(launch.constants.values()))
-        return variants.get(key) or variants.setdefault(key, job(launch))
+        return first.get(launch.kernel) or first.setdefault(launch.kernel, job(launch))
 
     with mock.patch.object(ptx, "_job", shared_job):
         return kernels_of_rows(SMALL_ROWS, "train_step", "adam") + kernels_of_a_potential(

@@ -304,6 +304,7 @@ def test_a_list_holds_exactly_the_edges_within_the_cutoff_or_says_that_it_overfl
     assert neighbours.longest_segments(system, r, cutoff)[0] == longest
 
 
+@pytest.mark.slow
 def test_lists_change_no_energy_whether_or_not_they_overflow():
     ansatz = PAULINET.clone(basis="sto-3g", cutoff=3.0)
     system, params, _ = wave_function(ansatz, chain(8))

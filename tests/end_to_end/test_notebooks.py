@@ -10,6 +10,7 @@ from nbclient import NotebookClient
 from support import ROOT, slow
 
 NAMES = [path.stem for path in sorted(ROOT.glob("notebooks/*.ipynb"))]
+QUICK = "compare", "dynamics", "lih", "nodes", "tuning"
 SHORT = """
 cfg.sampler.walkers, cfg.sampler.burn_in = 32, 5
 cfg.pretrain.steps, cfg.train.steps, cfg.evaluate.steps = 0, 60, 40
@@ -97,20 +98,27 @@ def run_here(notebook, folder):
     return n_plots, text.getvalue()
 
 
+def stored(name):
+    return nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_notebook_is_stored_with_its_plots(name):
+    assert count_plots(stored(name)) == REDUCED[name][1]
+
+
 @pytest.mark.xdist_group("notebooks")  # which share steps, unless they compile them at once
 @pytest.mark.usefixtures("forked_workers")
 @pytest.mark.parametrize(
     ("name", "run"),
     [
-        # Its ansatz is a class of the kernel's `__main__`.
-        *((x, run_in_a_kernel if x == "own_ansatz" else run_here) for x in NAMES),
-        *(slow(x, run_in_a_kernel) for x in NAMES if x != "own_ansatz"),
+        *((x, run_here) for x in QUICK),
+        *(slow(x, run_in_a_kernel) for x in NAMES),
     ],
 )
-def test_a_notebook_has_its_plots_and_runs_at_a_reduced_size(name, run, tmp_path):
+def test_a_notebook_runs_at_a_reduced_size(name, run, tmp_path):
     changes, n_plots, phrase = REDUCED[name]
-    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
-    assert count_plots(notebook) == n_plots
+    notebook = stored(name)
     (parameters,) = (c for c in notebook.cells if "parameters" in c.metadata.get("tags", []))
     parameters.source += "\n" + changes
     shown, text = run(notebook, tmp_path)

@@ -210,6 +210,7 @@ def test_a_scan_averages_the_twists_at_each_density(tmp_path):
     assert float(last["energy_per_electron"]) == pytest.approx(rows[-1]["energy"] / 2)
 
 
+@pytest.mark.slow
 def test_dmc_keeps_the_constant_energy_of_one_twisted_electron(tmp_path):
     """Its plane wave is exact, and it has nodes that a walker must not cross by being wrapped."""
     keys = {"system__electrons": 1, "system__rs": 1, "system__twist": "0.5,0,0", "train__steps": 0}

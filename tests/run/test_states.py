@@ -76,6 +76,7 @@ def test_a_resumed_run_equals_a_whole_one(two, tmp_path):
     assert train(tiny_config(tmp_path, **TWO)).states == two[1].states
 
 
+@pytest.mark.slow
 def test_the_lowest_state_repeats_a_ground_state_run(tmp_path):
     keys = TWO | {"pretrain__steps": 0, "train__spin_penalty": 0.2, "system__states": 1}
     alone = train(tiny_config(tmp_path / "one", **keys))
