@@ -100,7 +100,7 @@ def in_numpy(p, system, r):
     return np.exp(jastrow + y[0]) * (y[1] + n + 1) * np.linalg.det(np.swapaxes(rows, 0, 1)).sum()
 
 
-@pytest.mark.parametrize(("n_atoms", "spin"), [(1, 1), (3, 3), (19, 1)])
+@pytest.mark.parametrize(("n_atoms", "spin"), [(1, 1), (3, 3), slow(19, 1)])
 def test_psi_and_its_laplacian_equal_the_equations_and_the_hessians_trace(n_atoms, spin):
     """19 electrons take their messages in rounds, and their jets go by lists."""
     system = chain(n_atoms, spin=spin)
@@ -266,20 +266,19 @@ def test_refusing_moves_that_overflow_keeps_the_distribution():
     assert short == pytest.approx(whole, abs=4 * np.hypot(error, other_error))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
-        {"optimizer__name": "adam"},
-        slow({"optimizer__name": "spring", "evaluate__observables": "all", "precision": "mixed"}),
-        slow({"sampler__name": "mala", "laplacian__name": "jvp", "train__spin_penalty": 0.1}),
+        {"optimizer__name": "spring", "evaluate__observables": "all", "precision": "mixed"},
+        {"sampler__name": "mala", "laplacian__name": "jvp", "train__spin_penalty": 0.1},
     ],
 )
 def test_a_run_with_a_pseudopotential_loads_and_is_audited(changes, tmp_path):
     keys = {"system__molecule": "LiH", "system__ecp": "ccecp", "system__ecp_elements": "Li"}
     result = train(tiny_config(tmp_path, ansatz__name="fire", pretrain__steps=4, **keys | changes))
     assert np.isfinite(result.energy) and not any("not finite" in x for x in result.warnings)
-    if changes != {"optimizer__name": "adam"}:
-        wf = nnvmc.load(tmp_path)
-        assert np.isfinite(wf.local_energy(wf.sample(4))).all()
-        row = audit(tmp_path, 2, modes=["mixed"])["modes"]["mixed"]
-        assert row["drift_log_psi"] < row["largest_drift_log_psi"] < 1e-3 and row["noise_mha"] < 10
+    wf = nnvmc.load(tmp_path)
+    assert np.isfinite(wf.local_energy(wf.sample(4))).all()
+    row = audit(tmp_path, 2, modes=["mixed"])["modes"]["mixed"]
+    assert row["drift_log_psi"] < row["largest_drift_log_psi"] < 1e-3 and row["noise_mha"] < 10

@@ -19,7 +19,6 @@ from support import (
     newest,
     pair,
     sabotaged,
-    slow,
     tiny_arguments,
     tiny_config,
 )
@@ -39,8 +38,8 @@ def own_lines(done):
     return [line for line in done.stderr.splitlines() if line.startswith(("error", "Li", "train"))]
 
 
-@pytest.mark.parametrize("device_counts", ["4", slow("421")])
-def test_a_run_relayed_between_layouts_equals_one_on_a_single_device(tmp_path, device_counts):
+@pytest.mark.slow
+def test_a_run_relayed_between_layouts_equals_one_on_a_single_device(tmp_path):
     alone = train(tiny_config(tmp_path / "alone", **EXACT))
     workdir, elsewhere = tmp_path / "relayed", tmp_path / "the follower's disk"
     arguments = ["train", *tiny_arguments(workdir, **EXACT)]
@@ -52,12 +51,12 @@ def test_a_run_relayed_between_layouts_equals_one_on_a_single_device(tmp_path, d
     assert "2 x cpu" in both[0].stderr
     stops = [newest(workdir).header.step]
 
-    for n_devices in device_counts:
+    for n_devices in "421":
         command = [*sabotaged("train:1", "SIGTERM"), *arguments]
         done = forked(*command, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=n_devices)
         assert done.returncode == -signal.SIGTERM, done.stderr
         stops.append(newest(workdir).header.step)
-    assert stops == [2, 4, 6, 8][: 1 + len(device_counts)]
+    assert stops == [2, 4, 6, 8]
 
     both = pair([*NNVMC, *arguments], [*NNVMC, *follower])
     assert [done.returncode for done in both] == [0, 0], both

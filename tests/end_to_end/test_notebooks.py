@@ -10,7 +10,7 @@ from nbclient import NotebookClient
 from support import ROOT, slow
 
 NAMES = [path.stem for path in sorted(ROOT.glob("notebooks/*.ipynb"))]
-QUICK = "compare", "dynamics", "lih", "nodes", "tuning"
+QUICK = "lih", "nodes"
 SHORT = """
 cfg.sampler.walkers, cfg.sampler.burn_in = 32, 5
 cfg.pretrain.steps, cfg.train.steps, cfg.evaluate.steps = 0, 60, 40

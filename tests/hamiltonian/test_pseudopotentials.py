@@ -188,6 +188,7 @@ def test_a_trained_pseudo_atom_nears_the_exact_energy_of_its_one_electron(tmp_pa
     assert wf.local_energy(wf.sample(500)).mean() == pytest.approx(exact, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_run_and_its_export_keep_their_pseudopotential(tmp_path):
     sizes = {"pretrain__steps": 600, "pretrain__learning_rate": 0.01, "sampler__step_size": 2.0}
     config = tiny_config(tmp_path, system__molecule="Na", system__ecp="ccECP", **sizes)

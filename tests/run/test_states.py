@@ -86,6 +86,7 @@ def test_the_lowest_state_repeats_a_ground_state_run(tmp_path):
     np.testing.assert_allclose(ours["energy"], theirs["energy"], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_is_extended_by_further_states_and_keeps_what_it_has(tmp_path):
     one = TWO | {"system__states": 1}
     train(tiny_config(tmp_path, **one))

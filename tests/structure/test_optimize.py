@@ -11,7 +11,7 @@ from ase import Atoms
 from ase.optimize import FIRE
 from ase.units import Bohr, Hartree
 from ase.vibrations import Vibrations
-from support import tiny_arguments, tiny_config
+from support import slow, tiny_arguments, tiny_config
 
 import nnvmc
 from nnvmc import InputError
@@ -60,7 +60,7 @@ def test_the_files_agree_with_the_result_which_admits_that_it_is_unfinished(fini
     assert n_compiles == 4  # two halves of the training step, the burn-in and the evaluation
 
 
-@pytest.mark.parametrize("at", [2, 4], ids=["in the search", "among the displacements"])
+@pytest.mark.parametrize("at", [slow(2), 4], ids=["in the search", "among the displacements"])
 def test_an_interrupted_run_ends_as_an_undisturbed_one(at, finished, tmp_path):
     begin, count = Measuring.resumed, iter(range(at, -1, -1))
 

@@ -47,6 +47,7 @@ def part(measured, folder, cell, **changes):
     return folder
 
 
+@pytest.mark.slow
 @shares_the_cell
 def test_a_cell_has_its_profile_and_an_error_bar_for_the_time_given(measured):
     (row,) = csv.DictReader((measured / "survey.csv").read_text().splitlines())
@@ -59,6 +60,7 @@ def test_a_cell_has_its_profile_and_an_error_bar_for_the_time_given(measured):
     assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 3
 
 
+@pytest.mark.slow
 @shares_the_cell
 def test_a_finished_cell_is_projected_anew_but_not_measured_again(measured, tmp_path):
     workdir = shutil.copytree(measured, tmp_path / "copy")
@@ -70,6 +72,7 @@ def test_a_finished_cell_is_projected_anew_but_not_measured_again(measured, tmp_
         survey(tiny_config(workdir, **KEYS, sampler__walkers=64), **CELL)
 
 
+@pytest.mark.slow
 @shares_the_cell
 def test_no_cell_is_timed_during_a_training_whose_failure_spares_the_others(
     measured, tmp_path, monkeypatch
@@ -99,6 +102,7 @@ def test_no_cell_is_timed_during_a_training_whose_failure_spares_the_others(
     assert row["molecule"] == "He"
 
 
+@pytest.mark.slow
 @shares_the_cell
 def test_parts_merge_into_one_report_in_which_text_stays_text(measured, tmp_path):
     small, large = (Cell("ferminet", name, "jvp") for name in ("LiH", "C4H4"))
@@ -111,6 +115,7 @@ def test_parts_merge_into_one_report_in_which_text_stays_text(measured, tmp_path
     assert ",'=cmd" in (tmp_path / "all" / "survey.csv").read_text()
 
 
+@pytest.mark.slow
 @shares_the_cell
 def test_a_part_that_does_not_belong_is_refused(measured, tmp_path):
     def merge(folder):

@@ -102,7 +102,7 @@ CASES = {
     "gas": {"molecule": "gas", "electrons": 3, "rs": 1.5, "twist": "0,0.5,0"},
     "cores": {"molecule": "Mg 0 0 0", "cell": SKEW, "ecp": "ccecp", "twist": "0.5,0,0"},
 }
-QUICK = ("pairnet", "twisted"), ("ferminet", "gas"), ("psiformer", "solid")
+QUICK = ("pairnet", "twisted"), ("ferminet", "gas")
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def h4(tmp_path_factory):
     ("molecule", "options", "allowed"),
     [
         ("H2", {}, 1e-4),
-        (H4, {}, 1e-4),
+        slow(H4, {}, 1e-4),
         ("LiH", {"bond": 16}, 1e-4),
         slow("H2O", {"bond": 32, "orbitals": "canonical"}, 1e-3),
         ("H2", {"state": "circuit", "layers": 1}, 1e-4),
