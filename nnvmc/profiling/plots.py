@@ -7,7 +7,7 @@ import numpy as np
 from nnvmc.profiling.costs import Family
 from nnvmc.profiling.record import Report, Totals
 from nnvmc.profiling.tables import label
-from nnvmc.report.figures import new_figure, open_panels
+from nnvmc.report.figures import legend_beside, new_figure, open_panels
 from nnvmc.report.units import format_bytes
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def stages_by_family(report: Report) -> "Figure":
         axes.annotate(f" {total:.3g}", (total, row), va="center")
     axes.invert_yaxis()
     axes.set(xlabel="ms in a step", xlim=(0, 1.1 * left.max()))
-    axes.figure.legend(loc="outside right upper", frameon=False)
+    legend_beside(axes.figure)
     return axes.figure
 
 
@@ -61,7 +61,7 @@ def roofline(report: Report) -> "Figure":
             axes.scatter([], [], 40, "black", marker=glyph, linewidth=0, label=name)
 
     draw_roof(axes, report["ceilings"])
-    axes.figure.legend(loc="outside right upper", frameon=False)
+    legend_beside(axes.figure)
     return axes.figure
 
 
