@@ -270,6 +270,7 @@ def test_refusing_moves_that_overflow_keeps_the_distribution():
 @pytest.mark.parametrize(
     "changes",
     [
+        {"optimizer__name": "adam"},
         {"optimizer__name": "spring", "evaluate__observables": "all", "precision": "mixed"},
         {"sampler__name": "mala", "laplacian__name": "jvp", "train__spin_penalty": 0.1},
     ],

@@ -108,7 +108,6 @@ def test_a_notebook_is_stored_with_its_plots(name):
 
 
 @pytest.mark.xdist_group("notebooks")  # which share steps, unless they compile them at once
-@pytest.mark.usefixtures("forked_workers")
 @pytest.mark.parametrize(
     ("name", "run"),
     [
